@@ -1,0 +1,31 @@
+"""Fast, checked PySpark scans of tables with deletion vectors.
+
+The names in `__all__` are the whole public interface. Every submodule is private.
+"""
+
+from dv_spark.api import Plan, install, plan, read
+from dv_spark.errors import (
+    CommitConflictError,
+    ConfigError,
+    CorruptVectorError,
+    DvError,
+    MissingFileError,
+    UnsupportedTableError,
+)
+from dv_spark.tables.files import FileScan
+from dv_spark.vectors.descriptor import DvDescriptor
+
+__all__ = [
+    "CommitConflictError",
+    "ConfigError",
+    "CorruptVectorError",
+    "DvDescriptor",
+    "DvError",
+    "FileScan",
+    "MissingFileError",
+    "Plan",
+    "UnsupportedTableError",
+    "install",
+    "plan",
+    "read",
+]

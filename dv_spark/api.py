@@ -1,0 +1,106 @@
+"""The entry points for reading. pyspark is imported only by those that are given a session."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+from pyroaring import BitMap64
+
+from dv_spark.options import Settings
+from dv_spark.scan.query import Query
+from dv_spark.scan.reader import load_positions, scan_batches
+from dv_spark.tables.files import FileScan, FileScans, entries
+from dv_spark.tables.filters import Filters
+from dv_spark.tables.opening import TableRequest, open_table
+from dv_spark.tables.schema import arrow_schema
+
+if TYPE_CHECKING:
+    from pyspark import RDD
+    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql.types import StructType
+
+
+def read(
+    spark: SparkSession,
+    table: str | os.PathLike[str],
+    *,
+    version: int | str | None = None,
+    timestamp: str | datetime | None = None,
+    columns: Sequence[str] | None = None,
+    filters: Filters | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> DataFrame:
+    """The table's live rows. The DataFrame stays on the snapshot that it was opened at."""
+    from dv_spark.spark.session import read_table
+
+    request = TableRequest(table, version, timestamp, columns, filters, storage_options)
+    return read_table(spark, request)
+
+
+def install(spark: SparkSession) -> None:
+    """Enables `spark.read.format("dv")` and ``SELECT ... FROM dv.`path` `` in this session."""
+    from dv_spark.spark.session import install_source
+
+    install_source(spark)
+
+
+def plan(
+    table: str | os.PathLike[str],
+    *,
+    version: int | str | None = None,
+    timestamp: str | datetime | None = None,
+    columns: Sequence[str] | None = None,
+    filters: Filters | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    time_zone: str = "UTC",
+) -> Plan:
+    """Plans a scan from the table's metadata. It needs no Spark, and reads no vector."""
+    request = TableRequest(table, version, timestamp, columns, filters, storage_options, time_zone)
+    return Plan(Query.of(open_table(request), Settings()))
+
+
+class Plan:
+    """The files of one snapshot that a scan must read. `plan()` makes it."""
+
+    def __init__(self, query: Query) -> None:
+        self._query = query
+
+    def __repr__(self) -> str:
+        snapshot = self._query.view.snapshot
+        return f"<Plan of {snapshot.location!r} at {snapshot.version}: {len(self.files)} files>"
+
+    @property
+    def files(self) -> Sequence[FileScan]:
+        return FileScans(self._query.files)
+
+    def load_vector(self, file: FileScan) -> BitMap64:
+        """The file's deleted positions, fetched and checked here. Empty if it has none."""
+        return load_positions(self._query.spec.store, file._entry, self._query.spec.settings)
+
+    def batches(self) -> pa.RecordBatchReader:
+        """The live rows, read in this process."""
+        spec = replace(self._query.spec, may_stop_early=True)
+        batches = scan_batches(spec, entries(self._query.files))
+        return pa.RecordBatchReader.from_batches(arrow_schema(spec.columns), batches)
+
+    def to_rdd(self, spark: SparkSession) -> RDD[pa.RecordBatch]:
+        """The live rows, read on executors."""
+        from dv_spark.spark.batches import to_rdd
+
+        return to_rdd(spark, self._query)
+
+    def map_batches(
+        self,
+        spark: SparkSession,
+        fn: Callable[[Iterator[pa.RecordBatch]], Iterable[pa.RecordBatch]],
+        schema: StructType | str,
+    ) -> DataFrame:
+        """Runs `fn` inside the scan, once per partition, as `DataFrame.mapInArrow` would."""
+        from dv_spark.spark.batches import map_batches
+
+        return map_batches(spark, self._query, fn, schema)

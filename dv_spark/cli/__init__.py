@@ -1,0 +1,1 @@
+"""The dv-spark command."""

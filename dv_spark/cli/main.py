@@ -1,0 +1,15 @@
+"""The entry point of `dv-spark`."""
+
+import click
+
+from dv_spark.cli.demo import demo
+from dv_spark.cli.scan import scan
+
+
+@click.group(commands=[demo, scan], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="dv-spark")
+def main() -> None:
+    """Scan tables with deletion vectors on Spark.
+
+    Exit status: 0 done, 1 the table is damaged or the job failed, 2 wrong usage.
+    """

@@ -1,0 +1,37 @@
+"""The error types. Spark relays a worker's error as text, so each message stands on its own."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class DvError(Exception):
+    """The root of every dv_spark error. Raised as it is for damaged metadata or data files."""
+
+
+class CorruptVectorError(DvError):
+    """A deletion vector failed a check, so the rows of its data file cannot be trusted."""
+
+
+class MissingFileError(DvError):
+    """A table, or a file that its metadata names, is not there."""
+
+
+class UnsupportedTableError(DvError):
+    """The table uses something that dv_spark cannot read correctly."""
+
+
+class ConfigError(DvError):
+    """An argument, option, setting or credential is wrong."""
+
+
+class CommitConflictError(DvError):
+    """Another writer changed what a commit depends on."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence to follow the report of an unknown name."""
+    by_folded = {candidate.lower(): candidate for candidate in known}
+    close = difflib.get_close_matches(name.lower(), by_folded, n=1)
+    if close:
+        return f"Did you mean {by_folded[close[0]]!r}?"
+    return f"Choose from: {', '.join(map(repr, list(by_folded.values())[:30]))}."

@@ -1,0 +1,1 @@
+"""What executors do to read: fetch ahead, decode, mask and project."""

@@ -1,0 +1,204 @@
+"""Binds the table's columns to one file's, by name or field id, at every depth."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dv_spark.errors import UnsupportedTableError
+from dv_spark.scan import calendars
+from dv_spark.scan.conversions import Conversion, conversion
+from dv_spark.scan.parquet import ParquetSource
+from dv_spark.tables.schema import Column, Reference
+from dv_spark.tables.snapshot import Matching
+
+# Gives one column from its decoded parent, a batch or a struct array, and that parent's length.
+Getter = Callable[[pa.RecordBatch | pa.StructArray | None, int], pa.Array]
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A field of the file. `leaf` numbers the first Parquet column below it."""
+
+    name: str
+    field_id: int | None
+    type: pa.DataType
+    children: tuple["Stored", ...]
+    leaf: int
+
+
+def _stored(field: pa.Field, leaves: Iterator[int]) -> Stored:
+    kind = getattr(field.type, "storage_type", field.type)
+    if pa.types.is_map(kind):
+        fields = [kind.key_field, kind.item_field]
+    else:
+        fields = [kind.field(index) for index in range(kind.num_fields)]
+    children = tuple(_stored(child, leaves) for child in fields)
+    field_id = int((field.metadata or {}).get(b"PARQUET:field_id", -1))
+    leaf = children[0].leaf if children else next(leaves)
+    return Stored(field.name, None if field_id < 0 else field_id, kind, children, leaf)
+
+
+def _unwrapped(values: pa.Array) -> pa.Array:
+    return values.storage if isinstance(values, pa.ExtensionArray) else values
+
+
+class Projection:
+    """Each getter made here adds the Parquet columns that it needs to `leaves`."""
+
+    def __init__(
+        self, source: ParquetSource, matching: Matching, constants: Mapping[str, pa.Scalar]
+    ) -> None:
+        self._source, self._constants = source, constants
+        self._file_metadata = source.metadata.metadata or {}
+        numbers = count()
+        self._fields = tuple(_stored(field, numbers) for field in source.schema)
+        self._by_id = matching == "id"
+        if self._by_id and all(field.field_id is None for field in self._fields):
+            raise self._unsupported("it has no field ids, and the table maps columns by id")
+        self.leaves: set[int] = set()
+
+    def getter(self, column: Column) -> Getter:
+        return self._field(column, self._fields)
+
+    def reference_getter(self, reference: Reference) -> Getter:
+        column = reference.leaf
+        for parent in reversed(reference.chain[:-1]):
+            column = replace(parent, children=(column,))
+        get, path = self.getter(column), [0] * (len(reference.chain) - 1)
+        if not path:
+            return get
+        return lambda parent, length: pc.struct_field(get(parent, length), path)
+
+    def locate(self, reference: Reference) -> Stored | None:
+        """The field that holds a reference's values, if the file does."""
+        stored, siblings = None, self._fields
+        for column in reference.chain:
+            stored = self._match(column, siblings)
+            if stored is None or column.constant_key in self._constants:
+                return None
+            siblings = stored.children
+        return stored
+
+    def _match(self, column: Column, siblings: Sequence[Stored]) -> Stored | None:
+        if self._by_id and column.field_id is not None:
+            matches = [field for field in siblings if field.field_id == column.field_id]
+        else:
+            folded = [name.lower() for name in column.stored_names]
+            matches = [field for field in siblings if field.name in column.stored_names] or [
+                field for field in siblings if field.name.lower() in folded
+            ]
+        if len(matches) > 1:
+            raise self._unsupported(f"several of its fields match the column {column.name!r}")
+        return matches[0] if matches else None
+
+    def _field(self, column: Column, siblings: Sequence[Stored]) -> Getter:
+        if column.constant_key is not None and column.constant_key in self._constants:
+            constant = self._constants[column.constant_key]
+            return lambda _, length: pa.repeat(constant, length)
+        stored = self._match(column, siblings)
+        if stored is None:
+            return lambda _, length: pa.nulls(length, column.arrow_type)
+        convert, name = self.converter(column, stored), stored.name
+
+        def get(parent: pa.RecordBatch | pa.StructArray, _: int) -> pa.Array:
+            values = parent[name] if isinstance(parent, pa.RecordBatch) else parent.field(name)
+            return convert(_unwrapped(values))
+
+        return get
+
+    def converter(self, column: Column, stored: Stored) -> Conversion:
+        kind = stored.type
+        if column.is_primitive or pa.types.is_null(kind):
+            return self._primitive(column, stored)
+        if column.kind in ("struct", "variant") and pa.types.is_struct(kind):
+            return self._struct(column, stored)
+        if column.kind == "map" and pa.types.is_map(kind):
+            return self._map(column, stored)
+        if column.kind == "array" and len(stored.children) == 1 and not pa.types.is_struct(kind):
+            return self._array(column, stored)
+        raise self._mismatch(column, stored)
+
+    def _primitive(self, column: Column, stored: Stored) -> Conversion:
+        legacy = False
+        if pa.types.is_temporal(stored.type):
+            int96 = self._source.metadata.schema.column(stored.leaf).physical_type == "INT96"
+            legacy = calendars.is_legacy(self._file_metadata, int96)
+        convert = None if stored.children else conversion(stored.type, column, legacy)
+        if convert is None:
+            raise self._mismatch(column, stored)
+        self.leaves.add(stored.leaf)
+
+        def checked(values: pa.Array) -> pa.Array:
+            try:
+                return convert(values)
+            except ValueError as reason:
+                raise self._unsupported(f"in the column {column.name!r}, {reason}") from None
+
+        return checked
+
+    def _struct(self, column: Column, stored: Stored) -> Conversion:
+        if column.holds_variant and any(c.name == "typed_value" for c in stored.children):
+            raise self._unsupported(f"its variant column {column.name!r} is shredded")
+        getters = [self._field(child, stored.children) for child in column.children]
+        self._keep_shape(stored)
+        fields = list(column.arrow_type)
+
+        def convert(values: pa.Array) -> pa.Array:
+            # Built from buffers, which also works for a struct without fields.
+            validity = values.is_valid().buffers()[1] if values.null_count else None
+            children = [get(values, len(values)) for get in getters]
+            return pa.Array.from_buffers(
+                pa.struct(fields), len(values), [validity], children=children
+            )
+
+        return convert
+
+    def _keep_shape(self, stored: Stored) -> None:
+        """Only a column below a struct can tell where the struct is null."""
+        last = stored
+        while last.children:
+            last = last.children[-1]
+        if self.leaves.isdisjoint(range(stored.leaf, last.leaf + 1)):
+            self.leaves.add(stored.leaf)
+
+    def _array(self, column: Column, stored: Stored) -> Conversion:
+        convert_item = self.converter(column.children[0], stored.children[0])
+
+        def convert(values: pa.Array) -> pa.Array:
+            if not pa.types.is_list(values.type):
+                values = values.cast(pa.list_(values.type.value_field))
+            return _with_items(values, column, convert_item(_unwrapped(values.values)))
+
+        return convert
+
+    def _map(self, column: Column, stored: Stored) -> Conversion:
+        converters = list(map(self.converter, column.children, stored.children))
+        # pyarrow reads a map only with all of its key.
+        self.leaves.update(range(stored.leaf, stored.children[1].leaf))
+        fields = [column.arrow_type.key_field, column.arrow_type.item_field]
+
+        def convert(values: pa.Array) -> pa.Array:
+            parts = [each(_unwrapped(values.values.field(i))) for i, each in enumerate(converters)]
+            return _with_items(values, column, pa.StructArray.from_arrays(parts, fields=fields))
+
+        return convert
+
+    def _mismatch(self, column: Column, stored: Stored) -> UnsupportedTableError:
+        return self._unsupported(
+            f"it holds the {column.kind} column {column.name!r} as {stored.type}"
+        )
+
+    def _unsupported(self, reason: str) -> UnsupportedTableError:
+        return UnsupportedTableError(
+            f"Cannot read {self._source.path!r}: {reason}. Leave the column out, or rewrite the "
+            "file with the table's native connector."
+        )
+
+
+def _with_items(lists: pa.Array, column: Column, items: pa.Array) -> pa.Array:
+    return pa.Array.from_buffers(
+        column.arrow_type, len(lists), lists.buffers()[:2], offset=lists.offset, children=[items]
+    )

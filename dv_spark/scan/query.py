@@ -1,0 +1,47 @@
+"""A scan as the driver plans it: which files, and what to do with them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from dv_spark.options import Settings
+from dv_spark.scan.spec import ScanSpec
+from dv_spark.scan.tasks import enough_for, pack_tasks
+from dv_spark.tables.opening import TableView
+from dv_spark.tables.predicates import TRUE, Predicate, all_of, references
+from dv_spark.tables.schema import Column
+
+
+@dataclass(frozen=True)
+class Query:
+    view: TableView
+    spec: ScanSpec
+    files: pa.Table
+
+    @classmethod
+    def of(cls, view: TableView, settings: Settings, predicate: Predicate = TRUE) -> "Query":
+        snapshot = view.snapshot
+        files, residual = snapshot.select(all_of([view.predicate, predicate]))
+        spec = ScanSpec(snapshot.store, snapshot.matching, view.columns, settings, residual)
+        return cls(view, spec, files)
+
+    def with_columns(self, columns: Sequence[Column]) -> "Query":
+        return replace(self, spec=replace(self.spec, columns=tuple(columns)))
+
+    def with_limit(self, limit: int) -> "Query":
+        files = self.files if self.spec.predicate.terms else enough_for(self.files, limit)
+        return Query(self.view, replace(self.spec, limit=limit, may_stop_early=True), files)
+
+    @property
+    def share_read(self) -> float:
+        filtered = [reference.leaf for reference in references(self.spec.predicate)]
+        read = _stored_leaves([*self.spec.columns, *filtered])
+        return min(1.0, read / max(1, _stored_leaves(self.view.snapshot.columns)))
+
+    def tasks(self, slots: int) -> list[bytes]:
+        return pack_tasks(self.files, slots, self.share_read, self.spec.settings.task_bytes)
+
+
+def _stored_leaves(columns: Sequence[Column]) -> int:
+    return sum(part.is_primitive for column in columns for part in column.walk())

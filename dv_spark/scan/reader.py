@@ -1,0 +1,84 @@
+"""The scan of one task. Two stages run ahead of decoding, each with half of the budget:
+vectors and footers for the coming files, and column chunks for the coming row groups."""
+
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+
+import pyarrow as pa
+from pyroaring import BitMap64
+
+from dv_spark.options import Settings
+from dv_spark.scan.file_reader import FileReader
+from dv_spark.scan.lookahead import look_ahead
+from dv_spark.scan.metrics import Metrics
+from dv_spark.scan.parquet import ParquetSource
+from dv_spark.scan.rows import MaskedRows
+from dv_spark.scan.spec import ScanSpec
+from dv_spark.scan.vectors import plan_vectors
+from dv_spark.storage.cache import process_cache
+from dv_spark.storage.store import Store
+from dv_spark.tables.files import FileEntry
+from dv_spark.tables.schema import arrow_schema
+
+_MOST_FILES_SHARING_REQUESTS = 4096
+
+
+def scan(
+    spec: ScanSpec, files: Iterable[FileEntry], metrics: Metrics
+) -> Generator[MaskedRows, None, None]:
+    window = (spec.settings.prefetch_bytes // 2, spec.settings.prefetch_files, spec.may_stop_early)
+    remaining = spec.limit
+    if remaining == 0:
+        return
+    with closing(look_ahead(_file_readers(spec, files, metrics), *window)) as opened:
+        upcoming = (group for file in opened for group in file.row_groups())
+        with closing(look_ahead(upcoming, *window)) as groups:
+            for rows in (rows for group in groups for rows in group.rows()):
+                if remaining is not None:
+                    if rows.kept >= remaining:
+                        yield rows.first(remaining)
+                        return
+                    remaining -= rows.kept
+                yield rows
+
+
+def scan_batches(spec: ScanSpec, files: Iterable[FileEntry]) -> Iterator[pa.RecordBatch]:
+    schema = arrow_schema(spec.columns)
+    with closing(scan(spec, files, Metrics())) as scanned:
+        for rows in scanned:
+            yield rows.to_batch(schema)
+
+
+def load_positions(store: Store, file: FileEntry, settings: Settings) -> BitMap64:
+    """One file's checked vector, for the caller to keep."""
+    metrics, num_rows = Metrics(), file.num_rows
+    if num_rows is None and file.dv is not None:
+        source = ParquetSource(store, file.path, file.size, metrics)
+        source.start()
+        source.open()
+        num_rows = source.metadata.num_rows
+    (vector,) = plan_vectors([file], store, process_cache(settings.cache_bytes), metrics)
+    return vector.load(num_rows or 0).copy()
+
+
+def _file_readers(
+    spec: ScanSpec, files: Iterable[FileEntry], metrics: Metrics
+) -> Iterator[FileReader]:
+    cache = process_cache(spec.settings.cache_bytes)
+    for group in _sharing_groups(files, spec.settings.prefetch_bytes // 4):
+        vectors = plan_vectors(group, spec.store, cache, metrics)[::-1]
+        for file in group:
+            yield FileReader(file, vectors.pop(), spec, metrics)
+
+
+def _sharing_groups(files: Iterable[FileEntry], budget: int) -> Iterator[list[FileEntry]]:
+    """Runs of files whose vectors are planned together, and may all be in memory at once."""
+    group: list[FileEntry] = []
+    size = 0
+    for file in files:
+        group.append(file)
+        size += file.dv.size if file.dv else 0
+        if size >= budget or len(group) == _MOST_FILES_SHARING_REQUESTS:
+            yield group
+            group, size = [], 0
+    yield group

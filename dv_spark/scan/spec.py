@@ -1,0 +1,20 @@
+"""What every task of one scan is told. It never holds a list of files."""
+
+from dataclasses import dataclass
+
+from dv_spark.options import Settings
+from dv_spark.storage.store import Store
+from dv_spark.tables.predicates import TRUE, AllOf
+from dv_spark.tables.schema import Column
+from dv_spark.tables.snapshot import Matching
+
+
+@dataclass(frozen=True)
+class ScanSpec:
+    store: Store
+    matching: Matching
+    columns: tuple[Column, ...]
+    settings: Settings
+    predicate: AllOf = TRUE
+    limit: int | None = None
+    may_stop_early: bool = False  # Then fetching ahead starts small.

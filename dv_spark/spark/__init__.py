@@ -1,0 +1,1 @@
+"""The glue between the scan and PySpark."""

@@ -1,0 +1,74 @@
+"""Scans that need no bridge: an RDD of batches, and DataFrames made by `mapInArrow`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+
+import pyarrow as pa
+from pyspark import RDD, SparkContext
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
+
+from dv_spark.errors import ConfigError
+from dv_spark.scan.query import Query
+from dv_spark.scan.reader import scan_batches
+from dv_spark.scan.spec import ScanSpec
+from dv_spark.scan.tasks import unpack_tasks
+from dv_spark.spark.conf import has_jvm, session_conf
+from dv_spark.tables.schema import spark_struct
+
+BatchFunction = Callable[[Iterator[pa.RecordBatch]], Iterable[pa.RecordBatch]]
+
+# Spark Connect does not tell a client how many cores there are.
+_CONNECT_SLOTS = 64
+
+
+def task_rdd(context: SparkContext, query: Query) -> RDD[bytes]:
+    """One task to a partition, so that each partition carries its own files and no others."""
+    tasks = query.tasks(context.defaultParallelism)
+    return context.parallelize(tasks, max(1, len(tasks)))
+
+
+def to_rdd(spark: SparkSession, query: Query) -> RDD[pa.RecordBatch]:
+    if not has_jvm(spark):
+        raise ConfigError("Spark Connect has no RDDs. Use map_batches instead.")
+    query = _in_session(spark, query)
+    if not query.spec.columns:
+        raise ConfigError("An RDD loses the length of a batch without columns. Select a column.")
+    return task_rdd(spark.sparkContext, query).mapPartitions(partial(_read_tasks, query.spec))
+
+
+def map_batches(
+    spark: SparkSession, query: Query, function: BatchFunction, schema: StructType | str
+) -> DataFrame:
+    query = _in_session(spark, query)
+    if has_jvm(spark):
+        rows = task_rdd(spark.sparkContext, query).map(lambda task: (task,))
+        tasks = spark.createDataFrame(rows, "task binary")
+    else:
+        tasks = spark.createDataFrame([(t,) for t in query.tasks(_CONNECT_SLOTS)], "task binary")
+    return tasks.mapInArrow(partial(_map_tasks, query.spec, function), schema)
+
+
+def plain_dataframe(spark: SparkSession, query: Query) -> DataFrame:
+    schema = StructType.fromJson(spark_struct(query.spec.columns))
+    return map_batches(spark, query, iter, schema)
+
+
+def _in_session(spark: SparkSession, query: Query) -> Query:
+    """The plan under the session's settings. Storage that it already reaches stays as it is."""
+    return replace(query, spec=replace(query.spec, settings=session_conf(spark).settings))
+
+
+def _read_tasks(spec: ScanSpec, tasks: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
+    return scan_batches(spec, unpack_tasks(tasks))
+
+
+def _map_tasks(
+    spec: ScanSpec, function: BatchFunction, inputs: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    tasks = chain.from_iterable(batch[0].to_pylist() for batch in inputs)
+    yield from function(_read_tasks(spec, tasks))

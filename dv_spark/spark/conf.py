@@ -1,0 +1,78 @@
+"""Reads what a session says about time zone, storage and `spark.dv.*`."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pyspark import SparkContext
+from pyspark.sql import SparkSession
+
+from dv_spark.options import Settings
+from dv_spark.storage.s3_settings import S3A_PREFIX
+
+_HADOOP_PREFIX = "spark.hadoop."
+
+
+@dataclass(frozen=True, repr=False)
+class SessionConf:
+    time_zone: str
+    s3a: Mapping[str, str]
+    settings: Settings
+    has_variant: bool
+
+
+def has_jvm(spark: SparkSession) -> bool:
+    return not type(spark).__module__.startswith("pyspark.sql.connect")
+
+
+def active_context() -> Any:
+    return SparkContext._active_spark_context
+
+
+def session_conf(spark: SparkSession) -> SessionConf:
+    if has_jvm(spark):
+        return jvm_session_conf(spark._jsparkSession)
+    time_zone = spark.conf.get("spark.sql.session.timeZone") or "UTC"
+    if hasattr(spark.conf, "getAll"):
+        return _assemble(time_zone, {}, spark.conf.getAll, spark.version)
+    # Spark 3.5's client lacks getAll, and SET would redact the credentials.
+    keys = [row.key for row in spark.sql("SET").collect()]
+    conf = {key: spark.conf.get(key) or "" for key in keys if "dv." in key or S3A_PREFIX in key}
+    return _assemble(time_zone, {}, conf, spark.version)
+
+
+def jvm_session_conf(session: Any) -> SessionConf:
+    context = active_context()
+    jvm, sql_conf = context._jvm, session.sessionState().conf()
+    # Through JSON, each map takes one call instead of several for every entry.
+    to_json = jvm.com.fasterxml.jackson.databind.ObjectMapper().writeValueAsString
+    hadoop = json.loads(to_json(context._jsc.hadoopConfiguration().getPropsWithPrefix(S3A_PREFIX)))
+    conf = json.loads(
+        to_json(jvm.scala.collection.JavaConverters.mapAsJavaMap(sql_conf.getAllConfs()))
+    )
+    # Java knows spellings that Python does not, such as PST.
+    zone = jvm.java.util.TimeZone.getTimeZone(
+        jvm.org.apache.spark.sql.catalyst.util.DateTimeUtils.getZoneId(
+            sql_conf.sessionLocalTimeZone()
+        ).normalized()
+    )
+    s3a = {S3A_PREFIX + key: value for key, value in hadoop.items() if value is not None}
+    # The Hadoop configuration has the keys from the start, and may have changed them since.
+    initial = context._conf
+    changed = {
+        key: value
+        for key, value in conf.items()
+        if not key.startswith(_HADOOP_PREFIX + S3A_PREFIX) or initial.get(key) != value
+    }
+    return _assemble(zone.getID(), s3a, changed, context.version)
+
+
+def _assemble(
+    time_zone: str, s3a: Mapping[str, str], conf: Mapping[str, str], version: str
+) -> SessionConf:
+    merged = dict(s3a)
+    for prefix in (_HADOOP_PREFIX, ""):
+        found = (key for key in conf if key.startswith(prefix + S3A_PREFIX))
+        merged.update({key.removeprefix(prefix): conf[key] for key in found})
+    return SessionConf(time_zone, merged, Settings.from_conf(conf), not version.startswith("3."))

@@ -1,0 +1,108 @@
+package dvspark;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.function.BiFunction;
+import org.apache.spark.sql.SparkSession;
+import org.apache.spark.sql.connector.catalog.TableCapability;
+import org.apache.spark.sql.connector.expressions.Transform;
+import org.apache.spark.sql.connector.read.ScanBuilder;
+import org.apache.spark.sql.connector.write.LogicalWriteInfo;
+import org.apache.spark.sql.connector.write.WriteBuilder;
+import org.apache.spark.sql.execution.datasources.PartitioningAwareFileIndex;
+import org.apache.spark.sql.execution.datasources.v2.FileTable;
+import org.apache.spark.sql.types.DataType;
+import org.apache.spark.sql.types.StructType;
+import org.apache.spark.sql.util.CaseInsensitiveStringMap;
+
+/** One snapshot. It is a FileTable only because {@code inputFiles()} ignores any other kind. */
+public final class DvTable extends FileTable {
+  final Planner planner;
+  final JsonNode metricLabels;
+  private final SparkSession session;
+  private final String name;
+  private final String identity;
+  private final StructType schema;
+
+  static DvTable open(Map options) {
+    SparkSession session = SparkSession.active();
+    ObjectNode arguments = Planner.JSON.createObjectNode();
+    arguments.set("options", (JsonNode) Planner.JSON.valueToTree(options));
+    List objects = new ArrayList();
+    objects.add(session);
+    JsonNode reply = Planner.opener().call("open", arguments, objects);
+    return new DvTable(session, new Planner((BiFunction) objects.get(1)), reply);
+  }
+
+  private DvTable(SparkSession session, Planner planner, JsonNode opened) {
+    super(session, CaseInsensitiveStringMap.empty(), DvFiles.none(), scala.Option.empty());
+    this.session = session;
+    this.planner = planner;
+    metricLabels = opened.get("metrics");
+    name = opened.get("name").asText();
+    identity = opened.get("identity").asText();
+    schema = (StructType) DataType.fromJson(opened.get("schema").toString());
+  }
+
+  public ScanBuilder newScanBuilder(CaseInsensitiveStringMap options) {
+    return new DvScanBuilder(this);
+  }
+
+  public WriteBuilder newWriteBuilder(LogicalWriteInfo write) {
+    throw new UnsupportedOperationException("format(\"dv\") only reads.");
+  }
+
+  public PartitioningAwareFileIndex fileIndex() {
+    return new DvFiles(session, planner);
+  }
+
+  public String name() {
+    return name;
+  }
+
+  public StructType schema() {
+    return schema;
+  }
+
+  public StructType dataSchema() {
+    return schema;
+  }
+
+  public scala.Option inferSchema(ScalaSeq files) {
+    return scala.Option.apply(schema);
+  }
+
+  public Transform[] partitioning() {
+    return new Transform[0];
+  }
+
+  public Set capabilities() {
+    return Collections.singleton(TableCapability.BATCH_READ);
+  }
+
+  public String formatName() {
+    return "dv";
+  }
+
+  /** Spark asks for this to write plain files into the table's folder, which must never happen. */
+  public Class fallbackFileFormat() {
+    throw new UnsupportedOperationException("format(\"dv\") only reads.");
+  }
+
+  public boolean equals(Object other) {
+    return other instanceof DvTable && identity.equals(((DvTable) other).identity);
+  }
+
+  public int hashCode() {
+    return identity.hashCode();
+  }
+
+  public String toString() {
+    return name;
+  }
+}

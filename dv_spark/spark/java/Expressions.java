@@ -1,0 +1,68 @@
+package dvspark;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ArrayNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import org.apache.spark.sql.connector.expressions.Expression;
+import org.apache.spark.sql.connector.expressions.GeneralScalarExpression;
+import org.apache.spark.sql.connector.expressions.Literal;
+import org.apache.spark.sql.connector.expressions.NamedReference;
+import org.apache.spark.sql.connector.expressions.aggregate.CountStar;
+import org.apache.spark.sql.types.Decimal;
+import org.apache.spark.unsafe.types.UTF8String;
+
+/** Writes Spark's pushed expressions as typed JSON. Python decides what it can do with them. */
+public final class Expressions {
+  static ArrayNode toJson(Expression[] expressions) {
+    ArrayNode nodes = Planner.JSON.createArrayNode();
+    for (Expression expression : expressions) {
+      nodes.add(toJson(expression));
+    }
+    return nodes;
+  }
+
+  static JsonNode toJson(Expression expression) {
+    ObjectNode node = Planner.JSON.createObjectNode();
+    if (expression instanceof NamedReference) {
+      ArrayNode path = node.putArray("column");
+      for (String name : ((NamedReference) expression).fieldNames()) {
+        path.add(name);
+      }
+    } else if (expression instanceof GeneralScalarExpression) {
+      node.put("function", ((GeneralScalarExpression) expression).name());
+      node.set("arguments", toJson(expression.children()));
+    } else if (expression instanceof Literal) {
+      putLiteral(node, (Literal) expression);
+    } else if (expression instanceof CountStar) {
+      node.put("function", "COUNT");
+      node.putArray("arguments");
+    }
+    return node;
+  }
+
+  /** Values keep Spark's internal form: days, microseconds, UTF-8 bytes. */
+  private static void putLiteral(ObjectNode node, Literal literal) {
+    Object value = literal.value();
+    if (value == null) {
+      node.putNull("value");
+    } else if (value instanceof UTF8String) {
+      node.put("value", ((UTF8String) value).getBytes());
+    } else if (value instanceof byte[]) {
+      node.put("value", (byte[]) value);
+    } else if (value instanceof Boolean) {
+      node.put("value", (Boolean) value);
+    } else if (value instanceof Decimal) {
+      node.put("value", ((Decimal) value).toJavaBigDecimal().toPlainString());
+    } else if (value instanceof Float || value instanceof Double) {
+      node.put("value", Double.toHexString(((Number) value).doubleValue()));
+    } else if (value instanceof Long
+        || value instanceof Integer
+        || value instanceof Short
+        || value instanceof Byte) {
+      node.put("value", ((Number) value).longValue());
+    } else {
+      return;
+    }
+    node.set("type", Planner.parse(literal.dataType().json()));
+  }
+}

@@ -1,0 +1,80 @@
+"""The frames that a Python worker sends to the bridge.
+
+A frame is either a JSON object (`file`, `metrics` or `error`) or an Arrow IPC record batch. A
+batch's first column says which rows to keep, and is null where all are; it also gives a batch
+without columns its length. The rest follow the scan's schema, except that top-level decimals of
+up to 9 or 18 digits are unscaled 32- or 64-bit integers.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import asdict
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from dv_spark.errors import DvError
+from dv_spark.scan.metrics import Metrics
+from dv_spark.scan.reader import scan
+from dv_spark.scan.rows import MaskedRows, to_arrow_mask
+from dv_spark.scan.spec import ScanSpec
+from dv_spark.scan.tasks import unpack_tasks
+from dv_spark.storage import paths
+from dv_spark.tables.predicates import Mask
+
+Frame: TypeAlias = bytes | pa.Buffer
+
+# Below this share of kept rows, copying them is cheaper than sending the others too.
+_COMPACT_BELOW = 0.6
+
+
+def describe_error(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def task_frames(spec: ScanSpec, tasks: Iterable[bytes]) -> Iterator[Frame]:
+    """A known error ends the stream as data, so that the worker and its cache live on."""
+    metrics = Metrics()
+    files = unpack_tasks(list(tasks))
+    try:
+        with closing(scan(spec, files, metrics)) as scanned:
+            yield from _row_frames(scanned)
+    except DvError as error:
+        yield _note(error=describe_error(error))
+    yield _note(metrics={name: round(value) for name, value in asdict(metrics).items()})
+
+
+def _row_frames(scanned: Iterable[MaskedRows]) -> Iterator[Frame]:
+    current = None
+    for rows in scanned:
+        if rows.file is not current:
+            current = rows.file
+            yield _note(file={"uri": paths.to_uri(current.path), "size": max(current.size, 0)})
+        if rows.kept < rows.length * _COMPACT_BELOW:
+            rows = rows.compacted()
+        yield batch_frame(rows.columns, rows.length, rows.keep)
+
+
+def batch_frame(columns: Sequence[pa.Array], length: int, keep: Mask | None = None) -> pa.Buffer:
+    flags = pa.nulls(length, pa.bool_()) if keep is None else to_arrow_mask(keep)
+    arrays = [flags, *map(_narrowed, columns)]
+    return pa.RecordBatch.from_arrays(arrays, [""] * len(arrays)).serialize()
+
+
+def _narrowed(column: pa.Array) -> pa.Array:
+    kind = column.type
+    if not pa.types.is_decimal(kind) or kind.precision > 18:
+        return column
+    validity, data = column.buffers()
+    word = np.dtype(np.int32 if kind.precision <= 9 else np.int64)
+    low_words = np.frombuffer(data, word)[:: 16 // word.itemsize][: column.offset + len(column)]
+    buffers = [validity, pa.py_buffer(low_words.copy())]
+    return pa.Array.from_buffers(
+        pa.from_numpy_dtype(word), len(column), buffers, column.null_count, column.offset
+    )
+
+
+def _note(**content: object) -> bytes:
+    return json.dumps(content).encode()

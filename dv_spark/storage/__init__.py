@@ -1,0 +1,1 @@
+"""Paths, filesystems, byte ranges and the per-process cache."""

@@ -1,0 +1,24 @@
+"""Keeps credentials out of messages that quote another library's error."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+_SECRET_NAME = re.compile(r"key|secret|token|password|credential|proxies|connection_string", re.I)
+# Masking very short values would shred the message, and reveal them by its gaps.
+_SHORTEST_SECRET = 4
+
+
+def scrub(text: str, *settings: Mapping[str, Any]) -> str:
+    secrets = {secret for mapping in settings for secret in _secrets(mapping, False)}
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return re.sub(r"(?<=://)[^/\s:@]*:[^/\s@]+@", "***@", text)
+
+
+def _secrets(value: Any, under_secret_name: bool) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for name, child in value.items():
+            yield from _secrets(child, under_secret_name or bool(_SECRET_NAME.search(str(name))))
+    elif under_secret_name and isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
+        yield value

@@ -1,0 +1,217 @@
+"""Reads files and byte ranges. A Store holds only settings, so it can travel to executors."""
+
+import asyncio
+import errno
+import hashlib
+import os
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property, lru_cache
+from typing import Any
+
+import fsspec
+
+from dv_spark.errors import ConfigError, DvError, MissingFileError
+from dv_spark.storage import paths, s3_settings
+from dv_spark.storage.secrets import scrub
+
+_THREADS = 32
+_FILES_AHEAD = 32
+
+
+@dataclass(frozen=True)
+class Listed:
+    name: str
+    size: int
+    modified_ms: int | None
+
+
+@dataclass(frozen=True)
+class Fetch:
+    """A read that is under way, or for a local file one that waits until it is needed."""
+
+    result: Callable[[], bytes]
+    cancel: Callable[[], object] = lambda: None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Store:
+    """`options` apply to `protocol` alone, so credentials never go to another kind of store."""
+
+    protocol: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+    s3a: Mapping[str, str] = field(default_factory=dict)
+    environment: Mapping[str, Any] = field(default_factory=s3_settings.from_environment)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Differs whenever the endpoint or credentials do, without revealing them."""
+        settings = (self.options, self.s3a, self.environment)
+        text = repr((self.protocol, [sorted(mapping.items()) for mapping in settings]))
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def cache_key(self, path: str) -> Hashable:
+        if not paths.is_local(path):
+            return self.fingerprint, paths.canonical(path)
+        # Objects in a table never change, but on a local disk noticing that one did is free.
+        with self.explained(path):
+            status = os.stat(path)
+        return path, status.st_ino, status.st_mtime_ns, status.st_size
+
+    def fetch(self, path: str, start: int | None = None, end: int | None = None) -> Fetch:
+        """Reads `[start, end)`, or the whole file. The result is short where the file ends."""
+        if paths.is_local(path):
+            return Fetch(lambda: self._read_local(path, start or 0, end))
+        filesystem, name = self._open(path)
+        future: Future[bytes]
+        if filesystem.async_impl:
+            request = filesystem._cat_file(name, start=start, end=end)
+            future = asyncio.run_coroutine_threadsafe(request, filesystem.loop)
+        else:
+            future = _pool(os.getpid()).submit(filesystem.cat_file, name, start=start, end=end)
+        return Fetch(lambda: self._finish(future, path, start, end), future.cancel)
+
+    def read(self, path: str) -> bytes:
+        return self.fetch(path).result()
+
+    def read_each(self, locations: Iterable[str]) -> Iterator[bytes]:
+        """The files' contents in order, fetched concurrently."""
+        pending: deque[Fetch] = deque()
+        try:
+            for path in locations:
+                pending.append(self.fetch(path))
+                if len(pending) >= _FILES_AHEAD:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            for fetch in pending:
+                fetch.cancel()
+
+    def size(self, path: str) -> int:
+        filesystem, name = self._open(path)
+        with self.explained(path):
+            return int(filesystem.size(name))
+
+    def list(self, folder: str) -> list[Listed]:
+        """The files directly inside a folder. A folder that is not there has none."""
+        filesystem, name = self._open(folder)
+        with self.explained(folder):
+            try:
+                entries = filesystem.ls(name, detail=True)
+            except (FileNotFoundError, NotADirectoryError):
+                return []
+        return [
+            Listed(entry["name"].rpartition("/")[2], entry["size"], _modified_ms(entry))
+            for entry in entries
+            if entry["type"] != "directory"
+        ]
+
+    @contextmanager
+    def explained(self, path: str) -> Iterator[None]:
+        """Turns any storage failure into an error that names the file and shows no secret."""
+        try:
+            yield
+        except DvError:
+            raise
+        except FileNotFoundError:
+            raise MissingFileError(
+                f"{path!r} does not exist. If it was vacuumed or expired, read a newer version of "
+                "the table; otherwise restore it."
+            ) from None
+        except Exception as error:
+            kind = type(error).__name__
+            cause = scrub(f"{kind}: {error}", self.options, self.s3a, self.environment)
+            if isinstance(error, PermissionError | TypeError | ImportError) or "Credential" in kind:
+                raise ConfigError(
+                    f"Cannot access {path!r} ({cause}). Check the permissions, credentials and "
+                    "storage options."
+                ) from None
+            raise DvError(
+                f"Cannot read {path!r} ({cause}). Check that the store is reachable, then retry."
+            ) from None
+
+    def _read_local(self, path: str, start: int, end: int | None) -> bytes:
+        with self.explained(path), open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            # Clamped, because read() allocates whatever it is asked for.
+            file.seek(min(start, size))
+            return file.read(max(0, (size if end is None else min(end, size)) - start))
+
+    def _finish(
+        self, future: Future[bytes], path: str, start: int | None, end: int | None
+    ) -> bytes:
+        with self.explained(path):
+            try:
+                data = future.result()
+            except OSError as error:
+                if start and error.errno == errno.EINVAL and "range" in str(error).lower():
+                    return b""
+                raise
+        if start is not None and end is not None and len(data) > end - start:
+            raise DvError(
+                f"The store sent {len(data)} bytes of {path!r} when asked for {end - start}. "
+                "Use a server or proxy that honours Range requests."
+            )
+        return data
+
+    def _open(self, path: str) -> tuple[Any, str]:
+        """The filesystem that serves a path, and the path as it expects it."""
+        key = _ClientKey(os.getpid(), self.fingerprint, *_origin(path), self)
+        with self.explained(path):
+            filesystem = _filesystem(key)
+        return filesystem, paths.canonical(path)
+
+    def _connect(self, protocol: str, authority: str) -> Any:
+        options = dict(self.options) if protocol == self.protocol != "file" else {}
+        if protocol == "s3":
+            options = s3_settings.s3fs_arguments(authority, options, self.s3a, self.environment)
+            if role := options.pop("assume_role", None):
+                from dv_spark.storage.assumed_role import role_session
+
+                options["session"] = role_session(role)
+        # A cached listing would hide new commits.
+        options.update(use_listings_cache=False, skip_instance_cache=True)
+        try:
+            return fsspec.core.url_to_fs(f"{protocol}://{authority}/", **options)[0]
+        except ValueError as error:
+            raise ImportError(error) from None
+
+
+@dataclass(frozen=True)
+class _ClientKey:
+    """Includes the pid, because Spark forks its workers and a client cannot cross a fork."""
+
+    pid: int
+    fingerprint: str
+    protocol: str
+    authority: str
+    store: Store = field(compare=False)
+
+
+def _origin(path: str) -> tuple[str, str]:
+    return paths.protocol(path), paths.split(path)[0]
+
+
+@lru_cache(maxsize=16)
+def _filesystem(key: _ClientKey) -> Any:
+    return key.store._connect(key.protocol, key.authority)
+
+
+@lru_cache(maxsize=1)
+def _pool(pid: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_THREADS, thread_name_prefix="dv-spark-fetch")
+
+
+def _modified_ms(entry: Mapping[str, Any]) -> int | None:
+    for name in ("mtime", "LastModified", "last_modified", "created"):
+        value = entry.get(name)
+        if isinstance(value, datetime):
+            value = value.timestamp()
+        if isinstance(value, int | float):
+            return round(value * 1_000_000) // 1000
+    return None

@@ -1,0 +1,1 @@
+"""Table metadata, turned into one format-neutral snapshot."""

@@ -1,0 +1,1 @@
+"""Delta Lake: from the transaction log to a snapshot."""

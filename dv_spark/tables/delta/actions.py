@@ -1,0 +1,161 @@
+"""Reads the actions of commits and checkpoints, file actions as Arrow columns."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+import pyarrow.parquet as pq
+
+from dv_spark.errors import DvError
+
+_DESCRIPTOR_FIELDS = {
+    "storageType": pa.string(),
+    "pathOrInlineDv": pa.string(),
+    "offset": pa.int64(),
+    "sizeInBytes": pa.int64(),
+    "cardinality": pa.int64(),
+}
+_ADD_FIELDS = ("path", "size", "partitionValues", "deletionVector", "stats", "stats_parsed")
+_JSON_BLOCK = 4 << 20
+
+
+@contextmanager
+def reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, ValueError, KeyError, TypeError, OSError, RecursionError) as error:
+        raise DvError(
+            f"The log file {path!r} is damaged ({type(error).__name__}: {str(error)[:200]}). "
+            "Restore it from a backup, or read an earlier version."
+        ) from None
+
+
+def parse_json_lines(data: bytes | pa.Buffer, schema: pa.Schema) -> pa.Table:
+    options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
+
+    def parse(block_size: int) -> pa.Table:
+        blocks = pyarrow.json.ReadOptions(block_size=block_size, use_threads=False)
+        return pyarrow.json.read_json(pa.BufferReader(data), blocks, options)
+
+    try:
+        return parse(_JSON_BLOCK)
+    except pa.ArrowInvalid as error:
+        if "straddl" not in str(error):
+            raise
+        return parse(len(data) + 1)  # A line is longer than a block.
+
+
+class LogFile:
+    """A commit, a checkpoint or a sidecar."""
+
+    def __init__(self, path: str, data: bytes) -> None:
+        self.path = path
+        self._data = data
+        self._parquet = None
+        with reading(path):
+            if not data or data.isspace():
+                raise ValueError("it is empty")
+            if not path.endswith(".json"):
+                self._parquet = pq.ParquetFile(
+                    pa.BufferReader(data),
+                    coerce_int96_timestamp_unit="us",
+                    page_checksum_verification=True,
+                    pre_buffer=False,
+                )
+
+    def actions(self, kind: str) -> list[dict[str, Any]]:
+        """The actions of a kind that is rare, as dictionaries."""
+        with reading(self.path):
+            if self._parquet is None:
+                lines = (json.loads(line) for line in self._lines_with(f'"{kind}"'.encode()))
+                return [line[kind] for line in lines if line.get(kind) is not None]
+            if kind not in self._parquet.schema_arrow.names:
+                return []
+            column = self._parquet.read([kind], use_threads=False)[kind]
+            return column.drop_null().to_pylist()
+
+    def _lines_with(self, needle: bytes) -> Iterator[bytes]:
+        end = 0
+        for match in re.finditer(re.escape(needle), self._data):
+            if match.start() >= end:
+                start = self._data.rfind(b"\n", 0, match.start()) + 1
+                end = self._data.find(b"\n", match.end()) + 1 or len(self._data)
+                yield self._data[start:end]
+
+    def file_actions(self, partition_keys: Sequence[str]) -> tuple[pa.Table, pa.Array | None]:
+        """Adds and removes in the file's order, and their `stats_parsed` if it has those."""
+        with reading(self.path):
+            if self._parquet is None:
+                return self._json_file_actions(partition_keys), None
+            return self._parquet_adds(self._parquet, partition_keys)
+
+    def _json_file_actions(self, partition_keys: Sequence[str]) -> pa.Table:
+        shared = {"path": pa.string(), "deletionVector": pa.struct(_DESCRIPTOR_FIELDS)}
+        add = shared | {"size": pa.int64(), "stats": pa.string()}
+        if partition_keys:
+            add["partitionValues"] = pa.struct(dict.fromkeys(partition_keys, pa.string()))
+        schema = pa.schema({"add": pa.struct(add), "remove": pa.struct(shared)})
+        lines = parse_json_lines(self._data, schema)
+        lines = lines.filter(pc.or_(lines["add"].is_valid(), lines["remove"].is_valid()))
+        adds, removes = lines["add"].combine_chunks(), lines["remove"].combine_chunks()
+        is_add = adds.is_valid()
+        path, dv = (pc.if_else(is_add, child(adds, name), child(removes, name)) for name in shared)
+        values = [child(child(adds, "partitionValues"), key) for key in partition_keys]
+        return _action_table(is_add, path, dv, adds, values)
+
+    def _parquet_adds(
+        self, file: pq.ParquetFile, partition_keys: Sequence[str]
+    ) -> tuple[pa.Table, pa.Array | None]:
+        """A checkpoint's removes are tombstones for files that it does not add."""
+        wanted = [f"add.{name}" for name in _ADD_FIELDS]
+        if "add" in file.schema_arrow.names:
+            batches = file.iter_batches(columns=wanted, use_threads=False)
+            chunks = [batch["add"].drop_null() for batch in batches]
+        else:
+            chunks = []
+        adds = pa.concat_arrays(chunks) if chunks else pa.nulls(0)
+        maps = child(adds, "partitionValues")
+        values = [
+            pc.map_lookup(maps, pa.scalar(key, maps.type.key_type), "last")
+            if pa.types.is_map(maps.type)
+            else maps
+            for key in partition_keys
+        ]
+        table = _action_table(
+            adds.is_valid(), child(adds, "path"), child(adds, "deletionVector"), adds, values
+        )
+        parsed = child(adds, "stats_parsed")
+        return table, parsed if table["stats"].null_count and parsed.type.num_fields else None
+
+
+def child(struct: pa.Array, name: str) -> pa.Array:
+    """A field of a struct, or nulls where it has none: checkpoints differ in their columns."""
+    if pa.types.is_struct(struct.type) and (index := struct.type.get_field_index(name)) >= 0:
+        return pc.struct_field(struct, [index])
+    return pa.nulls(len(struct))
+
+
+def _action_table(
+    is_add: pa.Array, path: pa.Array, dv: pa.Array, adds: pa.Array, partition: Sequence[pa.Array]
+) -> pa.Table:
+    columns = {
+        "is_add": is_add,
+        "path": path.cast(pa.string()),
+        "size": child(adds, "size").cast(pa.int64()),
+        "stats": child(adds, "stats").cast(pa.large_string()),
+        **{name: child(dv, name).cast(kind) for name, kind in _DESCRIPTOR_FIELDS.items()},
+        **{f"partition{index}": text.cast(pa.string()) for index, text in enumerate(partition)},
+    }
+    if path.null_count:
+        raise ValueError("a file action has no path")
+    if dv.null_count < len(dv):
+        for name in _DESCRIPTOR_FIELDS:
+            lacking = pc.and_(pc.and_(is_add, dv.is_valid()), columns[name].is_null())
+            if name != "offset" and pc.any(lacking).as_py():
+                raise ValueError(f"a deletion vector has no {name}")
+    return pa.table(columns)

@@ -1,0 +1,110 @@
+"""Replays a log segment into the table's protocol, metadata and live files."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dv_spark.errors import CorruptVectorError, DvError
+from dv_spark.storage import paths
+from dv_spark.tables.delta.actions import LogFile
+from dv_spark.tables.delta.log import Log, Segment
+
+
+class Replay:
+    def __init__(self, log: Log, segment: Segment) -> None:
+        self._log = log
+        files = self._read(segment.checkpoint + segment.commits)
+        self._checkpoint = files[: len(segment.checkpoint)]
+        self._commits = files[len(segment.checkpoint) :]
+
+    def _read(self, locations: Sequence[str]) -> list[LogFile]:
+        contents = self._log.store.read_each(locations)
+        return [LogFile(path, data) for path, data in zip(locations, contents, strict=True)]
+
+    @cached_property
+    def protocol(self) -> dict[str, Any]:
+        return self._newest("protocol")
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        return self._newest("metaData")
+
+    @property
+    def properties(self) -> dict[str, str]:
+        return dict(self.metadata.get("configuration") or {})
+
+    def _newest(self, kind: str) -> dict[str, Any]:
+        for file in reversed(self._checkpoint + self._commits):
+            if found := file.actions(kind):
+                return found[-1]
+        raise DvError(
+            f"The log of {self._log.root!r} has no {kind} action. Restore it from a backup."
+        )
+
+    def live_files(self, partition_keys: Sequence[str]) -> tuple[pa.Table, list[pa.Array]]:
+        """The live adds with absolute paths, and the checkpoint's `stats_parsed` arrays.
+
+        The column `parsed_row` points into those arrays, taken one after another.
+        """
+        sidecars = [
+            resolve_uri(f"{self._log.folder}/_sidecars", sidecar["path"])
+            for file in self._checkpoint
+            for sidecar in file.actions("sidecar")
+        ]
+        tables, parsed_stats, parsed_rows = [], [], 0
+        for file in self._checkpoint + self._read(sidecars):
+            actions, parsed = file.file_actions(partition_keys)
+            rows = pa.nulls(actions.num_rows, pa.int64())
+            if parsed is not None:
+                rows = pa.array(np.arange(len(parsed)) + parsed_rows)
+                parsed_stats.append(parsed)
+                parsed_rows += len(parsed)
+            tables.append(actions.append_column("parsed_row", rows).filter(actions["is_add"]))
+        for file in self._commits:
+            actions, _ = file.file_actions(partition_keys)
+            tables.append(actions.append_column("parsed_row", pa.nulls(len(actions), pa.int64())))
+        return self._reconcile(pa.concat_tables(tables)), parsed_stats
+
+    def _reconcile(self, actions: pa.Table) -> pa.Table:
+        """The newest action on each pair of a file and a vector wins."""
+        absolute = resolve_uris(self._log.root, actions["path"].combine_chunks())
+        actions = actions.set_column(actions.schema.get_field_index("path"), "path", absolute)
+        file = pc.replace_substring_regex(absolute, "^s3[an]:", "s3:")
+        keys = actions.select(["storageType", "pathOrInlineDv", "offset"])
+        keys = keys.append_column("file", file)
+        newest = (
+            keys.append_column("order", pa.array(np.arange(actions.num_rows)))
+            .group_by(keys.schema.names, use_threads=False)
+            .aggregate([("order", "max")])["order_max"]
+        )
+        wins = np.zeros(actions.num_rows, np.bool_)
+        wins[np.asarray(newest)] = True
+        is_live = pc.and_(actions["is_add"].combine_chunks(), wins)
+        counts = pc.value_counts(file.filter(is_live))
+        repeated = counts.filter(pc.greater(counts.field("counts"), 1))
+        if len(repeated):
+            raise CorruptVectorError(
+                f"The log of {self._log.root!r} has two live entries for "
+                f"{repeated[0]['values'].as_py()!r}, with different deletion vectors. Read or "
+                "restore a version from before the commit that added the second."
+            )
+        return actions.filter(is_live)
+
+
+def resolve_uri(root: str, uri: str) -> str:
+    if not paths.is_absolute(uri):
+        return f"{root}/{unquote(uri).removeprefix('./')}"
+    return paths.resolve(root, unquote(uri))
+
+
+def resolve_uris(root: str, uris: pa.Array) -> pa.Array:
+    """`resolve_uri` for a column. Plain relative paths, the usual kind, stay in Arrow."""
+    resolved = pc.binary_join_element_wise(f"{root}/", uris, "")
+    is_special = pc.match_substring_regex(uris, r"^\.?/|[%:]").fill_null(False)
+    special = [resolve_uri(root, uri) for uri in uris.filter(is_special).to_pylist()]
+    return pc.replace_with_mask(resolved, is_special, pa.array(special, pa.string()))

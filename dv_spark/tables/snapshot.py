@@ -1,0 +1,48 @@
+"""One version of a table, whatever its format."""
+
+from abc import ABC, abstractmethod
+from typing import Literal
+
+import pyarrow as pa
+
+from dv_spark.storage.store import Store
+from dv_spark.tables.files import constants_of
+from dv_spark.tables.predicates import (
+    AllOf,
+    Predicate,
+    all_of,
+    conjuncts,
+    evaluate,
+    references,
+)
+from dv_spark.tables.schema import Column
+
+# How a table's columns are found in its data files.
+Matching = Literal["name", "id"]
+
+
+class Snapshot(ABC):
+    location: str
+    version: int | None
+    identity: str  # Differs between any two snapshots, also of tables made in the same place.
+    columns: tuple[Column, ...]
+    matching: Matching
+    store: Store
+
+    @abstractmethod
+    def candidate_files(self, predicate: Predicate) -> pa.Table:
+        """The live files that statistics cannot rule out, as `files.py` lays them out."""
+
+    def select(self, predicate: Predicate) -> tuple[pa.Table, AllOf]:
+        """The files to read, and the part of the predicate that their rows must still pass."""
+        files = self.candidate_files(predicate)
+        residual = []
+        for term in conjuncts(predicate):
+            values = {r: constants_of(files, r.leaf.constant_key) for r in references(term)}
+            if any(column is None for column in values.values()):
+                residual.append(term)
+            else:
+                files = files.filter(evaluate(term, files.num_rows, values.__getitem__))
+        # Vectors that lie side by side then fall into the same task, and share a request.
+        order = [(name, "ascending") for name in ("dv_path", "dv_offset", "path")]
+        return files.sort_by(order), all_of(residual)

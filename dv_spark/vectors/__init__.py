@@ -1,0 +1,1 @@
+"""Deletion vector bytes in, positions out. Nothing here does I/O."""
