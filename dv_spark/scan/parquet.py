@@ -145,6 +145,9 @@ class _SparseFile(io.RawIOBase):
         self._source, self._size, self._held = source, size, held
         self._position = 0
 
+    def readable(self) -> bool:
+        return True
+
     def tell(self) -> int:
         return self._position
 
@@ -152,9 +155,12 @@ class _SparseFile(io.RawIOBase):
         self._position = offset + (0, self._position, self._size)[whence]
         return self._position
 
-    def read(self, size: int = -1) -> memoryview:
+    def read(self, size: int = -1) -> bytes:
+        return bytes(self.read_buffer(size if size >= 0 else self._size))
+
+    def read_buffer(self, size: int) -> memoryview:
         start = self._position
-        end = self._position = self._size if size < 0 else min(start + size, self._size)
+        end = self._position = min(start + size, self._size)
         for (first, last), fetch in self._held:
             if first <= start and end <= last:
                 return memoryview(fetch.result())[start - first : end - first]

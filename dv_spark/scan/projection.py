@@ -61,13 +61,24 @@ class Projection:
         self.leaves: set[int] = set()
 
     def getter(self, column: Column) -> Getter:
-        return self._field(column, self._fields)
+        get = self._field(column, self._fields)
+        if all(part.nullable for part in column.walk()):
+            return get
+
+        def checked(parent: pa.RecordBatch | None, length: int) -> pa.Array:
+            # Spark trusts NOT NULL, and would show such a null as 0.
+            values = get(parent, length)
+            if _has_forbidden_null(values, column):
+                raise self._unsupported(f"the column {column.name!r} has a null where none may be")
+            return values
+
+        return checked
 
     def reference_getter(self, reference: Reference) -> Getter:
         column = reference.leaf
         for parent in reversed(reference.chain[:-1]):
             column = replace(parent, children=(column,))
-        get, path = self.getter(column), [0] * (len(reference.chain) - 1)
+        get, path = self._field(column, self._fields), [0] * (len(reference.chain) - 1)
         if not path:
             return get
         return lambda parent, length: pc.struct_field(get(parent, length), path)
@@ -202,3 +213,15 @@ def _with_items(lists: pa.Array, column: Column, items: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(
         column.arrow_type, len(lists), lists.buffers()[:2], offset=lists.offset, children=[items]
     )
+
+
+def _has_forbidden_null(values: pa.Array, column: Column) -> bool:
+    if values.null_count and not column.nullable:
+        return True
+    if all(part.nullable for child in column.children for part in child.walk()):
+        return False
+    present = values.drop_null()
+    if column.kind in ("array", "map"):
+        present = present.values[present.offsets[0].as_py() : present.offsets[-1].as_py()]
+    parts = [present] if column.kind == "array" else present.flatten()
+    return any(map(_has_forbidden_null, parts, column.children))

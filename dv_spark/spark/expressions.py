@@ -83,6 +83,8 @@ def _comparison(
     if function in ("STARTS_WITH", "ENDS_WITH", "CONTAINS") and leaf.kind != "string":
         raise Inexact
     values = _literals(arguments[1:], leaf)
+    if leaf.kind == "binary" and values.null_count:
+        raise Inexact  # Spark 4.1 crashes when it logs such a filter as pushed.
     if function == "<=>" and values.null_count:
         return Condition(reference, "is not null" if negated else "is null")
     if not len(values):

@@ -64,7 +64,7 @@ class TablePlanner(Callback):
 
     def on_files(self, objects: Any) -> Json:
         files = self._query({"settings": {}, "filters": []}).files
-        return {"files": [paths.to_uri(path) for path in files["path"].to_pylist()]}
+        return {"files": [paths.to_hadoop(path) for path in files["path"].to_pylist()]}
 
     def on_offer_filters(self, objects: Any, pushed: Json, offered: list[Expression]) -> Json:
         enabled = Settings.from_conf(pushed["settings"]).push_filters

@@ -10,6 +10,8 @@ from dv_spark.errors import ConfigError
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/")
 _FILE_PREFIX = re.compile(r"^file:(//(localhost)?(?=/))?", re.IGNORECASE)
 _PASSWORD = re.compile(r"^[A-Za-z0-9+.-]+://[^/@:]*:(?![0-9]*/)[^@]*@")
+# What Java's URI class escapes. It leaves letters beyond ASCII alone.
+_NOT_IN_URIS = re.compile(r'[\s\x00-\x1f\x7f-\x9f"#%<>?\[\\\]^`{|}]')
 _S3_ALIASES = ("s3a", "s3n")
 
 
@@ -68,6 +70,11 @@ def canonical(location: str) -> str:
     return path if is_local(location) else f"{protocol(location)}://{authority}{path}"
 
 
+def to_hadoop(location: str) -> str:
+    """The form in which delta-spark's `inputFiles()` shows a file."""
+    return f"file:{location}" if is_local(location) else location
+
+
 def to_uri(location: str) -> str:
-    """The form in which Spark shows a file."""
-    return quote(f"file://{location}" if is_local(location) else location, safe="/:@!$&'()*+,;=")
+    """The form in which delta-spark's `input_file_name()` shows a file."""
+    return _NOT_IN_URIS.sub(lambda match: quote(match[0]), to_hadoop(location))

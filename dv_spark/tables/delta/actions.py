@@ -37,17 +37,8 @@ def reading(path: str) -> Iterator[None]:
 
 def parse_json_lines(data: bytes | pa.Buffer, schema: pa.Schema) -> pa.Table:
     options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
-
-    def parse(block_size: int) -> pa.Table:
-        blocks = pyarrow.json.ReadOptions(block_size=block_size, use_threads=False)
-        return pyarrow.json.read_json(pa.BufferReader(data), blocks, options)
-
-    try:
-        return parse(_JSON_BLOCK)
-    except pa.ArrowInvalid as error:
-        if "straddl" not in str(error):
-            raise
-        return parse(len(data) + 1)  # A line is longer than a block.
+    blocks = pyarrow.json.ReadOptions(block_size=_JSON_BLOCK, use_threads=False)
+    return pyarrow.json.read_json(pa.BufferReader(data), blocks, options)
 
 
 class LogFile:
@@ -100,7 +91,12 @@ class LogFile:
         if partition_keys:
             add["partitionValues"] = pa.struct(dict.fromkeys(partition_keys, pa.string()))
         schema = pa.schema({"add": pa.struct(add), "remove": pa.struct(shared)})
-        lines = parse_json_lines(self._data, schema)
+        try:
+            lines = parse_json_lines(self._data, schema)
+        except pa.ArrowInvalid:
+            # Arrow's parser gives up on very long lines.
+            documents = [json.loads(line) for line in self._data.splitlines() if line.strip()]
+            lines = pa.Table.from_struct_array(pa.array(documents, pa.struct(schema)))
         lines = lines.filter(pc.or_(lines["add"].is_valid(), lines["remove"].is_valid()))
         adds, removes = lines["add"].combine_chunks(), lines["remove"].combine_chunks()
         is_add = adds.is_valid()

@@ -20,7 +20,6 @@ _INTEGERS = ("byte", "short", "integer", "long")
 
 
 def parse_columns(struct: Mapping[str, Any], mapped: bool) -> tuple[Column, ...]:
-    """Every part is nullable, as in delta-spark's read: nothing makes old files obey NOT NULL."""
     return tuple(_parse_field(field, mapped) for field in struct["fields"])
 
 
@@ -39,6 +38,7 @@ def _parse_field(field: Mapping[str, Any], mapped: bool) -> Column:
     shown = {key: value for key, value in metadata.items() if not _INTERNAL_METADATA.fullmatch(key)}
     return replace(
         _parse_type(name, kind, mapped),
+        nullable=field.get("nullable", True),
         stored_names=(metadata["delta.columnMapping.physicalName"] if mapped else name,),
         field_id=metadata["delta.columnMapping.id"] if mapped else None,
         metadata=json.dumps(shown),
@@ -55,10 +55,13 @@ def _parse_type(name: str, kind: Any, mapped: bool) -> Column:
     if kind == "struct":
         return Column(name, kind, children=parse_columns(parts, mapped))
     if kind == "array":
-        return Column(name, kind, children=(_parse_type("element", parts["elementType"], mapped),))
+        element = _parse_type("element", parts["elementType"], mapped)
+        return Column(name, kind, children=(replace(element, nullable=parts["containsNull"]),))
     if kind == "map":
-        children = (_parse_type(part, parts[f"{part}Type"], mapped) for part in ("key", "value"))
-        return Column(name, kind, children=tuple(children))
+        key, value = (_parse_type(part, parts[f"{part}Type"], mapped) for part in ("key", "value"))
+        return Column(
+            name, kind, children=(key, replace(value, nullable=parts["valueContainsNull"]))
+        )
     if kind == "variant":
         return Column(name, kind, children=VARIANT_PARTS, holds_variant=True)
     if primitive_type(kind) is None:

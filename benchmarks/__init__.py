@@ -1,0 +1,1 @@
+"""Times dv_spark beside the JVM connectors. See docs/benchmarks.md."""

@@ -1,0 +1,92 @@
+import json
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from click.testing import CliRunner
+
+from dv_spark.cli.main import main
+from tests.support.delta import DeltaTable, flip_bit, ids, struct
+from tests.support.environment import ROOT, run
+from tests.support.jars import SPARK_HOME
+
+DV_SPARK = Path(sys.executable).with_name("dv-spark")
+
+
+@pytest.fixture
+def table(tmp_path):
+    table = DeltaTable(tmp_path / "it's `t`")
+    return table.commit(table.file(ids(10), {2, 5}))
+
+
+@pytest.fixture
+def cli(spark, monkeypatch):
+    """Runs a command in this process, on the shared session."""
+    monkeypatch.setattr(type(spark), "stop", lambda self: None)
+    return lambda *arguments: CliRunner().invoke(main, list(map(str, arguments)))
+
+
+def test_demo(tmp_path):
+    report = json.loads(run(DV_SPARK, "demo", "--json", cwd=tmp_path).stdout)
+    deleted = len(range(0, 10_000, 7))
+    assert (
+        report["fetched"]["rows_deleted"] == sum(f["deleted"] for f in report["files"]) == deleted
+    )
+    assert (report["fetched"]["vectors_read"], report["fetched"]["requests"]) == (4, 1)
+    assert sum(row["orders"] for row in report["result"]) == 10_000 - deleted
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("env", [{"JAVA_HOME": "", "PATH": ""}, {"JAVA_HOME": "/no/such/jdk"}])
+def test_missing_java(env):
+    result = run(DV_SPARK, "demo", check=False, **env)
+    assert result.returncode == 1
+    assert result.stderr.startswith("Error: Spark needs Java") and result.stderr.count("\n") == 1
+
+
+def test_scan_prints_and_writes(cli, table, tmp_path):
+    shown = json.loads(cli("scan", table, "--limit", 3, "--json").stdout)
+    assert (shown["columns"], shown["rows"], shown["truncated"]) == (["id"], [[0], [1], [3]], True)
+    assert cli("scan", table, "--sql", "SELECT sum(id) AS s FROM t").stdout.split() == ["s", "38"]
+    assert cli("scan", table, "--output", tmp_path / "out").exit_code == 0
+    assert cli("scan", table, "--output", tmp_path / "out").exit_code == 2
+    assert pq.read_table(tmp_path / "out").num_rows == 8
+
+
+def test_a_tables_text_stays_text(cli, tmp_path):
+    table = DeltaTable(tmp_path, struct(**{"[red]s": "string"}))
+    table.commit(table.file(pa.table({"[red]s": ["[/x]\x1b[2J:smile:"]})))
+    assert cli("scan", table).stdout.split() == ["[red]s", r"[/x]\x1b[2J:smile:"]
+
+
+def test_failures_are_plain_and_have_their_exit_status(cli, table, tmp_path):
+    flip_bit(table.last_vector_file, -5)
+    for arguments, status, message in [
+        ([table], 1, "failed the CRC check"),
+        ([tmp_path / "absent"], 1, "is not a table"),
+        ([table, "--version", 9], 2, "has no version 9"),
+        ([table, "--sql", "SELEC 1"], 2, "PARSE_SYNTAX_ERROR"),
+        ([table, "--conf", "oops"], 2, "KEY=VALUE"),
+    ]:
+        result = cli("scan", *arguments)
+        assert (result.exit_code, result.stdout) == (status, "")
+        assert message in result.stderr and len(result.stderr.splitlines()) < 10
+    assert json.loads(cli("scan", table, "--json").stdout)["error"] == "CorruptVectorError"
+
+
+def test_long_work_shows_progress(cli, table, monkeypatch):
+    monkeypatch.setattr("dv_spark.cli.spark._SECONDS_BETWEEN_LINES", 0.05)
+    slow = "SELECT reflect('java.lang.Thread', 'sleep', 200L + id) FROM t"
+    assert "Scanning: 0 of 1 tasks" in cli("scan", table, "--sql", slow).stderr
+
+
+def test_the_job_under_spark_submit(table, tmp_path):
+    result = run(
+        *(SPARK_HOME / "bin" / "spark-submit", "--properties-file", ROOT / "conf/local.properties"),
+        *(ROOT / "jobs/scan.py", table, "--sql", "SELECT sum(id) FROM t", "--json"),
+        cwd=tmp_path,
+    )
+    (line,) = (line for line in result.stdout.splitlines() if line.startswith('{"columns"'))
+    assert json.loads(line)["rows"] == [[38]]

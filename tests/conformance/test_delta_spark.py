@@ -1,0 +1,203 @@
+"""Tables that real delta-spark wrote, read beside delta-spark."""
+
+import os
+import time
+from datetime import datetime, timezone
+
+import pyarrow.parquet as pq
+import pytest
+
+import dv_spark
+from dv_spark.cli.demo_table import build_demo_table
+from tests.support.environment import corpus_cases
+from tests.support.reading import assert_same_frames, canonical, read_all
+
+pytestmark = pytest.mark.oracle
+
+ROWS = """
+SELECT id, CAST(id % 3 AS INT) AS part, CAST(id % 100 AS BYTE) AS tiny,
+  IF(id % 11 = 0, NULL, concat('é', id)) AS text, CAST(id / 7 AS DECIMAL(9, 2)) AS small_money,
+  CAST(-id * 1000003 AS DECIMAL(18, 3)) AS money, CAST(-id * 1e20 AS DECIMAL(38, 5)) AS huge,
+  IF(id % 13 = 0, double('NaN'), id / 3) AS ratio, CAST(id / 9 AS FLOAT) AS single,
+  id % 2 = 0 AS even, date_add(DATE '2020-01-01', CAST(id AS INT)) AS day,
+  timestamp_micros(id * 1000001) AS moment,
+  CAST(timestamp_micros(id * 77) AS TIMESTAMP_NTZ) AS wall,
+  CAST(concat('b', id) AS BINARY) AS bytes,
+  IF(id % 5 = 0, NULL,
+    named_struct('a', id, 'b', named_struct('c', string(id), 'd', id * 2))) AS nest,
+  IF(id % 6 = 0, NULL, array(named_struct('x', id, 'y', 1.5), NULL)) AS items,
+  map(string(id), named_struct('p', id, 'q', array(id, NULL))) AS lookup
+FROM range({}, {}, 1, 2)
+"""
+QUERIES = [
+    "SELECT count(*) FROM {}",
+    "SELECT part, count(*), sum(money), max(text) FROM {} GROUP BY part",
+    "SELECT nest.b.d, items.y, lookup['7'].q, nest IS NULL FROM {} WHERE part = 1 OR id < 50",
+    "SELECT id FROM {} WHERE nest.b.d > 5000 AND ratio > 1e9",
+    "SELECT id FROM {} WHERE text LIKE 'é29%' OR day = DATE '2020-02-01' OR small_money < 1.5",
+    "SELECT id, _f FROM (SELECT id, input_file_name() AS _f FROM {})",
+]
+
+
+def native(spark, path, **options):
+    return spark.read.format("delta").options(**options).load(str(path))
+
+
+def create(spark, path, query, partition_by="", **properties):
+    properties = {"enableDeletionVectors": "true", **properties}
+    listed = ", ".join(f"'delta.{key}' = '{value}'" for key, value in properties.items())
+    spark.sql(
+        f"CREATE TABLE delta.`{path}` USING delta {partition_by} "
+        f"TBLPROPERTIES ({listed}) AS {query}"
+    )
+    return f"delta.`{path}`"
+
+
+@pytest.mark.parametrize(
+    ("partition_by", "properties"),
+    [
+        ("", {"checkpointInterval": "2", "randomizeFilePrefixes": "true"}),
+        ("PARTITIONED BY (part)", {"columnMapping.mode": "name", "checkpointPolicy": "v2"}),
+        ("PARTITIONED BY (part)", {"columnMapping.mode": "id", "checkpointInterval": "3"}),
+    ],
+    ids=["plain", "by-name", "by-id"],
+)
+def test_after_delete_update_and_merge(oracle, configured, tmp_path, partition_by, properties):
+    path = tmp_path / "ä b%20c" if not partition_by else tmp_path / "t"
+    with configured({"parquet.block.size": "16384"}):
+        table = create(
+            oracle,
+            path,
+            ROWS.format(0, 3000),
+            partition_by,
+            **{"checkpointInterval": "2", **properties},
+        )
+        oracle.sql(f"DELETE FROM {table} WHERE id % 7 = 0 OR id BETWEEN 400 AND 1100")
+        oracle.sql(f"UPDATE {table} SET text = 'updated' WHERE id % 10 = 1")
+        oracle.sql(
+            f"""MERGE INTO {table} t USING ({ROWS.format(2900, 3100)}) s ON t.id = s.id
+            WHEN MATCHED AND s.even THEN DELETE WHEN MATCHED THEN UPDATE SET *
+            WHEN NOT MATCHED THEN INSERT *"""
+        )
+    with_vectors = [file for file in dv_spark.plan(path).files if file.dv]
+    assert max(pq.read_metadata(file.path).num_row_groups for file in with_vectors) > 2
+
+    for version in (1, 2, 3):
+        expected = native(oracle, path, versionAsOf=version)
+        assert_same_frames(dv_spark.read(oracle, path, version=version), expected)
+    ours = dv_spark.read(oracle, path)
+    assert sorted(ours.inputFiles()) == sorted(expected.inputFiles())
+    with configured({"spark.dv.taskBytes": "40k", "spark.dv.batchRows": "37"}):
+        assert_same_frames(ours.select("id", "nest"), expected.select("id", "nest"))
+    for query in QUERIES:
+        assert_same_frames(
+            oracle.sql(query.format(f"dv.`{path}`")), oracle.sql(query.format(table))
+        )
+    batches = read_all(path)
+    assert canonical(batches.to_pylist()) == canonical(
+        expected.toArrow().cast(batches.schema).to_pylist()
+    )
+
+
+def test_schema_changes_and_column_metadata(oracle, tmp_path):
+    table = f"delta.`{tmp_path}`"
+    oracle.sql(
+        f"""CREATE TABLE {table} (id INT NOT NULL COMMENT 'key', `a.b c` FLOAT, gone STRING,
+        code CHAR(4), label VARCHAR(9), day DATE, s STRUCT<n: SHORT NOT NULL, m: MAP<INT, INT>>,
+        v VARIANT, tags ARRAY<STRUCT<t: INT>>) USING delta TBLPROPERTIES (
+        'delta.columnMapping.mode' = 'name', 'delta.enableTypeWidening' = 'true',
+        'delta.feature.timestampNtz' = 'supported',
+        'delta.enableDeletionVectors' = 'true', 'delta.enableVariantShredding' = 'false')"""
+    )
+    oracle.sql(
+        f"""INSERT INTO {table} SELECT id, id + 0.1, 'old', 'ab', 'x', DATE '2024-02-29',
+        named_struct('n', id, 'm', map(id, id)), parse_json(concat('{{"k":', id, '}}')),
+        array(named_struct('t', id))
+        FROM range(0, 20, 1, 1)"""
+    )
+    for change in (
+        "ALTER COLUMN id TYPE DECIMAL(12, 1)",
+        "ALTER COLUMN `a.b c` TYPE DOUBLE",
+        "ALTER COLUMN day TYPE TIMESTAMP_NTZ",
+        "ALTER COLUMN s.m.key TYPE BIGINT",
+        "RENAME COLUMN s.n TO renamed",
+        "DROP COLUMN gone",
+        "ADD COLUMNS (gone STRING, s.added INT)",
+    ):
+        oracle.sql(f"ALTER TABLE {table} {change}")
+    oracle.sql(f"DELETE FROM {table} WHERE id IN (3, 4)")
+    ours, expected = dv_spark.read(oracle, tmp_path), native(oracle, tmp_path)
+    assert_same_frames(ours, expected)
+    for condition in ("code = 'ab'", "code > 'ab '", "variant_get(v, '$.k', 'int') > 9", "id > 18"):
+        assert_same_frames(ours.where(condition), expected.where(condition))
+    assert ours.where("`a.b c` > 19.1").count() == 1
+    assert_same_frames(ours.select("s.added", "s.renamed"), expected.select("s.added", "s.renamed"))
+
+
+def test_partition_values_of_every_type(oracle, configured, tmp_path):
+    values = """SELECT * FROM VALUES
+      (1, true, 1Y, 2S, 3L, 1.5F, double('-inf'), 12.30BD, 'a/b=c%20 +', X'414243',
+       DATE '0001-01-01',
+       TIMESTAMP '2021-11-07 01:30:00.000001', TIMESTAMP_NTZ '1969-12-31 23:59:59.5'),
+      (2, false, -1Y, 0S, 0L, float('nan'), 1e-300D, 0.00BD, 'null', X'78', DATE '9999-12-31',
+       TIMESTAMP '1970-01-01 00:00:00', TIMESTAMP_NTZ '2021-03-14 02:30:00'),
+      (3, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)
+      AS t(id, a, b, c, d, e, f, g, h, i, j, k, l)"""
+    with configured({"spark.sql.session.timeZone": "PST"}):
+        create(oracle, tmp_path, values, "PARTITIONED BY (a, b, c, d, e, f, g, h, i, j, k, l)")
+        ours, expected = dv_spark.read(oracle, tmp_path), native(oracle, tmp_path)
+        assert_same_frames(ours, expected)
+        for condition in ("e > 100", "h IS NULL", "k > '2000-01-01'", "NOT a", "g <=> 12.3"):
+            assert_same_frames(ours.where(condition), expected.where(condition))
+
+
+@pytest.mark.parametrize("in_commit", ["true", "false"])
+def test_time_travel_by_timestamp(oracle, tmp_path, in_commit):
+    table = create(oracle, tmp_path, "SELECT id FROM range(9)", enableInCommitTimestamps=in_commit)
+    oracle.sql(f"DELETE FROM {table} WHERE id = 1")
+    oracle.sql(f"DELETE FROM {table} WHERE id = 2")
+    recently = int(time.time()) - 5000
+    for version, seconds in enumerate((2000, 1000, 3000)):
+        os.utime(tmp_path / "_delta_log" / f"{version:020}.json", (recently + seconds,) * 2)
+    history = oracle.sql(f"DESCRIBE HISTORY {table}").selectExpr("unix_millis(timestamp)").collect()
+    millis = sorted(row[0] for row in history)
+    for moment in (*millis, millis[2] - 1):
+        text = datetime.fromtimestamp(moment / 1000, timezone.utc).isoformat()
+        expected = native(oracle, tmp_path, timestampAsOf=text)
+        assert_same_frames(dv_spark.read(oracle, tmp_path, timestamp=text), expected)
+
+
+def test_legacy_calendar(oracle, configured, tmp_path):
+    rows = """SELECT id, date_add(DATE '0001-01-01', CAST(id * 97 AS INT)) AS day,
+      IF(id = 5, TIMESTAMP '1800-01-01', TIMESTAMP '1900-01-01') AS moment
+      FROM range(0, 8000, 1, 1)"""
+    modes = {
+        f"spark.sql.parquet.{kind}RebaseModeInWrite": "LEGACY" for kind in ("datetime", "int96")
+    }
+    with configured(modes):
+        table = create(oracle, tmp_path, rows)
+    ours, expected = dv_spark.read(oracle, tmp_path), native(oracle, tmp_path)
+    for condition in ("true", "day = DATE '0001-04-08'", "day < DATE '1000-01-03'"):
+        assert_same_frames(*(f.where(condition).select("id", "day") for f in (ours, expected)))
+    with pytest.raises(dv_spark.UnsupportedTableError, match="before 1900"):
+        read_all(tmp_path)
+    oracle.sql(f"DELETE FROM {table} WHERE id = 5")
+    assert_same_frames(dv_spark.read(oracle, tmp_path), native(oracle, tmp_path))
+
+
+def test_delta_spark_reads_the_demo_table(oracle, tmp_path):
+    build_demo_table(tmp_path / "t")
+    assert sorted(row.id for row in native(oracle, tmp_path / "t").collect()) == [
+        id for id in range(10_000) if id % 7
+    ]
+
+
+WITHOUT_UPSTREAM_ROWS = ("type-widening", "type-widening-nested", "unshredded-variant")
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [case for case in corpus_cases("delta") if case.id is None or case.id in WITHOUT_UPSTREAM_ROWS],
+)
+def test_corpus_tables_whose_rows_are_not_recorded(oracle, path, expected):
+    assert_same_frames(dv_spark.read(oracle, path), native(oracle, path))

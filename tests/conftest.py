@@ -1,0 +1,118 @@
+import os
+import sys
+import time
+from contextlib import contextmanager
+
+import pytest
+from hypothesis import settings
+
+from tests.support import jars
+from tests.support.environment import unavailable
+from tests.support.proxy import Proxy
+from tests.support.s3 import find_minio, s3_server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# No test may pick up the user's own AWS account, or look for one on the network.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ.update(
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    AWS_EC2_METADATA_DISABLED="true",
+    PYSPARK_PYTHON=sys.executable,
+    SPARK_HOME=str(jars.SPARK_HOME),
+    SPARK_LOCAL_IP="127.0.0.1",
+    # Short-lived JVMs gain nothing from the optimising compiler.
+    SPARK_SUBMIT_OPTS="-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m",
+    TZ="UTC",
+)
+time.tzset()
+
+
+@pytest.fixture(scope="session")
+def oracle_conf():
+    """The settings that add the real connectors, or why there are none."""
+    if not jars.ORACLES_FIT:
+        return "the connector jars need Spark 4.1"
+    try:
+        return {"spark.driver.extraClassPath": jars.class_path(jars.DELTA), **jars.DELTA_CONF}
+    except OSError as error:
+        return str(error)
+
+
+@pytest.fixture(scope="session")
+def spark(oracle_conf, tmp_path_factory):
+    from pyspark.sql import SparkSession
+
+    import dv_spark
+
+    conf = {
+        "spark.driver.memory": "3g",
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.shuffle.partitions": "2",
+        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
+        "spark.sql.maxMetadataStringLength": "1000",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        **(oracle_conf if isinstance(oracle_conf, dict) else {}),
+    }
+    session = SparkSession.builder.master("local[2]").config(map=conf).getOrCreate()
+    session.sparkContext.setLogLevel("OFF")
+    dv_spark.install(session)
+    yield session
+    session.stop()
+
+
+@pytest.fixture(scope="session")
+def oracle(oracle_conf, spark):
+    """The same session, for tests that need the real connectors in it."""
+    if isinstance(oracle_conf, str):
+        unavailable(oracle_conf)
+    return spark
+
+
+@pytest.fixture(scope="session")
+def configured(spark):
+    @contextmanager
+    def with_settings(changes):
+        before = {key: spark.conf.get(key, None) for key in changes}
+        try:
+            for key, value in changes.items():
+                spark.conf.set(key, value)
+            yield
+        finally:
+            for key, value in before.items():
+                spark.conf.unset(key) if value is None else spark.conf.set(key, value)
+
+    return with_settings
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    if os.environ.get("CI") and not find_minio():
+        pytest.fail("CI needs a real S3 server: put minio on the PATH")
+    with s3_server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def shared_proxy(s3):
+    with Proxy(s3.port) as server:
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def proxy(shared_proxy):
+    shared_proxy.reset()
+    yield shared_proxy
+    shared_proxy.reset()
+
+
+@pytest.fixture
+def real_s3(s3):
+    if not find_minio():
+        unavailable("moto checks no credentials; install minio")
+    return s3

@@ -1,0 +1,122 @@
+"""Seeded random queries, with pushdown on and off, against Spark's own scan of the live rows."""
+
+import math
+import random
+from datetime import date, datetime, timezone
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import dv_spark
+from tests.support.delta import DeltaTable, struct
+from tests.support.reading import canonical
+
+UTC = timezone.utc
+FLOATS = [math.nan, -math.inf, -1.5, -0.0, 0.0, 0.5, 2.0, math.inf]
+COLUMNS = {
+    "b": ("boolean", pa.bool_(), [False, True]),
+    "y": ("byte", pa.int8(), [-128, 0, 1, 127]),
+    "i": ("integer", pa.int32(), [-(2**31), -1, 0, 3, 7, 2**31 - 1]),
+    "l": ("long", pa.int64(), [-(2**53) - 1, -2, 0, 5, 2**53 + 1]),
+    "f": ("float", pa.float32(), FLOATS),
+    "d": ("double", pa.float64(), FLOATS),
+    "m": (
+        "decimal(7,2)",
+        pa.decimal128(7, 2),
+        list(map(Decimal, ["-99999.99", "0.00", "0.01", "99999.99"])),
+    ),
+    "w": ("decimal(25,3)", pa.decimal128(25, 3), list(map(Decimal, ["-1e20", "0.001", "9e21"]))),
+    "s": ("string", pa.string(), ["", "A", "a", "a ", "ab", "b%", "é", "\uffff", "\U0001f600"]),
+    "x": ("binary", pa.binary(), [b"", b"\x00", b"\x7f", b"\x80", b"\xff\x01"]),
+    "day": ("date", pa.date32(), [date(1600, 1, 1), date(1969, 12, 31), date(2024, 2, 29)]),
+    "ts": (
+        "timestamp",
+        pa.timestamp("us", "UTC"),
+        [datetime(1969, 12, 31, 23, 59, 59, 999999, UTC), datetime(2024, 3, 10, 10, 0, 0, 1, UTC)],
+    ),
+    "p": ("integer", pa.int32(), [0, 1, 2]),
+}
+PUSHDOWN_OFF = {f"spark.dv.pushdown.{kind}": "false" for kind in ("filters", "limit", "aggregates")}
+
+
+def literal(rng, name):
+    kind, _, values = COLUMNS[name]
+    value = rng.choice([*values, *values, None])
+    if isinstance(value, bytes):
+        return f"X'{value.hex()}'"
+    return f"CAST({'NULL' if value is None else chr(39) + str(value) + chr(39)} AS {kind})"
+
+
+def condition(rng, depth=2):
+    if depth and rng.random() < 0.6:
+        joined = (
+            f"({condition(rng, depth - 1)} {rng.choice(['AND', 'OR'])} {condition(rng, depth - 1)})"
+        )
+        return rng.choice(["", "NOT "]) + joined
+    name = rng.choice(list(COLUMNS))
+    column = "n.i" if name == "i" and rng.random() < 0.5 else name
+    operator = rng.choice(["=", "!=", "<", "<=", ">", ">=", "<=>"])
+    listed = ", ".join(literal(rng, name) for _ in range(rng.choice([2, 3, 14])))
+    return rng.choice(
+        [
+            f"{column} {operator} {literal(rng, name)}",
+            f"{literal(rng, name)} {operator} {column}",
+            f"{column} {rng.choice(['IN', 'NOT IN'])} ({listed})",
+            f"{rng.choice([column, 'n'])} IS {rng.choice(['', 'NOT'])} NULL",
+            rng.choice(
+                ["b", "NOT b", "s LIKE 'a%'", "s NOT LIKE '%b'", "s LIKE '%a%'", "i > y", "y > 0.5"]
+            ),
+        ]
+    )
+
+
+@pytest.fixture(scope="module")
+def views(spark, tmp_path_factory):
+    """`ours` is a table with vectors, and `theirs` a plain Parquet file of its live rows."""
+    rng, root = random.Random(1), tmp_path_factory.mktemp("differential")
+    kinds = {name: kind for name, (kind, _, _) in COLUMNS.items()}
+    table = DeltaTable(root / "t", struct(id="long", n=struct(i="integer"), **kinds), ["p"])
+    adds, live = [], []
+    for index, partition in enumerate([0, 1, 2, None, 0, 1]):
+        rows = {"id": range(60 * index, 60 * index + 60)}
+        for name, (_, kind, values) in COLUMNS.items():
+            # Few values to a row group, so that its statistics rule things out.
+            pools = [rng.sample([*values, None], rng.randint(1, 3)) for _ in range(6)]
+            rows[name] = pa.array([rng.choice(pools[row // 10]) for row in range(60)], kind)
+        rows["n"] = pa.StructArray.from_arrays([rows["i"][::-1]], ["i"], mask=rows["y"].is_null())
+        rows["p"] = pa.array([partition] * 60, pa.int32())
+        rows, deleted = pa.table(rows), set(rng.sample(range(60), 10 * index))
+        value = {"p": None if partition is None else str(partition)}
+        adds.append(table.file(rows.drop_columns("p"), deleted, value, row_group_size=10))
+        live.append(rows.take([row for row in range(60) if row not in deleted]))
+    pq.write_table(pa.concat_tables(live), root / "live.parquet", write_statistics=False)
+    dv_spark.read(spark, table.commit(*adds)).createOrReplaceTempView("ours")
+    spark.read.parquet(str(root / "live.parquet")).createOrReplaceTempView("theirs")
+
+
+def assert_agree(spark, configured, queries):
+    def answer(view):
+        parts = (
+            f"SELECT {n} AS n, to_json(struct(*)) FROM ({q.format(view)})"
+            for n, q in enumerate(queries)
+        )
+        rows = spark.sql(" UNION ALL ".join(parts)).collect()
+        return {query: canonical(r[1] for r in rows if r.n == n) for n, query in enumerate(queries)}
+
+    # Parquet's own filters treat NaN and -0.0 differently from Spark's rules.
+    with configured({"spark.sql.parquet.filterPushdown": "false"}):
+        expected = answer("theirs")
+    assert any(expected.values())
+    assert answer("ours") == expected
+    with configured(PUSHDOWN_OFF):
+        assert answer("ours") == expected
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_filters(spark, configured, views, seed):
+    rng = random.Random(seed)
+    queries = [f"SELECT id FROM {{}} WHERE {condition(rng)}" for _ in range(20)]
+    with configured({"spark.sql.session.timeZone": ["UTC", "America/Los_Angeles"][seed % 2]}):
+        assert_agree(spark, configured, queries)

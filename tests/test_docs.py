@@ -1,0 +1,12 @@
+from dataclasses import fields
+
+from dv_spark.options import Settings
+from tests.support.environment import ROOT
+
+
+def test_the_settings_table_matches_the_declarations():
+    lines = (ROOT / "docs" / "configuration.md").read_text().splitlines()
+    assert [line for line in lines if line.startswith("| `spark.dv.")] == [
+        "| `{key}` | `{default}` | {help} |".format(**setting.metadata)
+        for setting in fields(Settings)
+    ]

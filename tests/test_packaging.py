@@ -1,0 +1,52 @@
+"""The package runs where the checkout is not, with only the dependencies that it declares."""
+
+import json
+import shutil
+import sys
+
+import pyspark
+import pytest
+
+from tests.support.environment import ROOT, run
+
+pytestmark = pytest.mark.packaging
+UV = (sys.executable, "-m", "uv", "--quiet")
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout(tmp_path, source):
+    copy = tmp_path / "source"
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    if source == "wheel":
+        run(*UV, "build", "--wheel", "--out-dir", tmp_path / "dist", copy)
+        (package,) = (tmp_path / "dist").glob("*.whl")
+    else:
+        git = ("git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.invalid")
+        for arguments in (["init"], ["add", "."], ["commit", "-m", "Test"]):
+            run(*git, *arguments)
+        package = f"git+{copy.as_uri()}"
+    env = tmp_path / "env"
+    run(*UV, "venv", "--python", sys.executable, env)
+    run(
+        *UV,
+        "pip",
+        "install",
+        "--python",
+        env,
+        package,
+        f"pyspark=={pyspark.__version__}",
+        timeout=900,
+    )
+    shutil.rmtree(copy)
+    result = run(
+        "env",
+        "-u",
+        "PYSPARK_PYTHON",
+        "-u",
+        "SPARK_HOME",
+        env / "bin/dv-spark",
+        "demo",
+        "--json",
+        cwd=tmp_path,
+    )
+    assert json.loads(result.stdout)["fetched"]["vectors_read"] == 4
