@@ -19,8 +19,6 @@ from dv_spark.tables.files import FileEntry
 from dv_spark.tables.predicates import Mask, evaluate, references
 from dv_spark.tables.pruning import may_match
 
-_BATCH_BYTES = 8 << 20
-
 
 class FileReader:
     def __init__(
@@ -144,10 +142,7 @@ class RowGroupReader:
 
     def _batches(self) -> Iterator[tuple[pa.RecordBatch | None, int]]:
         file, length = self._file, self._end - self._start
-        group = file.source.metadata.row_group(self._index)
-        stored_bytes = sum(group.column(leaf).total_uncompressed_size for leaf in file.leaves)
-        fitting = _BATCH_BYTES * length // max(stored_bytes, 8 * length * len(file.leaves), 1)
-        batch_rows = max(1, min(file.spec.settings.batch_rows, fitting))
+        batch_rows = file.spec.settings.batch_rows
         if not file.leaves:
             for start in range(0, length, batch_rows):
                 yield None, min(batch_rows, length - start)

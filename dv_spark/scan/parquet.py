@@ -17,6 +17,8 @@ _WHOLE_FILE_UP_TO = 512 << 10
 _TAIL = 64 << 10
 _LARGEST_GAP = 64 << 10
 _LARGEST_REQUEST = 8 << 20
+_BATCH_BYTES = 8 << 20
+_PROBE_ROWS = 256
 _LOCAL_BUFFER = 256 << 10
 _REMOTE_BUFFER = 2 << 20
 
@@ -93,7 +95,7 @@ class ParquetSource:
             yield start, start + chunk.total_compressed_size
 
     def batches(
-        self, row_group: int, leaves: Sequence[int], batch_rows: int, held: Held | None
+        self, row_group: int, leaves: Sequence[int], most_rows: int, held: Held | None
     ) -> Iterator[pa.RecordBatch]:
         """Without `held` chunks, the row group is streamed in small reads."""
         if self._local_file is not None:
@@ -106,7 +108,20 @@ class ParquetSource:
             buffer_size = _REMOTE_BUFFER if held is None else 0
         with self._decoding():
             reader = self._reader(source, self.metadata, buffer_size)
-            yield from reader.iter_batches(batch_rows, [row_group], leaves, use_threads=False)
+            # A dictionary or a run can decode to any size, so only a first batch can tell it.
+            is_sized = all(self._has_fixed_width(leaf) for leaf in leaves)
+            rows = _BATCH_BYTES // (16 * len(leaves)) if is_sized else _PROBE_ROWS
+            rows = max(1, min(rows, most_rows))
+            for batch in reader.iter_batches(rows, [row_group], leaves, use_threads=False):
+                if not is_sized:
+                    fitting = _BATCH_BYTES * batch.num_rows // max(batch.nbytes, 1)
+                    reader.set_batch_size(max(1, min(fitting, most_rows)))
+                yield batch
+
+    def _has_fixed_width(self, leaf: int) -> bool:
+        column = self.metadata.schema.column(leaf)
+        is_short = column.physical_type != "BYTE_ARRAY" and column.length <= 16
+        return is_short and not column.max_repetition_level
 
     @staticmethod
     def _reader(

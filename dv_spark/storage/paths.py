@@ -9,7 +9,7 @@ from dv_spark.errors import ConfigError
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/")
 _FILE_PREFIX = re.compile(r"^file:(//(localhost)?(?=/))?", re.IGNORECASE)
-_PASSWORD = re.compile(r"^[A-Za-z0-9+.-]+://[^/@:]*:(?![0-9]*/)[^@]*@")
+_PASSWORD = re.compile(r"(s3[an]?://[^/@:]*:|[a-z0-9+.-]+://[^/@:]*:(?![0-9]+/))[^@]*@", re.I)
 # What Java's URI class escapes. It leaves letters beyond ASCII alone.
 _NOT_IN_URIS = re.compile(r'[\s\x00-\x1f\x7f-\x9f"#%<>?\[\\\]^`{|}]')
 _S3_ALIASES = ("s3a", "s3n")

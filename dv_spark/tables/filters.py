@@ -94,7 +94,10 @@ def _plain(value: Any) -> Any:
     if isinstance(value, pa.Scalar):
         return value.as_py()
     if isinstance(value, np.datetime64):
-        return value.astype("datetime64[us]").item()
+        micros = value.astype("datetime64[us]")
+        if micros != value:
+            raise ValueError
+        return micros.item()
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -112,7 +115,7 @@ def _comparison(reference: Reference, operator: str, value: Any, time_zone: str)
         return Condition(reference, operator, pa.array([float(value)], pa.float64()))
     if pa.types.is_timestamp(kind):
         moment = times.to_datetime(value)
-        if moment.tzinfo and not kind.tz:
+        if (moment.tzinfo and not kind.tz) or getattr(moment, "nanosecond", 0):
             raise ValueError
         value = times.to_micros(moment, time_zone if kind.tz else "UTC")
         return Condition(

@@ -72,7 +72,8 @@ def _may_compare(operator: str, values: pa.Array, bounds: Bounds) -> Mask:
     nan = bounds.may_have_nan if floating else False
     if operator in ("=", "in"):
         if len(values) > _LONGEST_LIST:
-            return overlaps(pc.min(values), pc.max(values))
+            ordered = values.sort()
+            return overlaps(ordered[0], ordered[-1])
         return reduce(np.logical_or, (overlaps(value, value) for value in values))
     if operator in ("<", "<="):
         return lower("less" if operator == "<" else "less_equal", values[0])

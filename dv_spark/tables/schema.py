@@ -52,6 +52,7 @@ class Column:
     field_id: int | None = None
     constant_key: str | None = None  # Set where metadata may hold its value for a whole file.
     metadata: str = "{}"  # Spark's field metadata, as JSON.
+    udt: str | None = None  # The Spark user-defined type that it stores, as JSON.
     collated: bool = False
     char_length: int | None = None
     holds_variant: bool = False  # Still true where it is shown as a struct.
@@ -85,6 +86,8 @@ class Column:
         return {**field, "metadata": json.loads(self.metadata)}
 
     def spark_type(self) -> Any:
+        if self.udt:
+            return json.loads(self.udt)
         if self.kind == "struct":
             return spark_struct(self.children)
         if self.kind == "array":
@@ -102,6 +105,8 @@ class Column:
 
     def narrowed_to(self, spark_type: Any) -> "Column":
         """This column with just the nested fields that Spark asks for, in Spark's order."""
+        if self.udt:
+            return self
         if self.kind == "struct":
             return replace(self, children=narrow(self.children, spark_type))
         if self.kind in ("array", "map"):

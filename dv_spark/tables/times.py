@@ -11,6 +11,7 @@ from dv_spark.errors import ConfigError
 
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
+_DAYS_IN_400_YEARS = 146_097
 MICROS_PER_DAY = 86_400_000_000
 
 
@@ -48,6 +49,19 @@ def to_micros(moment: datetime, time_zone: str = "UTC") -> int:
     if offset is None:
         offset = zone(time_zone).utcoffset(moment) or timedelta()
     return (moment.replace(tzinfo=None) - _EPOCH - offset) // _MICROSECOND
+
+
+def stored_text_to_micros(text: str, time_zone: str | None) -> int:
+    """As `to_micros`, for any year. Without a `time_zone`, the text's own offset is ignored."""
+    match = re.fullmatch(r"([+-]?\d{4,7})(-.*)", text.strip())
+    if match is None:
+        raise ValueError(f"{text!r} is not a date")
+    # The calendar repeats every 400 years, so a year can be moved to where datetime reaches.
+    year = int(match[1])
+    cycles = (year - 9599 + 399) // 400 if year > 9999 else (year - 400) // 400 if year < 1 else 0
+    moment = to_datetime(f"{year - 400 * cycles:04}{match[2]}")
+    micros = to_micros(moment, time_zone) if time_zone else to_micros(moment.replace(tzinfo=None))
+    return micros + cycles * _DAYS_IN_400_YEARS * MICROS_PER_DAY
 
 
 def format_millis(millis: int) -> str:

@@ -6,6 +6,7 @@ from datetime import datetime, timezone
 
 import pyarrow.parquet as pq
 import pytest
+from pyspark.ml.linalg import Vectors
 
 import dv_spark
 from dv_spark.cli.demo_table import build_demo_table
@@ -182,6 +183,14 @@ def test_legacy_calendar(oracle, configured, tmp_path):
     with pytest.raises(dv_spark.UnsupportedTableError, match="before 1900"):
         read_all(tmp_path)
     oracle.sql(f"DELETE FROM {table} WHERE id = 5")
+    assert_same_frames(dv_spark.read(oracle, tmp_path), native(oracle, tmp_path))
+
+
+def test_user_defined_types(oracle, tmp_path):
+    vectors = [(0, Vectors.dense(1.0)), (1, Vectors.sparse(3, [1], [2.0])), (2, None)]
+    oracle.createDataFrame(vectors, ["id", "v"]).coalesce(1).createOrReplaceTempView("features")
+    table = create(oracle, tmp_path, "SELECT * FROM features", **{"columnMapping.mode": "name"})
+    oracle.sql(f"DELETE FROM {table} WHERE id = 0")
     assert_same_frames(dv_spark.read(oracle, tmp_path), native(oracle, tmp_path))
 
 

@@ -210,3 +210,12 @@ def test_a_live_null_under_not_null_is_refused(tmp_path, kind, good, bad):
     assert read_all(table)["x"].to_pylist() == [good]
     with pytest.raises(UnsupportedTableError, match="null where none may be"):
         read_all(table.commit(table.file(pa.table({"x": [bad, good]}))))
+
+
+def test_batches_are_bounded_in_decoded_bytes(tmp_path):
+    table = DeltaTable(tmp_path, struct(s="string"))
+    repeated = pa.DictionaryArray.from_arrays([0] * 5000, ["x" * 20_000])
+    table.commit(table.file(pa.table({"s": repeated}), store_schema=False))
+    sizes = [(batch.num_rows, batch.nbytes) for batch in dv_spark.plan(table).batches()]
+    assert sum(rows for rows, _ in sizes) == 5000
+    assert 4 << 20 < max(size for _, size in sizes) <= 8 << 20

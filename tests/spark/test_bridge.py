@@ -2,6 +2,8 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import reduce
+from operator import or_
 
 import pyarrow as pa
 import pytest
@@ -216,3 +218,11 @@ def test_where_the_bridge_cannot_load_read_warns_once(spark, table, monkeypatch)
     assert [spark_ids(frame) for frame in frames] == [[4, 6, 7, 8, 9], [8, 9]]
     with pytest.raises(dv_spark.ConfigError, match="no compiler"):
         dv_spark.install(spark)
+
+
+def test_very_long_and_very_deep_filters(spark, table):
+    tests = [F.col("id") == 3 * n for n in range(300)]
+    frame = dv_spark.read(spark, table)
+    assert spark_ids(frame.where(reduce(or_, tests))) == [0, 3, 6, 9]
+    deep = reduce(lambda below, n: (below | tests[n]) & (F.col("id") != -n), range(1, 30), tests[0])
+    assert spark_ids(frame.where(deep)) == [0, 3, 6, 9]

@@ -29,10 +29,11 @@ def test_the_cache_drops_what_was_used_least_recently():
     assert [cache.get(key) for key in ("a", "b", "c", "too large")] == [1, None, 3, None]
 
 
-def test_credentials_in_a_url_are_refused_unseen():
+@pytest.mark.parametrize("secret", ["hunter/2", "/hunter", "12/hunter"])
+def test_credentials_in_a_url_are_refused_unseen(secret):
     with pytest.raises(dv_spark.ConfigError, match="storage_options") as raised:
         dv_spark.plan(
-            "s3a://key:hunter/2@bucket/table",
+            f"s3a://key:{secret}@bucket/table",
             storage_options={"endpoint_url": "http://127.0.0.1:1"},
         )
     assert "hunter" not in str(raised.value)

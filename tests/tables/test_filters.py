@@ -1,7 +1,8 @@
 import math
-from datetime import date, datetime, timezone
+from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -144,3 +145,19 @@ def test_literals_without_a_zone_are_in_the_given_one(tmp_path):
 def test_wrong_arguments(tmp_path, options, message):
     with pytest.raises(dv_spark.ConfigError, match=message):
         dv_spark.plan(DeltaTable(tmp_path).commit(), **options)
+
+
+def test_bounds_of_text_that_is_not_utf8(tmp_path):
+    table = one_file(tmp_path, "string", [b"a\xffz"], "a\ufffdz", "a\ufffdz")
+    assert live_ids(table, filters=[("x", ">", "a\U0001f600")]) == [0]
+
+
+def test_a_literal_finer_than_the_column_is_refused(tmp_path):
+    table = one_file(tmp_path, "timestamp", [MOMENT])
+    with pytest.raises(dv_spark.ConfigError, match="timestamp column"):
+        dv_spark.plan(table, filters=[("x", ">=", np.datetime64("2024-01-01T00:00:00.000999500"))])
+
+
+def test_a_long_list_of_intervals(tmp_path):
+    table = one_file(tmp_path, "interval day to second", [5, 500])
+    assert live_ids(table, filters=[("x", "in", [timedelta(0, 0, n) for n in range(99)])]) == [0]

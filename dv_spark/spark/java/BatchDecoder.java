@@ -17,6 +17,7 @@ import org.apache.spark.sql.types.NullType;
 import org.apache.spark.sql.types.StringType;
 import org.apache.spark.sql.types.StructField;
 import org.apache.spark.sql.types.StructType;
+import org.apache.spark.sql.types.UserDefinedType;
 import org.apache.spark.sql.vectorized.ColumnVector;
 import org.apache.spark.sql.vectorized.ColumnarBatch;
 import org.apache.spark.unsafe.Platform;
@@ -68,6 +69,9 @@ public final class BatchDecoder {
   }
 
   private HeapVector vector(DataType type, int[] rows, int count, boolean topLevel) {
+    if (type instanceof UserDefinedType) {
+      return vector(((UserDefinedType) type).sqlType(), rows, count, topLevel);
+    }
     require(nextNode < header.nodesLength());
     FieldNode node = header.nodes(nextNode++);
     long length = node.length();

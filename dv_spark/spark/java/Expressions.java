@@ -13,24 +13,43 @@ import org.apache.spark.unsafe.types.UTF8String;
 
 /** Writes Spark's pushed expressions as typed JSON. Python decides what it can do with them. */
 public final class Expressions {
+  // Anything deeper is written as unknown, and so stays with Spark.
+  private static final int DEEPEST = 32;
+
   static ArrayNode toJson(Expression[] expressions) {
     ArrayNode nodes = Planner.JSON.createArrayNode();
-    for (Expression expression : expressions) {
-      nodes.add(toJson(expression));
-    }
+    addAll(nodes, expressions, null, 0);
     return nodes;
   }
 
-  static JsonNode toJson(Expression expression) {
+  /** A chain of ANDs or of ORs becomes one list, however long it is. */
+  private static void addAll(ArrayNode nodes, Expression[] expressions, String parent, int depth) {
+    boolean chains = "AND".equals(parent) || "OR".equals(parent);
+    for (Expression expression : expressions) {
+      if (chains
+          && expression instanceof GeneralScalarExpression
+          && ((GeneralScalarExpression) expression).name().equals(parent)) {
+        addAll(nodes, expression.children(), parent, depth);
+      } else {
+        nodes.add(toJson(expression, depth));
+      }
+    }
+  }
+
+  private static JsonNode toJson(Expression expression, int depth) {
     ObjectNode node = Planner.JSON.createObjectNode();
+    if (depth > DEEPEST) {
+      return node;
+    }
     if (expression instanceof NamedReference) {
       ArrayNode path = node.putArray("column");
       for (String name : ((NamedReference) expression).fieldNames()) {
         path.add(name);
       }
     } else if (expression instanceof GeneralScalarExpression) {
-      node.put("function", ((GeneralScalarExpression) expression).name());
-      node.set("arguments", toJson(expression.children()));
+      String name = ((GeneralScalarExpression) expression).name();
+      node.put("function", name);
+      addAll(node.putArray("arguments"), expression.children(), name, depth + 1);
     } else if (expression instanceof Literal) {
       putLiteral(node, (Literal) expression);
     } else if (expression instanceof CountStar) {

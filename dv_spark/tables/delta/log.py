@@ -8,6 +8,7 @@ from dv_spark.errors import ConfigError, MissingFileError
 from dv_spark.storage.store import Listed, Store
 
 _COMMIT = re.compile(r"(\d{20})\.json")
+_OF_A_VERSION = re.compile(r"(\d{20})\.(json$|crc$|checkpoint\.)")
 _WHOLE_CHECKPOINT = re.compile(r"(\d{20})\.checkpoint\.(parquet|[^.]+\.(json|parquet))")
 _CHECKPOINT_PART = re.compile(r"(\d{20})\.checkpoint\.(\d{10})\.(\d{10})\.parquet")
 
@@ -31,8 +32,12 @@ class Log:
         self.folder = f"{root}/_delta_log"
         self.commits: dict[int, Listed] = {}
         self._checkpoints: dict[int, list[Listed]] = {}
+        # A checksum or a broken checkpoint is of no use, but proves that its version exists.
+        self._versions: set[int] = set()
         parts: dict[tuple[int, int], dict[int, Listed]] = defaultdict(dict)
         for file in sorted(store.list(self.folder), key=lambda file: file.name):
+            if match := _OF_A_VERSION.match(file.name):
+                self._versions.add(int(match[1]))
             if match := _COMMIT.fullmatch(file.name):
                 self.commits[int(match[1])] = file
             elif not file.size:
@@ -44,8 +49,6 @@ class Log:
         for (version, total), found in parts.items():
             if len(found) == total and (min(found), max(found)) == (1, total):
                 self._checkpoints.setdefault(version, list(found.values()))
-        # An incomplete checkpoint cannot be read, but it does prove that its version exists.
-        self._versions = {*self.commits, *self._checkpoints, *(version for version, _ in parts)}
 
     @property
     def exists(self) -> bool:

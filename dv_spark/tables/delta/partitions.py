@@ -34,11 +34,11 @@ def _parse(texts: pa.Array, column: Column, time_zone: str) -> pa.Array:
     if pa.types.is_null(kind):
         return pa.nulls(len(texts))
     if pa.types.is_timestamp(kind):
-        moments = [times.to_datetime(text) for text in texts.to_pylist()]
-        if kind.tz:
-            values = [times.to_micros(moment, time_zone) for moment in moments]
-        else:
-            values = [times.to_micros(moment.replace(tzinfo=None)) for moment in moments]
+        zone = time_zone if kind.tz else None
+        values = [times.stored_text_to_micros(text, zone) for text in texts.to_pylist()]
+    elif pa.types.is_date(kind):
+        micros = (times.stored_text_to_micros(text, None) for text in texts.to_pylist())
+        values = [moment // times.MICROS_PER_DAY for moment in micros]
     elif pa.types.is_decimal(kind):
         unit, context = Decimal(f"1e-{kind.scale}"), Context(kind.precision, ROUND_HALF_UP)
         values = [Decimal(text).quantize(unit, context=context) for text in texts.to_pylist()]

@@ -1,13 +1,16 @@
 """Replays a log segment into the table's protocol, metadata and live files."""
 
+import os
+import posixpath
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from dv_spark.errors import CorruptVectorError, DvError
 from dv_spark.storage import paths
@@ -68,23 +71,31 @@ class Replay:
         for file in self._commits:
             actions, _ = file.file_actions(partition_keys)
             tables.append(actions.append_column("parsed_row", pa.nulls(len(actions), pa.int64())))
-        return self._reconcile(pa.concat_tables(tables)), parsed_stats
+        source = np.repeat(np.arange(len(tables)), [table.num_rows for table in tables])
+        return self._reconcile(pa.concat_tables(tables), source), parsed_stats
 
-    def _reconcile(self, actions: pa.Table) -> pa.Table:
-        """The newest action on each pair of a file and a vector wins."""
+    def _reconcile(self, actions: pa.Table, source: NDArray[np.int_]) -> pa.Table:
+        """The newest action on each file and vector wins. `source` numbers their log files."""
         absolute = resolve_uris(self._log.root, actions["path"].combine_chunks())
         actions = actions.set_column(actions.schema.get_field_index("path"), "path", absolute)
-        file = pc.replace_substring_regex(absolute, "^s3[an]:", "s3:")
+        file = _one_spelling(self._log.root, absolute)
         keys = actions.select(["storageType", "pathOrInlineDv", "offset"])
         keys = keys.append_column("file", file)
+        is_add, rows = np.asarray(actions["is_add"]), np.arange(actions.num_rows)
         newest = (
-            keys.append_column("order", pa.array(np.arange(actions.num_rows)))
+            keys.append_column("add", pa.array(np.where(is_add, rows, -1)))
+            .append_column("remove", pa.array(np.where(is_add, -1, rows)))
             .group_by(keys.schema.names, use_threads=False)
-            .aggregate([("order", "max")])["order_max"]
+            .aggregate([("add", "max"), ("remove", "max")])
         )
-        wins = np.zeros(actions.num_rows, np.bool_)
-        wins[np.asarray(newest)] = True
-        is_live = pc.and_(actions["is_add"].combine_chunks(), wins)
+        added, removed = np.asarray(newest["add_max"]), np.asarray(newest["remove_max"])
+        for row in added[(added >= 0) & (removed >= 0) & (source[added] == source[removed])]:
+            raise DvError(
+                f"One commit of {self._log.root!r} both adds and removes {file[row].as_py()!r}, "
+                "and readers disagree on which wins. Read or restore a version from before it."
+            )
+        is_live = np.zeros(actions.num_rows, np.bool_)
+        is_live[added[added > removed]] = True
         counts = pc.value_counts(file.filter(is_live))
         repeated = counts.filter(pc.greater(counts.field("counts"), 1))
         if len(repeated):
@@ -94,6 +105,26 @@ class Replay:
                 "restore a version from before the commit that added the second."
             )
         return actions.filter(is_live)
+
+
+def _one_spelling(root: str, locations: pa.Array) -> pa.Array:
+    """Text that is equal for all the ways in which a log may name one file."""
+    real_folder = cache(os.path.realpath)
+
+    def normalised(location: str) -> str:
+        folder, _, name = paths.canonical(location).rpartition("/")
+        folder = real_folder(folder) if paths.is_local(location) else posixpath.normpath(folder)
+        return f"{folder}/{name}"
+
+    below_root = pc.utf8_slice_codeunits(locations, len(root))
+    is_plain = pc.and_not(
+        pc.starts_with(locations, f"{root}/"), pc.match_substring_regex(below_root, r"/\.{0,2}/")
+    )
+    plain = pc.binary_join_element_wise(normalised(f"{root}/")[:-1], below_root, "")
+    others = [
+        normalised(location) for location in locations.filter(pc.invert(is_plain)).to_pylist()
+    ]
+    return pc.replace_with_mask(plain, pc.invert(is_plain), pa.array(others, pa.string()))
 
 
 def resolve_uri(root: str, uri: str) -> str:

@@ -51,7 +51,7 @@ def _parse_type(name: str, kind: Any, mapped: bool) -> Column:
     parts = kind if isinstance(kind, dict) else {"type": kind}
     kind = parts["type"]
     if kind == "udt":
-        return _parse_type(name, parts["sqlType"], mapped)
+        return replace(_parse_type(name, parts["sqlType"], mapped=False), udt=json.dumps(parts))
     if kind == "struct":
         return Column(name, kind, children=parse_columns(parts, mapped))
     if kind == "array":

@@ -18,7 +18,6 @@ from dv_spark.tables.delta.stats import FileStats
 from dv_spark.tables.files import FILE_SCHEMA, as_constants, constant_column, constants_of
 from dv_spark.tables.predicates import Condition, Mask, Predicate, evaluate, fold
 from dv_spark.tables.pruning import may_hold
-from dv_spark.tables.schema import find
 from dv_spark.tables.snapshot import Snapshot
 
 
@@ -69,8 +68,10 @@ class DeltaSnapshot(Snapshot):
         self.matching = "id" if mode == "id" else "name"
         try:
             columns = parse_columns(json.loads(metadata["schemaString"]), mapped=mode != "none")
-            partitions = {find(columns, n).name for n in metadata.get("partitionColumns") or ()}
-        except (ValueError, KeyError, TypeError, RecursionError, ConfigError) as error:
+            partitions = set(metadata.get("partitionColumns") or ())
+            for name in partitions - {column.name for column in columns}:
+                raise ValueError(f"it lacks the partition column {name!r}")
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise DvError(
                 f"The schema of {self.location!r} is damaged ({type(error).__name__}: {error}). "
                 "Restore the log from a backup, or read an earlier version."

@@ -17,8 +17,9 @@ from dv_spark.tables.predicates import to_mask
 from dv_spark.tables.pruning import Bounds
 from dv_spark.tables.schema import Reference
 
-# Spark ends a truncated string with one of these, or with the `?` of half a surrogate pair.
-_TRUNCATION_MARKS = "\ufffd\x7f\U0010ffff?"
+# Spark ends a truncated string with a high character, or the `?` of half a surrogate pair.
+# U+FFFD may also stand for bytes that were not UTF-8.
+_INEXACT_TAIL = "(?s)[\x7f\U0010ffff?]*(\ufffd.*)?$"
 # Covers a float that was printed short and whose column is now a double.
 _FLOAT_SLACK = 1e-6
 # Covers a decimal that was written, or is compared here, as a double.
@@ -150,7 +151,8 @@ def _pick(value: Any, path: Sequence[str], kind: pa.DataType) -> Any:
 def _widen(kind: pa.DataType, lower: pa.Array, upper: pa.Array) -> tuple[pa.Array, pa.Array]:
     if pa.types.is_string(kind):
         lower, upper = (
-            pc.utf8_rtrim(side, _TRUNCATION_MARKS).cast(pa.binary()) for side in (lower, upper)
+            pc.replace_substring_regex(side, _INEXACT_TAIL, "").cast(pa.binary())
+            for side in (lower, upper)
         )
         return lower, pc.binary_join_element_wise(upper, b"\xff", b"")
     if pa.types.is_integer(kind):

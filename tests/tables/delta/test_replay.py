@@ -3,6 +3,7 @@ import os
 from urllib.parse import quote
 
 import deltalake
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -203,3 +204,47 @@ def test_partition_values_come_from_the_log(tmp_path):
     found = dv_spark.plan(table).batches().read_all()
     assert found["p"].to_pylist() == [None, None, "null"]
     assert (found["span"][0].value, found["age"][0].as_py()) == (-86_462_500_000, 14)
+
+
+@pytest.mark.parametrize("spelling", ["{root}//f", "file://{root}/./f", "x/../f", "{link}/f"])
+def test_another_spelling_is_not_another_file(tmp_path, spelling):
+    table = DeltaTable(tmp_path / "t")
+    (tmp_path / "link").symlink_to(table.root)
+    (table.root / "x").mkdir()
+    add = table.file(ids(3), name="f")
+    again = {"add": {**add["add"], "path": spelling.format(root=table, link=tmp_path / "link")}}
+    table.commit(add).commit(with_vector(again, table.vectors({0})[0])).commit(remove(again))
+    for root in (table, tmp_path / "link", f"/{table}"):
+        with pytest.raises(CorruptVectorError, match="two live entries"):
+            dv_spark.plan(root, version=1)
+        assert live_ids(root) == [1, 2]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_commit_that_adds_and_removes_one_entry_is_refused(tmp_path, order):
+    table = DeltaTable(tmp_path)
+    add = table.file(ids(3), {0})
+    with pytest.raises(DvError, match="both adds and removes"):
+        dv_spark.plan(table.commit(*[add, remove(add)][::order]))
+
+
+@pytest.mark.parametrize("witness", ["crc", "checkpoint.parquet"])
+def test_a_lost_last_commit_is_a_gap(tmp_path, witness):
+    table = DeltaTable(tmp_path).commit()
+    (table.log / f"{1:020}.{witness}").touch()
+    with pytest.raises(MissingFileError, match="gap"):
+        dv_spark.plan(table)
+
+
+def test_a_partition_column_must_be_in_the_schema(tmp_path):
+    with pytest.raises(DvError, match="lacks the partition column 'ID'"):
+        dv_spark.plan(DeltaTable(tmp_path, partition_by=["ID"]).commit())
+
+
+@pytest.mark.parametrize("text", ["+10000-01-01", "0000-12-31", "-0044-03-15", "+20400-02-29"])
+def test_partition_times_in_any_year(tmp_path, text):
+    table = DeltaTable(tmp_path, struct(id="long", d="date", t="timestamp"), ["d", "t"])
+    table.commit(table.file(ids(1), partition={"d": text, "t": f"{text}T00:00:01.000000Z"}))
+    rows = dv_spark.plan(table, time_zone="Asia/Tokyo").batches().read_all()
+    days = int(np.datetime64(text.lstrip("+"), "D").astype(int))
+    assert (rows["d"][0].value, rows["t"][0].value) == (days, (days * 86_400 + 1) * 10**6)
