@@ -26,7 +26,10 @@ def expected(tables: Tables, keys: list[str], live_only: bool) -> set[tuple]:
 @click.option("--rounds", default=5)
 def main(data: Path, rounds: int) -> None:
     os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
-    conf = {"spark.driver.extraClassPath": jars.class_path(jars.DELTA), **jars.DELTA_CONF}
+    conf = {
+        "spark.driver.extraClassPath": jars.class_path(jars.DELTA + jars.ICEBERG),
+        **jars.CONNECTOR_CONF,
+    }
     conf |= {"spark.driver.memory": "6g", "spark.sql.shuffle.partitions": "2"}
     conf |= {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false"}
     spark = SparkSession.builder.master("local[2]").config(map=conf).getOrCreate()

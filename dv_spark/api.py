@@ -20,6 +20,7 @@ from dv_spark.tables.opening import TableRequest, open_table
 from dv_spark.tables.schema import arrow_schema
 
 if TYPE_CHECKING:
+    from pyiceberg.catalog import Catalog
     from pyspark import RDD
     from pyspark.sql import DataFrame, SparkSession
     from pyspark.sql.types import StructType
@@ -34,11 +35,15 @@ def read(
     columns: Sequence[str] | None = None,
     filters: Filters | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    catalog: Catalog | str | None = None,
+    relocate: bool = False,
 ) -> DataFrame:
     """The table's live rows. The DataFrame stays on the snapshot that it was opened at."""
     from dv_spark.spark.session import read_table
 
-    request = TableRequest(table, version, timestamp, columns, filters, storage_options)
+    request = TableRequest(
+        table, version, timestamp, columns, filters, storage_options, catalog, relocate
+    )
     return read_table(spark, request)
 
 
@@ -57,10 +62,14 @@ def plan(
     columns: Sequence[str] | None = None,
     filters: Filters | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    catalog: Catalog | str | None = None,
+    relocate: bool = False,
     time_zone: str = "UTC",
 ) -> Plan:
     """Plans a scan from the table's metadata. It needs no Spark, and reads no vector."""
-    request = TableRequest(table, version, timestamp, columns, filters, storage_options, time_zone)
+    request = TableRequest(
+        table, version, timestamp, columns, filters, storage_options, catalog, relocate, time_zone
+    )
     return Plan(Query.of(open_table(request), Settings()))
 
 
@@ -79,8 +88,11 @@ class Plan:
         return FileScans(self._query.files)
 
     def load_vector(self, file: FileScan) -> BitMap64:
-        """The file's deleted positions, fetched and checked here. Empty if it has none."""
-        return load_positions(self._query.spec.store, file._entry, self._query.spec.settings)
+        """The file's deleted positions, fetched and checked here. Empty if it has none.
+
+        Position delete files count too. Equality deletes name no positions, so they do not.
+        """
+        return load_positions(self._query.spec, file._entry)
 
     def batches(self) -> pa.RecordBatchReader:
         """The live rows, read in this process."""

@@ -37,7 +37,10 @@ def oracle_conf():
     if not jars.ORACLES_FIT:
         return "the connector jars need Spark 4.1"
     try:
-        return {"spark.driver.extraClassPath": jars.class_path(jars.DELTA), **jars.DELTA_CONF}
+        return {
+            "spark.driver.extraClassPath": jars.class_path(jars.DELTA + jars.ICEBERG),
+            **jars.CONNECTOR_CONF,
+        }
     except OSError as error:
         return str(error)
 

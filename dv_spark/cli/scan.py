@@ -17,8 +17,10 @@ _VIEW = "t"
 @click.argument("table")
 @click.option("--sql", metavar="QUERY", help=f"A query, in which the table is called {_VIEW}.")
 @click.option("--output", metavar="PATH", help="Write the result as Parquet to this new folder.")
-@click.option("--version", help="Read this version of the table.")
+@click.option("--version", help="Read this Delta version, or this Iceberg snapshot, branch or tag.")
 @click.option("--timestamp", help="Read the table as it was at this time.")
+@click.option("--catalog", metavar="NAME", help="Look TABLE up in this Iceberg catalog.")
+@click.option("--relocate", is_flag=True, help="Read an Iceberg table that was copied or moved.")
 @click.option(
     "--limit", type=click.IntRange(0, 1 << 30), default=20, show_default=True, help="Rows to print."
 )
@@ -30,6 +32,8 @@ def scan(
     output: str | None,
     version: str | None,
     timestamp: str | None,
+    catalog: str | None,
+    relocate: bool,
     limit: int,
     master: str | None,
     conf: Mapping[str, str],
@@ -39,7 +43,14 @@ def scan(
     with reported(as_json), spark_session("dv-spark scan", master, conf) as spark:
         began = time.perf_counter()
         with task_progress(spark, "Scanning"):
-            result = dv_spark.read(spark, table, version=version, timestamp=timestamp)
+            result = dv_spark.read(
+                spark,
+                table,
+                version=version,
+                timestamp=timestamp,
+                catalog=catalog,
+                relocate=relocate,
+            )
             if sql is not None:
                 dv_spark.install(spark)
                 result.createOrReplaceTempView(_VIEW)

@@ -9,6 +9,7 @@ from pyarrow import types
 
 from dv_spark.scan import calendars
 from dv_spark.tables.schema import Column
+from dv_spark.tables.uuids import format_uuids
 
 Conversion = Callable[[pa.Array], pa.Array]
 
@@ -21,7 +22,13 @@ def conversion(stored: pa.DataType, column: Column, legacy_calendar: bool) -> Co
         return convert and (lambda values: convert(values.dictionary_decode()))
     if types.is_null(stored) or types.is_null(target):
         return lambda values: pa.nulls(len(values), target)
-    if types.is_date(stored) and column.kind in ("date", "timestamp_ntz"):
+    if column.is_uuid and stored == pa.binary(16):
+        return _uuid_text
+    if types.is_time(stored) and types.is_time(target):
+        return lambda values: values.cast(target)
+    if types.is_timestamp(stored) and types.is_timestamp(target) and target.unit == "ns":
+        return lambda values: values.cast(pa.timestamp("ns", stored.tz)).view(target)
+    if types.is_date(stored) and column.kind in ("date", "timestamp_ntz", "timestamp_ns"):
         if legacy_calendar:
             return lambda values: calendars.rebase_dates(values.cast(pa.date32())).cast(target)
         return lambda values: values.cast(target)
@@ -62,3 +69,8 @@ def _to_micros(values: pa.Array, target: pa.DataType) -> pa.Array:
         return values.cast(pa.timestamp("us", values.type.tz)).view(target)
     micros = np.asarray(values.view(pa.int64()).fill_null(0)) // 1000
     return pc.if_else(values.is_valid(), micros, None).view(target)
+
+
+def _uuid_text(values: pa.Array) -> pa.Array:
+    data = memoryview(values.buffers()[1] or b"")[16 * values.offset :][: 16 * len(values)]
+    return pc.if_else(values.is_valid(), format_uuids(data), None)

@@ -5,8 +5,10 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+from pyroaring import BitMap64
 
 from dv_spark.errors import UnsupportedTableError
+from dv_spark.scan.delete_loader import DeleteLoader, KeyDeletes
 from dv_spark.scan.masks import live_mask
 from dv_spark.scan.metrics import Metrics
 from dv_spark.scan.parquet import Held, ParquetSource
@@ -22,20 +24,34 @@ from dv_spark.tables.pruning import may_match
 
 class FileReader:
     def __init__(
-        self, file: FileEntry, vector: PendingVector, spec: ScanSpec, metrics: Metrics
+        self,
+        file: FileEntry,
+        spec: ScanSpec,
+        metrics: Metrics,
+        vector: PendingVector | None = None,
+        delete_files: DeleteLoader | None = None,
     ) -> None:
         self.file, self.spec, self.metrics = file, spec, metrics
         self.source = ParquetSource(spec.store, file.path, file.size, metrics)
         self.cost = self.source.cost + (file.dv.size if file.dv else 0)
-        self._vector = vector
+        self._vector, self._delete_files = vector, delete_files
 
     def start(self) -> None:
-        self._vector.start()
+        if self._vector:
+            self._vector.start()
         self.source.start()
 
     def cancel(self) -> None:
-        self._vector.cancel()
+        if self._vector:
+            self._vector.cancel()
         self.source.cancel()
+
+    def load_deletes(self, num_rows: int) -> None:
+        self.deleted = self._vector.load(num_rows) if self._vector else BitMap64()
+        self._key_deletes: KeyDeletes = []
+        if self._delete_files and self.file.scopes:
+            positions, self._key_deletes = self._delete_files.load(self.file, num_rows)
+            self.deleted = self.deleted | positions
 
     def row_groups(self) -> Iterator["RowGroupReader"]:
         """The row groups that may have wanted rows. The vector is checked before the first."""
@@ -47,14 +63,19 @@ class FileReader:
         if total != metadata.num_rows or file.num_rows not in (None, total):
             recorded = metadata.num_rows if file.num_rows is None else file.num_rows
             raise source.damaged(f"expected {recorded} rows, found {total}")
-        self.deleted = self._vector.load(total)
-        self.metrics.files_read += file.first_part == 0
+        self.load_deletes(total)
+        self.metrics.files_read += file.first_part == 0 and not spec.reads_deletes
         if not total:
             return
 
-        projection = Projection(source, spec.matching, file.constants)
+        projection = Projection(source, spec, file)
         self._outputs = [projection.getter(column) for column in spec.columns]
         self._inputs = {r: projection.reference_getter(r) for r in references(spec.predicate)}
+        self._keys = [
+            ([projection.reference_getter(key) for key in keys], index)
+            for keys, index in self._key_deletes
+        ]
+        self._needs_positions = projection.needs_positions
         self.leaves = sorted(projection.leaves)
         wanted = may_match(
             spec.predicate, len(lengths), partial(row_group_bounds, metadata, projection)
@@ -80,6 +101,12 @@ class FileReader:
         if deleted == length:
             return None
         keep = live_mask(self.deleted, first_row, length) if deleted else None
+        if self._needs_positions:
+            positions = pa.array(np.arange(first_row, first_row + length))
+            named = (
+                {} if batch is None else dict(zip(batch.schema.names, batch.columns, strict=True))
+            )
+            batch = pa.record_batch([*named.values(), positions], [*named, ""])
         try:
             return self._project(batch, length, keep, eagerly=False)
         except UnsupportedTableError:
@@ -95,6 +122,16 @@ class FileReader:
                 batch = batch.filter(to_arrow_mask(keep))
                 length, keep = batch.num_rows, None
 
+        drop_masked_rows()
+        for getters, index in self._keys:
+            deleted = index.deleted(
+                [get(batch, length) for get in getters], self.file.sequence_number
+            )
+            if keep is not None:
+                deleted &= keep
+            if not eagerly:
+                self.metrics.rows_deleted += int(np.count_nonzero(deleted))
+            keep = ~deleted if keep is None else keep ^ deleted
         drop_masked_rows()
         if self.spec.predicate.terms:
             passed = evaluate(self.spec.predicate, length, lambda r: self._inputs[r](batch, length))

@@ -18,6 +18,7 @@ class Metrics:
     rows_deleted: int = _counter("rows deleted")
     vectors_read: int = _counter("vectors read")
     vector_bytes: int = _counter("vector bytes read")
+    delete_files_read: int = _counter("delete files read")
     cache_hits: int = _counter("cache hits")
     requests: int = _counter("range requests")
     bytes_fetched: int = _counter("bytes fetched")

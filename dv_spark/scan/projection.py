@@ -1,8 +1,9 @@
 """Binds the table's columns to one file's, by name or field id, at every depth."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,8 +12,9 @@ from dv_spark.errors import UnsupportedTableError
 from dv_spark.scan import calendars
 from dv_spark.scan.conversions import Conversion, conversion
 from dv_spark.scan.parquet import ParquetSource
+from dv_spark.scan.spec import ScanSpec
+from dv_spark.tables.files import FileEntry
 from dv_spark.tables.schema import Column, Reference
-from dv_spark.tables.snapshot import Matching
 
 # Gives one column from its decoded parent, a batch or a struct array, and that parent's length.
 Getter = Callable[[pa.RecordBatch | pa.StructArray | None, int], pa.Array]
@@ -46,19 +48,25 @@ def _unwrapped(values: pa.Array) -> pa.Array:
 
 
 class Projection:
-    """Each getter made here adds the Parquet columns that it needs to `leaves`."""
+    """Each getter made here adds the Parquet columns that it needs to `leaves`.
 
-    def __init__(
-        self, source: ParquetSource, matching: Matching, constants: Mapping[str, pa.Scalar]
-    ) -> None:
-        self._source, self._constants = source, constants
+    If `needs_positions` is set, the getters expect each row's position as a batch's last column.
+    """
+
+    def __init__(self, source: ParquetSource, spec: ScanSpec, file: FileEntry) -> None:
+        self._source, self._spec, self._file = source, spec, file
+        self._constants = file.constants
         self._file_metadata = source.metadata.metadata or {}
         numbers = count()
         self._fields = tuple(_stored(field, numbers) for field in source.schema)
-        self._by_id = matching == "id"
-        if self._by_id and all(field.field_id is None for field in self._fields):
+        has_ids = any(field.field_id is not None for field in self._fields)
+        if not has_ids and spec.matching == "id":
             raise self._unsupported("it has no field ids, and the table maps columns by id")
+        if not has_ids and spec.matching == "id or position":
+            self._fields = tuple(replace(f, field_id=n + 1) for n, f in enumerate(self._fields))
+        self._by_id = spec.matching != "name"
         self.leaves: set[int] = set()
+        self.needs_positions = False
 
     def getter(self, column: Column) -> Getter:
         get = self._field(column, self._fields)
@@ -75,32 +83,28 @@ class Projection:
         return checked
 
     def reference_getter(self, reference: Reference) -> Getter:
-        column = reference.leaf
-        for parent in reversed(reference.chain[:-1]):
-            column = replace(parent, children=(column,))
-        get, path = self._field(column, self._fields), [0] * (len(reference.chain) - 1)
-        if not path:
-            return get
-        return lambda parent, length: pc.struct_field(get(parent, length), path)
+        get = self._field(reference.as_column(), self._fields)
+        return lambda parent, length: reference.descend(get(parent, length))
 
     def locate(self, reference: Reference) -> Stored | None:
         """The field that holds a reference's values, if the file does."""
         stored, siblings = None, self._fields
         for column in reference.chain:
             stored = self._match(column, siblings)
-            if stored is None or column.constant_key in self._constants:
+            if stored is None or column.lineage or column.constant_key in self._constants:
                 return None
             siblings = stored.children
         return stored
 
     def _match(self, column: Column, siblings: Sequence[Stored]) -> Stored | None:
-        if self._by_id and column.field_id is not None:
+        has_ids = any(field.field_id is not None for field in siblings)
+        if self._by_id and has_ids and column.field_id is not None:
             matches = [field for field in siblings if field.field_id == column.field_id]
         else:
-            folded = [name.lower() for name in column.stored_names]
-            matches = [field for field in siblings if field.name in column.stored_names] or [
-                field for field in siblings if field.name.lower() in folded
-            ]
+            matches = [field for field in siblings if field.name in column.stored_names]
+            if not matches and not self._by_id:
+                folded = [name.lower() for name in column.stored_names]
+                matches = [field for field in siblings if field.name.lower() in folded]
         if len(matches) > 1:
             raise self._unsupported(f"several of its fields match the column {column.name!r}")
         return matches[0] if matches else None
@@ -109,7 +113,14 @@ class Projection:
         if column.constant_key is not None and column.constant_key in self._constants:
             constant = self._constants[column.constant_key]
             return lambda _, length: pa.repeat(constant, length)
+        if column.lineage:
+            return self._lineage(column)
         stored = self._match(column, siblings)
+        if stored is None and self._spec.reads_deletes:
+            raise self._source.damaged(f"it deletes by the column {column.name!r}, and lacks it")
+        if stored is None and column.default is not None:
+            default = pa.scalar(_narrowed(column.default, column), column.arrow_type)
+            return lambda _, length: pa.repeat(default, length)
         if stored is None:
             return lambda _, length: pa.nulls(length, column.arrow_type)
         convert, name = self.converter(column, stored), stored.name
@@ -119,6 +130,21 @@ class Projection:
             return convert(_unwrapped(values))
 
         return get
+
+    def _lineage(self, column: Column) -> Getter:
+        first_row_id, inherited = self._file.first_row_id, self._file.sequence_number
+        if first_row_id is None:
+            return lambda _, length: pa.nulls(length, pa.int64())
+        stored = self._field(replace(column, lineage=None), self._fields)
+        if column.lineage == "sequence number":
+            return lambda batch, length: stored(batch, length).fill_null(inherited)
+        self.needs_positions = True
+
+        def row_ids(batch: pa.RecordBatch, length: int) -> pa.Array:
+            positions = batch[batch.num_columns - 1]
+            return pc.coalesce(stored(batch, length), pc.add(positions, first_row_id))
+
+        return row_ids
 
     def converter(self, column: Column, stored: Stored) -> Conversion:
         kind = stored.type
@@ -225,3 +251,14 @@ def _has_forbidden_null(values: pa.Array, column: Column) -> bool:
         present = present.values[present.offsets[0].as_py() : present.offsets[-1].as_py()]
     parts = [present] if column.kind == "array" else present.flatten()
     return any(map(_has_forbidden_null, parts, column.children))
+
+
+def _narrowed(value: pa.Scalar, column: Column) -> Any:
+    """A default value, without the nested fields that the query does not want."""
+    if not value.is_valid or value.type == column.arrow_type:
+        return value
+    if column.kind == "struct":
+        return {child.name: _narrowed(value[child.name], child) for child in column.children}
+    if column.kind == "array":
+        return [_narrowed(item, column.children[0]) for item in value.values]
+    return [tuple(map(_narrowed, pair.values(), column.children)) for pair in value.values]

@@ -23,7 +23,14 @@ class Query:
     def of(cls, view: TableView, settings: Settings, predicate: Predicate = TRUE) -> "Query":
         snapshot = view.snapshot
         files, residual = snapshot.select(all_of([view.predicate, predicate]))
-        spec = ScanSpec(snapshot.store, snapshot.matching, view.columns, settings, residual)
+        spec = ScanSpec(
+            snapshot.store,
+            snapshot.matching,
+            view.columns,
+            settings,
+            residual,
+            delete_rules=snapshot.delete_rules,
+        )
         return cls(view, spec, files)
 
     def with_columns(self, columns: Sequence[Column]) -> "Query":

@@ -3,20 +3,20 @@ vectors and footers for the coming files, and column chunks for the coming row g
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 from pyroaring import BitMap64
 
-from dv_spark.options import Settings
+from dv_spark.scan.delete_loader import DeleteLoader
 from dv_spark.scan.file_reader import FileReader
 from dv_spark.scan.lookahead import look_ahead
 from dv_spark.scan.metrics import Metrics
-from dv_spark.scan.parquet import ParquetSource
 from dv_spark.scan.rows import MaskedRows
 from dv_spark.scan.spec import ScanSpec
 from dv_spark.scan.vectors import plan_vectors
 from dv_spark.storage.cache import process_cache
-from dv_spark.storage.store import Store
 from dv_spark.tables.files import FileEntry
 from dv_spark.tables.schema import arrow_schema
 
@@ -49,16 +49,17 @@ def scan_batches(spec: ScanSpec, files: Iterable[FileEntry]) -> Iterator[pa.Reco
             yield rows.to_batch(schema)
 
 
-def load_positions(store: Store, file: FileEntry, settings: Settings) -> BitMap64:
-    """One file's checked vector, for the caller to keep."""
-    metrics, num_rows = Metrics(), file.num_rows
+def load_positions(spec: ScanSpec, file: FileEntry) -> BitMap64:
+    """The checked positions that are deleted from one file, for the caller to keep."""
+    by_position = tuple(scope for scope in file.scopes if not scope.key_groups)
+    (reader,) = _file_readers(spec, [replace(file, scopes=by_position)], Metrics())
+    num_rows = file.num_rows
     if num_rows is None and file.dv is not None:
-        source = ParquetSource(store, file.path, file.size, metrics)
-        source.start()
-        source.open()
-        num_rows = source.metadata.num_rows
-    (vector,) = plan_vectors([file], store, process_cache(settings.cache_bytes), metrics)
-    return vector.load(num_rows or 0).copy()
+        reader.source.start()
+        reader.source.open()
+        num_rows = reader.source.metadata.num_rows
+    reader.load_deletes(num_rows or 0)
+    return reader.deleted.copy()
 
 
 def _file_readers(
@@ -67,8 +68,11 @@ def _file_readers(
     cache = process_cache(spec.settings.cache_bytes)
     for group in _sharing_groups(files, spec.settings.prefetch_bytes // 4):
         vectors = plan_vectors(group, spec.store, cache, metrics)[::-1]
+        delete_files = DeleteLoader(
+            group, spec, cache, metrics, partial(FileReader, metrics=metrics)
+        )
         for file in group:
-            yield FileReader(file, vectors.pop(), spec, metrics)
+            yield FileReader(file, spec, metrics, vectors.pop(), delete_files)
 
 
 def _sharing_groups(files: Iterable[FileEntry], budget: int) -> Iterator[list[FileEntry]]:

@@ -1,9 +1,10 @@
 """What every task of one scan is told. It never holds a list of files."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dv_spark.options import Settings
 from dv_spark.storage.store import Store
+from dv_spark.tables.delete_files import DeleteRules
 from dv_spark.tables.predicates import TRUE, AllOf
 from dv_spark.tables.schema import Column
 from dv_spark.tables.snapshot import Matching
@@ -18,3 +19,5 @@ class ScanSpec:
     predicate: AllOf = TRUE
     limit: int | None = None
     may_stop_early: bool = False  # Then fetching ahead starts small.
+    delete_rules: DeleteRules = field(default_factory=DeleteRules)
+    reads_deletes: bool = False  # A delete file must have every column that is asked for.

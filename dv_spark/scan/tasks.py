@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from dv_spark.tables.files import FileEntry, entries, live_rows
+from dv_spark.tables.files import FileEntry, entries, live_rows, without_unused_scopes
 
 # Opening a file costs about as much as reading this many bytes of it.
 _OPEN_COST = 256 << 10
@@ -48,7 +48,7 @@ def pack_tasks(files: pa.Table, slots: int, share_read: float, task_bytes: int) 
     cuts = [*np.flatnonzero(np.diff(task_of[opens], prepend=-1)), len(opens)]
     tasks = []
     for start, end in pairwise(cuts):
-        task = files.take(owners[opens[start:end]])
+        task = without_unused_scopes(files.take(owners[opens[start:end]]))
         for name, values in shares.items():
             task = task.append_column(name, pa.array(values[start:end]))
         tasks.append(_serialize(task))

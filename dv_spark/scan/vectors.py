@@ -83,7 +83,7 @@ class PendingVector:
             self._metrics.vector_bytes += dv.size
         codec.check_positions(positions, dv, path, num_rows)
         if self.request:
-            self._cache.put(self._key, positions, _memory_of(positions, dv.size))
+            self._cache.put(self._key, positions, memory_of(positions, dv.size))
         return positions
 
     def _missing(self, error: MissingFileError) -> MissingFileError:
@@ -110,7 +110,7 @@ def plan_vectors(
     return vectors
 
 
-def _memory_of(positions: BitMap64, serialized_size: int) -> int:
+def memory_of(positions: BitMap64, serialized_size: int) -> int:
     """In memory, each container costs about 100 bytes more than its contents."""
     containers = min(len(positions), (positions.max() >> 16) + 1) if positions else 0
     return serialized_size + 100 * min(containers, serialized_size // 6)

@@ -18,7 +18,7 @@ from dv_spark.scan.reader import scan_batches
 from dv_spark.scan.spec import ScanSpec
 from dv_spark.scan.tasks import unpack_tasks
 from dv_spark.spark.conf import has_jvm, session_conf
-from dv_spark.tables.schema import spark_struct
+from dv_spark.tables.schema import require_spark_types, spark_struct
 
 BatchFunction = Callable[[Iterator[pa.RecordBatch]], Iterable[pa.RecordBatch]]
 
@@ -54,6 +54,7 @@ def map_batches(
 
 
 def plain_dataframe(spark: SparkSession, query: Query) -> DataFrame:
+    require_spark_types(query.spec.columns)
     schema = StructType.fromJson(spark_struct(query.spec.columns))
     return map_batches(spark, query, iter, schema)
 

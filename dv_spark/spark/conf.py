@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pyspark import SparkContext
@@ -10,6 +10,8 @@ from pyspark.sql import SparkSession
 
 from dv_spark.options import Settings
 from dv_spark.storage.s3_settings import S3A_PREFIX
+from dv_spark.tables.iceberg.catalog_settings import SPARK_PREFIX
+from dv_spark.tables.opening import TableRequest
 
 _HADOOP_PREFIX = "spark.hadoop."
 
@@ -20,6 +22,11 @@ class SessionConf:
     s3a: Mapping[str, str]
     settings: Settings
     has_variant: bool
+    catalogs: Mapping[str, str]
+
+    def applied_to(self, request: TableRequest) -> TableRequest:
+        s3a = {**self.s3a, **request.s3a}
+        return replace(request, time_zone=self.time_zone, s3a=s3a, spark_catalogs=self.catalogs)
 
 
 def has_jvm(spark: SparkSession) -> bool:
@@ -38,7 +45,7 @@ def session_conf(spark: SparkSession) -> SessionConf:
         return _assemble(time_zone, {}, spark.conf.getAll, spark.version)
     # Spark 3.5's client lacks getAll, and SET would redact the credentials.
     keys = [row.key for row in spark.sql("SET").collect()]
-    conf = {key: spark.conf.get(key) or "" for key in keys if "dv." in key or S3A_PREFIX in key}
+    conf = {key: spark.conf.get(key) or "" for key in keys}
     return _assemble(time_zone, {}, conf, spark.version)
 
 
@@ -75,4 +82,6 @@ def _assemble(
     for prefix in (_HADOOP_PREFIX, ""):
         found = (key for key in conf if key.startswith(prefix + S3A_PREFIX))
         merged.update({key.removeprefix(prefix): conf[key] for key in found})
-    return SessionConf(time_zone, merged, Settings.from_conf(conf), not version.startswith("3."))
+    catalogs = {k: v for k, v in conf.items() if k.startswith(SPARK_PREFIX) or "metastore.uri" in k}
+    has_variant = not version.startswith("3.")
+    return SessionConf(time_zone, merged, Settings.from_conf(conf), has_variant, catalogs)

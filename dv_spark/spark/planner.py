@@ -23,7 +23,7 @@ from dv_spark.storage import paths
 from dv_spark.tables.files import live_rows
 from dv_spark.tables.opening import TableView
 from dv_spark.tables.predicates import all_of
-from dv_spark.tables.schema import Column, narrow, spark_struct
+from dv_spark.tables.schema import Column, narrow, require_spark_types, spark_struct
 
 Json = Mapping[str, Any]
 
@@ -59,6 +59,7 @@ class TablePlanner(Callback):
             "name": f"dv {snapshot.location}@{snapshot.version}",
             "identity": self._view.identity,
             "schema": spark_struct(self._view.columns),
+            "hidden": spark_struct(self._view.all_columns[len(self._view.columns) :]),
             "metrics": {metric.name: metric.metadata["label"] for metric in fields(Metrics)},
         }
 
@@ -90,7 +91,8 @@ class TablePlanner(Callback):
             count = pa.array([pc.sum(live_rows(query.files), min_count=0).as_py()], pa.int64())
             frame = wire.batch_frame([count] * len(pushed["schema"]["fields"]), 1)
             return {"batch": base64.b64encode(frame).decode()}
-        query = query.with_columns(narrow(self._view.columns, pushed["schema"]))
+        query = query.with_columns(narrow(self._view.all_columns, pushed["schema"]))
+        require_spark_types(query.spec.columns)
         if "limit" in pushed:
             query = query.with_limit(pushed["limit"])
         if query.files.num_rows:
@@ -103,7 +105,7 @@ class TablePlanner(Callback):
 
     def _is_exact(self, expression: Expression) -> bool:
         try:
-            to_predicate(expression, self._view.columns)
+            to_predicate(expression, self._view.all_columns)
         except Inexact:
             return False
         return True
@@ -113,5 +115,5 @@ class TablePlanner(Callback):
 
 
 def _filtered(view: TableView, settings: Settings, filters: str) -> Query:
-    predicates = (to_predicate(expression, view.columns) for expression in json.loads(filters))
+    predicates = (to_predicate(expression, view.all_columns) for expression in json.loads(filters))
     return Query.of(view, settings, all_of(predicates))

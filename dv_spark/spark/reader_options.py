@@ -5,12 +5,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from dv_spark.errors import ConfigError, MissingFileError, UnsupportedTableError, suggestion
+from dv_spark.options import parse_boolean
 from dv_spark.spark.conf import SessionConf
 from dv_spark.storage.s3_settings import S3A_PREFIX
 from dv_spark.tables.opening import TableRequest, TableView, open_table
+from dv_spark.tables.times import format_millis
 
-_OPTIONS = ("path", "versionAsOf", "timestampAsOf")
+_VERSION_OPTIONS = ("versionAsOf", "snapshot-id", "branch", "tag")
+_OPTIONS = ("path", "catalog", "relocate", "timestampAsOf", "as-of-timestamp", *_VERSION_OPTIONS)
 _INCREMENTAL_OPTIONS = {
+    "end-snapshot-id",
+    "end-timestamp",
+    "start-snapshot-id",
+    "start-timestamp",
     "endingtimestamp",
     "endingversion",
     "readchangefeed",
@@ -23,7 +30,7 @@ _PATH_WITH_TIME = re.compile(r"(.+)@(\d{8})(\d{6})(\d{3})")
 
 
 def open_with_options(options: Mapping[str, str], conf: SessionConf) -> TableView:
-    request = _parse(options, conf)
+    request = conf.applied_to(_parse(options))
     try:
         return open_table(request)
     except MissingFileError:
@@ -34,8 +41,8 @@ def open_with_options(options: Mapping[str, str], conf: SessionConf) -> TableVie
         return open_table(travelling)
 
 
-def _parse(options: Mapping[str, str], conf: SessionConf) -> TableRequest:
-    s3a, given = dict(conf.s3a), {}
+def _parse(options: Mapping[str, str]) -> TableRequest:
+    s3a, given = {}, {}
     known = {name.lower(): name for name in _OPTIONS}
     for name, value in options.items():
         if name.startswith(S3A_PREFIX):
@@ -51,11 +58,23 @@ def _parse(options: Mapping[str, str], conf: SessionConf) -> TableRequest:
             raise ConfigError(f"Unknown option {name!r}. {suggestion(name, _OPTIONS)}")
     if "path" not in given or "paths" in options:
         raise ConfigError('Give exactly one table: spark.read.format("dv").load(path).')
+    travel = [name for name in given if name not in ("path", "catalog", "relocate")]
+    if len(travel) > 1:
+        raise ConfigError(f"The options {' and '.join(travel)} each choose a snapshot. Give one.")
+    try:
+        relocate = parse_boolean(given.get("relocate", "false"))
+        if "as-of-timestamp" in given:
+            given["timestampAsOf"] = format_millis(int(given["as-of-timestamp"]))
+    except (ValueError, OverflowError):
+        raise ConfigError(
+            "Give relocate as true or false, and as-of-timestamp in milliseconds since 1970."
+        ) from None
     return TableRequest(
         given["path"],
-        version=given.get("versionAsOf"),
+        version=next((given[name] for name in _VERSION_OPTIONS if name in given), None),
         timestamp=given.get("timestampAsOf"),
-        time_zone=conf.time_zone,
+        catalog=given.get("catalog"),
+        relocate=relocate,
         s3a=s3a,
     )
 

@@ -50,7 +50,7 @@ class _Opener(Callback):
 def read_table(spark: SparkSession, request: TableRequest) -> DataFrame:
     conf = session_conf(spark)
     # Opened here rather than from the JVM, so that a failure is raised as itself.
-    view = _fitted(open_table(replace(request, time_zone=conf.time_zone, s3a=conf.s3a)), conf)
+    view = _fitted(open_table(conf.applied_to(request)), conf)
     try:
         _load_bridge(spark)
     except _BridgeUnavailable as reason:

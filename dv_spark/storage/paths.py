@@ -40,13 +40,17 @@ def is_local(location: str) -> bool:
     return protocol(location) == "file"
 
 
+def has_scheme(location: str) -> bool:
+    return bool(_SCHEME.match(location))
+
+
 def is_absolute(location: str) -> bool:
-    return location.startswith("/") or bool(_SCHEME.match(location))
+    return location.startswith("/") or has_scheme(location)
 
 
 def split(location: str) -> tuple[str, str]:
     """The authority (the bucket, on S3) and the path below it."""
-    if not _SCHEME.match(location):
+    if not has_scheme(location):
         return "", location
     rest = location.partition(":")[2]
     if not rest.startswith("//"):

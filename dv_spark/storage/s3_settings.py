@@ -51,8 +51,9 @@ def s3fs_arguments(
     storage_options: Mapping[str, Any],
     s3a: Mapping[str, str],
     environment: Mapping[str, Any],
+    from_catalog: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
-    """Earlier sources win. Credentials come whole from one source, never mixed."""
+    """Options win over the catalog, then S3A, then the environment. Credentials are never mixed."""
     explicit = dict(storage_options)
     client = dict(explicit.pop("client_kwargs", None) or {})
     for nested, name in (
@@ -65,7 +66,7 @@ def s3fs_arguments(
             explicit.setdefault(name, client.pop(nested))
     explicit["client_kwargs"] = client
 
-    keys = _keys_of_bucket(bucket, s3a)
+    keys = _keys_of_bucket(bucket, s3a, from_catalog or {})
     if any(explicit.get(name) for name in _CREDENTIAL_ARGUMENTS + _OTHER_CREDENTIAL_ARGUMENTS):
         credentials = {}
     else:
@@ -93,10 +94,15 @@ def _merge(low: Mapping[str, Any], high: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _keys_of_bucket(bucket: str, s3a: Mapping[str, str]) -> dict[str, str]:
+def _keys_of_bucket(
+    bucket: str, s3a: Mapping[str, str], from_catalog: Mapping[str, str]
+) -> dict[str, str]:
     keys: dict[str, str] = {}
-    for prefix in (S3A_PREFIX, f"{S3A_PREFIX}bucket.{bucket}."):
-        layer = {k[len(prefix) :]: v.strip() for k, v in s3a.items() if k.startswith(prefix)}
+    layers = [
+        {k[len(prefix) :]: v.strip() for k, v in s3a.items() if k.startswith(prefix)}
+        for prefix in (S3A_PREFIX, f"{S3A_PREFIX}bucket.{bucket}.")
+    ]
+    for layer in (*layers, from_catalog):
         if layer.get("access.key"):
             keys.pop("session.token", None)  # A token belongs to the key that it came with.
         keys.update(layer)

@@ -45,13 +45,17 @@ class Store:
     protocol: str
     options: Mapping[str, Any] = field(default_factory=dict)
     s3a: Mapping[str, str] = field(default_factory=dict)
+    from_catalog: Mapping[str, str] = field(default_factory=dict)  # S3A keys, unprefixed.
     environment: Mapping[str, Any] = field(default_factory=s3_settings.from_environment)
+
+    @property
+    def _settings(self) -> tuple[Mapping[str, Any], ...]:
+        return self.options, self.s3a, self.from_catalog, self.environment
 
     @cached_property
     def fingerprint(self) -> str:
         """Differs whenever the endpoint or credentials do, without revealing them."""
-        settings = (self.options, self.s3a, self.environment)
-        text = repr((self.protocol, [sorted(mapping.items()) for mapping in settings]))
+        text = repr((self.protocol, [sorted(mapping.items()) for mapping in self._settings]))
         return hashlib.sha256(text.encode()).hexdigest()
 
     def cache_key(self, path: str) -> Hashable:
@@ -125,7 +129,7 @@ class Store:
             ) from None
         except Exception as error:
             kind = type(error).__name__
-            cause = scrub(f"{kind}: {error}", self.options, self.s3a, self.environment)
+            cause = scrub(f"{kind}: {error}", *self._settings)
             if isinstance(error, PermissionError | TypeError | ImportError) or "Credential" in kind:
                 raise ConfigError(
                     f"Cannot access {path!r} ({cause}). Check the permissions, credentials and "
@@ -169,7 +173,9 @@ class Store:
     def _connect(self, protocol: str, authority: str) -> Any:
         options = dict(self.options) if protocol == self.protocol != "file" else {}
         if protocol == "s3":
-            options = s3_settings.s3fs_arguments(authority, options, self.s3a, self.environment)
+            options = s3_settings.s3fs_arguments(
+                authority, options, self.s3a, self.environment, self.from_catalog
+            )
             if role := options.pop("assume_role", None):
                 from dv_spark.storage.assumed_role import role_session
 

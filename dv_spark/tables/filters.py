@@ -118,9 +118,7 @@ def _comparison(reference: Reference, operator: str, value: Any, time_zone: str)
         if (moment.tzinfo and not kind.tz) or getattr(moment, "nanosecond", 0):
             raise ValueError
         value = times.to_micros(moment, time_zone if kind.tz else "UTC")
-        return Condition(
-            reference, operator, pa.array([value], pa.timestamp("us", kind.tz)).cast(kind)
-        )
+        value *= 1000 if kind.unit == "ns" else 1
     if pa.types.is_date(kind):
         moment = times.to_datetime(value)
         value = moment.date()

@@ -15,6 +15,9 @@ from dv_spark.tables import times
 from dv_spark.tables.delta.log import Log
 from dv_spark.tables.delta.snapshot import DeltaSnapshot
 from dv_spark.tables.filters import Filters, parse_filters
+from dv_spark.tables.iceberg import catalog_settings, catalogs, locating
+from dv_spark.tables.iceberg.metadata import TableMetadata
+from dv_spark.tables.iceberg.snapshot import IcebergSnapshot
 from dv_spark.tables.predicates import Predicate, describe
 from dv_spark.tables.schema import Column, find
 from dv_spark.tables.snapshot import Snapshot
@@ -28,8 +31,11 @@ class TableRequest:
     columns: Sequence[str] | None = None
     filters: Filters | None = None
     storage_options: Mapping[str, Any] | None = None
+    catalog: Any = None
+    relocate: bool = False
     time_zone: str = "UTC"
     s3a: Mapping[str, str] = field(default_factory=dict)
+    spark_catalogs: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,12 @@ class TableView:
     time_zone: str
 
     @cached_property
+    def all_columns(self) -> tuple[Column, ...]:
+        """The selected columns, then the hidden ones that a query may still name."""
+        hidden = self.snapshot.hidden_columns
+        return self.columns + tuple(column for column in hidden if column not in self.columns)
+
+    @cached_property
     def identity(self) -> str:
         """Equal for two views exactly when Spark may use the rows of one for the other."""
         snapshot = (self.snapshot.identity, self.snapshot.store.fingerprint)
@@ -52,7 +64,7 @@ class TableView:
 def open_table(request: TableRequest) -> TableView:
     times.zone(request.time_zone)
     snapshot = _open_snapshot(request)
-    predicate = parse_filters(request.filters, snapshot.columns, request.time_zone)
+    predicate = parse_filters(request.filters, snapshot.all_columns, request.time_zone)
     return TableView(snapshot, _select(snapshot, request.columns), predicate, request.time_zone)
 
 
@@ -60,14 +72,53 @@ def _open_snapshot(request: TableRequest) -> Snapshot:
     if request.version is not None and request.timestamp is not None:
         raise ConfigError("Both a version and a timestamp were given. Give one of them.")
     timestamp_ms = _timestamp_ms(request)
-    location = paths.from_user(request.table)
-    store = Store(paths.protocol(location), dict(request.storage_options or {}), request.s3a)
-    log = Log(store, location)
-    if log.exists:
+    listing = _look_up(request)
+    location = (
+        paths.without_file_scheme(listing.location) if listing else paths.from_user(request.table)
+    )
+    store = _store(request, location, listing)
+    if listing and listing.metadata:
+        metadata = TableMetadata(location, listing.metadata)
+    elif locating.is_metadata_file(location):
+        metadata = TableMetadata.read(store, location)
+    elif not listing and (log := Log(store, location)).exists:
         return DeltaSnapshot.open(log, request.version, timestamp_ms, request.time_zone)
-    raise MissingFileError(
-        f"{location!r} is not a table: it has no commits in _delta_log. "
-        "Give the table's root folder."
+    elif metadata_file := locating.current_metadata_file(store, location):
+        metadata = TableMetadata.read(store, metadata_file)
+    else:
+        raise MissingFileError(
+            f"{location!r} is not a table: it has neither Delta's _delta_log nor Iceberg's "
+            "metadata. Give a table's root folder, or its name with catalog=."
+        )
+    if listing and not request.relocate:
+        locator = locating.Locator(metadata.location)
+    else:
+        locator = locating.Locator.of(metadata, request.relocate)
+    return IcebergSnapshot(store, metadata, locator, request.version, timestamp_ms)
+
+
+def _look_up(request: TableRequest) -> catalogs.Listing | None:
+    table, catalog = request.table, request.catalog
+    if (
+        catalog is None
+        and isinstance(table, str)
+        and "/" not in table
+        and not os.path.exists(table)
+    ):
+        first, _, rest = table.partition(".")
+        if rest and catalog_settings.is_spark_catalog(first, request.spark_catalogs):
+            catalog, table = first, rest
+    if catalog is None:
+        return None
+    if not isinstance(table, str):
+        raise ConfigError('With catalog=, give the table as a name such as "db.orders".')
+    return catalogs.look_up(catalog, table, request.spark_catalogs)
+
+
+def _store(request: TableRequest, location: str, listing: catalogs.Listing | None) -> Store:
+    handed_out = catalog_settings.to_s3a(listing.settings) if listing else {}
+    return Store(
+        paths.protocol(location), dict(request.storage_options or {}), request.s3a, handed_out
     )
 
 
@@ -88,7 +139,7 @@ def _select(snapshot: Snapshot, names: Sequence[str] | None) -> tuple[Column, ..
         return snapshot.columns
     if isinstance(names, str) or not all(isinstance(name, str) for name in names):
         raise ConfigError('Give columns as a list of names, such as ["id", "price"].')
-    selected = tuple(find(snapshot.columns, name) for name in names)
+    selected = tuple(find(snapshot.all_columns, name) for name in names)
     if len({column.name for column in selected}) != len(selected):
         raise ConfigError("columns names one column twice. Name each once.")
     return selected

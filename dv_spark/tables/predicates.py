@@ -106,7 +106,7 @@ def evaluate(predicate: Predicate, length: int, column: Callable[[Reference], pa
     return fold(predicate, length, lambda leaf: to_mask(_holds(leaf, column(leaf.reference))))
 
 
-def to_mask(flags: pa.Array, unknown: bool = False) -> Mask:
+def to_mask(flags: pa.Array | pa.ChunkedArray, unknown: bool = False) -> Mask:
     return np.asarray(flags.fill_null(unknown) if flags.null_count else flags)
 
 

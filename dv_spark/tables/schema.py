@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from dv_spark.errors import ConfigError, suggestion
+from dv_spark.errors import ConfigError, UnsupportedTableError, suggestion
 
 ColumnPath = tuple[str, ...]
 
@@ -28,6 +29,14 @@ _PRIMITIVES = {
     "timestamp_ntz": pa.timestamp("us"),
     "void": pa.null(),
 }
+# Iceberg types that Arrow can hold and Spark cannot. Its schema shows them as binary.
+_BEYOND_SPARK = {
+    "time": pa.time64("us"),
+    "timestamp_ns": pa.timestamp("ns"),
+    "timestamptz_ns": pa.timestamp("ns", "UTC"),
+    "geometry": pa.binary(),
+    "geography": pa.binary(),
+}
 
 
 def primitive_type(kind: str) -> pa.DataType | None:
@@ -37,7 +46,7 @@ def primitive_type(kind: str) -> pa.DataType | None:
         return pa.int32()
     if re.fullmatch(r"interval (day|hour|minute|second)( to (hour|minute|second))?", kind):
         return pa.duration("us")
-    return _PRIMITIVES.get(kind)
+    return _PRIMITIVES.get(kind, _BEYOND_SPARK.get(kind))
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,9 @@ class Column:
     collated: bool = False
     char_length: int | None = None
     holds_variant: bool = False  # Still true where it is shown as a struct.
+    is_uuid: bool = False
+    default: pa.Scalar | None = None  # Its value in files that lack it.
+    lineage: str | None = None  # What it inherits where a row stores none.
 
     @cached_property
     def arrow_type(self) -> pa.DataType:
@@ -101,7 +113,7 @@ class Column:
             key, value = self.children
             types = {"keyType": key.spark_type(), "valueType": value.spark_type()}
             return {"type": "map", **types, "valueContainsNull": value.nullable}
-        return self.kind
+        return "binary" if self.kind in _BEYOND_SPARK else self.kind
 
     def narrowed_to(self, spark_type: Any) -> "Column":
         """This column with just the nested fields that Spark asks for, in Spark's order."""
@@ -127,6 +139,16 @@ def without_variants(column: Column) -> Column:
 
 def spark_struct(columns: Sequence[Column]) -> dict[str, Any]:
     return {"type": "struct", "fields": [column.spark_field() for column in columns]}
+
+
+def require_spark_types(columns: Sequence[Column]) -> None:
+    for column in columns:
+        for part in column.walk():
+            if part.kind in _BEYOND_SPARK:
+                raise UnsupportedTableError(
+                    f"The column {column.name!r} holds the Iceberg type {part.kind}, which Spark "
+                    "cannot represent. Leave it out, or read it with dv_spark.plan()."
+                )
 
 
 def arrow_schema(columns: Sequence[Column]) -> pa.Schema:
@@ -173,6 +195,18 @@ class Reference:
     @cached_property
     def path(self) -> ColumnPath:
         return tuple(column.name for column in self.chain)
+
+    def as_column(self) -> Column:
+        """The top-level column, with nothing in it but the way down."""
+        column = self.leaf
+        for parent in reversed(self.chain[:-1]):
+            column = replace(parent, children=(column,))
+        return column
+
+    def descend(self, values: pa.Array) -> pa.Array:
+        """The field's values within those of `as_column`, null where a struct above it is."""
+        depth = len(self.chain) - 1
+        return pc.struct_field(values, [0] * depth) if depth else values
 
     def __str__(self) -> str:
         return ".".join(self.path)

@@ -6,6 +6,7 @@ from typing import Literal
 import pyarrow as pa
 
 from dv_spark.storage.store import Store
+from dv_spark.tables.delete_files import DeleteRules
 from dv_spark.tables.files import constants_of
 from dv_spark.tables.predicates import (
     AllOf,
@@ -17,8 +18,8 @@ from dv_spark.tables.predicates import (
 )
 from dv_spark.tables.schema import Column
 
-# How a table's columns are found in its data files.
-Matching = Literal["name", "id"]
+# How a table's columns are found in its data files. The part after "or" is for files without ids.
+Matching = Literal["name", "id", "id or name", "id or position"]
 
 
 class Snapshot(ABC):
@@ -28,6 +29,12 @@ class Snapshot(ABC):
     columns: tuple[Column, ...]
     matching: Matching
     store: Store
+    hidden_columns: tuple[Column, ...] = ()  # Returned only when asked for by name.
+    delete_rules = DeleteRules()
+
+    @property
+    def all_columns(self) -> tuple[Column, ...]:
+        return self.columns + self.hidden_columns
 
     @abstractmethod
     def candidate_files(self, predicate: Predicate) -> pa.Table:

@@ -9,6 +9,8 @@ import java.util.Map;
 import java.util.Set;
 import java.util.function.BiFunction;
 import org.apache.spark.sql.SparkSession;
+import org.apache.spark.sql.connector.catalog.MetadataColumn;
+import org.apache.spark.sql.connector.catalog.SupportsMetadataColumns;
 import org.apache.spark.sql.connector.catalog.TableCapability;
 import org.apache.spark.sql.connector.expressions.Transform;
 import org.apache.spark.sql.connector.read.ScanBuilder;
@@ -17,17 +19,19 @@ import org.apache.spark.sql.connector.write.WriteBuilder;
 import org.apache.spark.sql.execution.datasources.PartitioningAwareFileIndex;
 import org.apache.spark.sql.execution.datasources.v2.FileTable;
 import org.apache.spark.sql.types.DataType;
+import org.apache.spark.sql.types.StructField;
 import org.apache.spark.sql.types.StructType;
 import org.apache.spark.sql.util.CaseInsensitiveStringMap;
 
 /** One snapshot. It is a FileTable only because {@code inputFiles()} ignores any other kind. */
-public final class DvTable extends FileTable {
+public final class DvTable extends FileTable implements SupportsMetadataColumns {
   final Planner planner;
   final JsonNode metricLabels;
   private final SparkSession session;
   private final String name;
   private final String identity;
   private final StructType schema;
+  private final StructType hidden;
 
   static DvTable open(Map options) {
     SparkSession session = SparkSession.active();
@@ -47,6 +51,25 @@ public final class DvTable extends FileTable {
     name = opened.get("name").asText();
     identity = opened.get("identity").asText();
     schema = (StructType) DataType.fromJson(opened.get("schema").toString());
+    hidden = (StructType) DataType.fromJson(opened.get("hidden").toString());
+  }
+
+  public MetadataColumn[] metadataColumns() {
+    MetadataColumn[] columns = new MetadataColumn[hidden.size()];
+    for (int i = 0; i < columns.length; i++) {
+      final StructField field = hidden.fields()[i];
+      columns[i] =
+          new MetadataColumn() {
+            public String name() {
+              return field.name();
+            }
+
+            public DataType dataType() {
+              return field.dataType();
+            }
+          };
+    }
+    return columns;
   }
 
   public ScanBuilder newScanBuilder(CaseInsensitiveStringMap options) {

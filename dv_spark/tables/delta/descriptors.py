@@ -1,11 +1,11 @@
 """Turns the log's deletion vector fields into absolute descriptors."""
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dv_spark.errors import CorruptVectorError, UnsupportedTableError
 from dv_spark.tables.delta.replay import resolve_uris
+from dv_spark.tables.uuids import format_uuids
 from dv_spark.vectors import z85
 from dv_spark.vectors.codec import FRAME_OVERHEAD
 
@@ -45,11 +45,8 @@ def _uuid_paths(root: str, texts: pa.Array) -> pa.Array:
             f"The log of {root!r} names a deletion vector file by an invalid UUID: {reason}. "
             "Restore the log from a backup, or read an earlier version."
         ) from None
-    digits = np.frombuffer(uuids.hex().encode(), np.uint8).reshape(-1, 32)
-    dashed = np.ascontiguousarray(np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1))
-    names = pa.array(dashed.view("S36").ravel(), pa.binary()).cast(pa.string())
     prefixes = pc.utf8_slice_codeunits(texts, 0, -_UUID_CHARACTERS)
     slashes = pc.if_else(pc.equal(prefixes, ""), "", "/")
     return pc.binary_join_element_wise(
-        f"{root}/", prefixes, slashes, "deletion_vector_", names, ".bin", ""
+        f"{root}/", prefixes, slashes, "deletion_vector_", format_uuids(uuids), ".bin", ""
     )

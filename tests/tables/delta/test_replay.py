@@ -94,7 +94,7 @@ def test_only_real_commits_and_whole_checkpoints_count(tmp_path):
     table = DeltaTable(tmp_path)
     add = table.file(ids(2))
     table.commit(add).commit({"commitInfo": {"metaData": 1, "add": 2}}, {"future": {"x": 1}})
-    for name in (f"{0:020}.{1:020}.compacted.json", f"{2:020}.crc", f".{2:020}.json.tmp"):
+    for name in (f"{0:020}.{1:020}.compacted.json", f"{1:020}.crc", f".{2:020}.json.tmp"):
         (table.log / name).write_text(json.dumps(remove(add)))
     (table.log / f"{1:020}.checkpoint.{1:010}.{2:010}.parquet").write_text("half")
     (table.log / "_last_checkpoint").write_text('{"version": 1}')

@@ -1,0 +1,85 @@
+"""Translates catalog settings: Spark's into pyiceberg's, and Iceberg's storage keys into s3fs's."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import parse_qsl, quote, urlencode
+
+from dv_spark.errors import ConfigError
+
+SPARK_PREFIX = "spark.sql.catalog."
+
+_TYPES_BY_CLASS = {
+    "GlueCatalog": "glue",
+    "HadoopCatalog": "hadoop",
+    "HiveCatalog": "hive",
+    "JdbcCatalog": "jdbc",
+    "RESTCatalog": "rest",
+}
+_DRIVERS = {"postgresql": "postgresql+psycopg2", "mysql": "mysql+pymysql"}
+
+
+def is_spark_catalog(name: str, conf: Mapping[str, str]) -> bool:
+    return conf.get(SPARK_PREFIX + name, "").startswith("org.apache.iceberg.spark.")
+
+
+def from_spark(name: str, conf: Mapping[str, str]) -> dict[str, str]:
+    prefix = f"{SPARK_PREFIX}{name}."
+    settings = {k.removeprefix(prefix): v for k, v in conf.items() if k.startswith(prefix)}
+    kind = settings.get("type", "hive").lower()
+    if implementation := settings.pop("catalog-impl", None):
+        kind = _TYPES_BY_CLASS.get(implementation.rpartition(".")[2], implementation)
+    if kind not in _TYPES_BY_CLASS.values():
+        raise ConfigError(
+            f"The catalog {name!r} is of the kind {kind!r}, which only the JVM can reach. "
+            "Use its REST endpoint, or give the table's metadata file."
+        )
+    if kind == "hive" and "uri" not in settings:
+        for key in ("spark.hadoop.hive.metastore.uris", "hive.metastore.uris"):
+            settings |= {"uri": conf[key]} if key in conf else {}
+    if kind == "jdbc":
+        kind, settings["uri"] = "sql", _sqlalchemy_url(name, settings)
+        settings["init_catalog_tables"] = "false"
+    return {**settings, "type": kind}
+
+
+def _sqlalchemy_url(name: str, settings: Mapping[str, str]) -> str:
+    match = re.fullmatch(r"jdbc:(\w+):([^?]*)\??(.*)", settings.get("uri", ""))
+    if match and match[1] == "sqlite":
+        return f"sqlite:///{match[2].removeprefix('file:')}"
+    if not match or match[1] not in _DRIVERS:
+        raise ConfigError(
+            f"The JDBC catalog {name!r} is not on SQLite, PostgreSQL or MySQL. "
+            "Pass a pyiceberg catalog as catalog=."
+        )
+    query = {k.removeprefix("jdbc."): v for k, v in settings.items() if k.startswith("jdbc.")}
+    query |= dict(parse_qsl(match[3]))
+    login = ":".join(quote(query[key], "") for key in ("user", "password") if key in query)
+    if query.get("ssl") == "true":
+        query.setdefault("sslmode", "verify-full")
+    tls = urlencode({k: v for k, v in query.items() if k in ("sslmode", "sslrootcert", "sslcert")})
+    address = match[2].removeprefix("//")
+    return f"{_DRIVERS[match[1]]}://{login}{'@' if login else ''}{address}{'?' if tls else ''}{tls}"
+
+
+def to_s3a(settings: Mapping[str, Any]) -> dict[str, str]:
+    """A catalog's S3 settings as Hadoop's keys, without their prefix."""
+
+    def first(*names: str) -> str | None:
+        return next((str(settings[name]) for name in names if settings.get(name)), None)
+
+    keys = {
+        "endpoint": first("s3.endpoint"),
+        "endpoint.region": first("s3.region", "client.region"),
+        "path.style.access": first("s3.path-style-access"),
+    }
+    for prefix in ("client.", "s3."):
+        if key := first(f"{prefix}access-key-id"):
+            keys["access.key"], keys["secret.key"] = key, first(f"{prefix}secret-access-key")
+            keys["session.token"] = first(f"{prefix}session-token")
+            keys["aws.credentials.provider"] = "SimpleAWSCredentialsProvider"
+    if (first("s3.anonymous") or "").lower() == "true":
+        keys["aws.credentials.provider"] = "AnonymousAWSCredentialsProvider"
+    if (first("s3.sse.type") or "").lower() == "custom":
+        keys["encryption.algorithm"], keys["encryption.key"] = "SSE-C", first("s3.sse.key")
+    return {key: value for key, value in keys.items() if value}

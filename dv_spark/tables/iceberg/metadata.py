@@ -1,0 +1,122 @@
+"""An Iceberg table's metadata file."""
+
+import gzip
+import json
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from dv_spark.errors import ConfigError, DvError, UnsupportedTableError, suggestion
+from dv_spark.storage.store import Store
+from dv_spark.tables.times import format_millis
+
+Json = Mapping[str, Any]
+
+_NEWEST_FORMAT = 3
+_FIRST_PARTITION_FIELD_ID = 1000
+
+
+@contextmanager
+def reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (
+        *(ArithmeticError, AttributeError, EOFError, LookupError, OSError, RecursionError),
+        *(TypeError, ValueError, pa.ArrowException, zlib.error),
+    ) as error:
+        raise DvError(
+            f"The Iceberg metadata in {path!r} is damaged ({type(error).__name__}: "
+            f"{str(error)[:200]}). Restore it from a backup, or read an earlier snapshot."
+        ) from None
+
+
+@dataclass(frozen=True)
+class PartitionField:
+    field_id: int
+    source_id: int | None  # None for a transform of several columns.
+    transform: str
+
+
+class TableMetadata:
+    @classmethod
+    def read(cls, store: Store, path: str) -> "TableMetadata":
+        data = store.read(path)
+        with reading(path):
+            content = json.loads(gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data)
+        return cls(path, content)
+
+    def __init__(self, path: str, content: Json) -> None:
+        self.path, self.content = path, content
+        with reading(path):
+            self.format_version: int = content["format-version"]
+            if not 1 <= self.format_version <= _NEWEST_FORMAT:
+                raise UnsupportedTableError(
+                    f"{path!r} has Iceberg format version {self.format_version}, and dv_spark "
+                    f"reads 1 to {_NEWEST_FORMAT}. Upgrade it, or use the Iceberg Spark runtime."
+                )
+            self.location: str = content["location"].rstrip("/")
+            self.properties: Json = content.get("properties") or {}
+            schemas = content.get("schemas") or [content["schema"]]
+            self.schemas = {schema.get("schema-id", 0): schema for schema in schemas}
+            self.schema: Json = self.schemas[content.get("current-schema-id", max(self.schemas))]
+            specs = content.get("partition-specs") or [
+                {"spec-id": 0, "fields": content["partition-spec"]}
+            ]
+            self.specs = {spec["spec-id"]: _partition_fields(spec) for spec in specs}
+            self._snapshots = {s["snapshot-id"]: s for s in content.get("snapshots") or ()}
+
+    def snapshot(self, version: int | str | None, at_ms: int | None) -> tuple[Json | None, Json]:
+        """A snapshot and its schema. A branch has the current schema, and the past its own."""
+        refs = self.content.get("refs") or {}
+        with reading(self.path):
+            if at_ms is not None:
+                version = self._snapshot_id_at(at_ms)
+            if version is None or version == "main":
+                current = self.content.get("current-snapshot-id")
+                return None if current in (None, -1) else self._snapshots[current], self.schema
+            is_number = str(version).removeprefix("-").isdecimal()
+            if is_number and int(version) in self._snapshots:
+                snapshot = self._snapshots[int(version)]
+            elif version in refs:
+                snapshot = self._snapshots[refs[version]["snapshot-id"]]
+                if refs[version]["type"] == "branch":
+                    return snapshot, self.schema
+            else:
+                known = [*refs, *map(str, reversed(self._snapshots))] or ["main"]
+                raise ConfigError(
+                    f"{self.location!r} has no snapshot, branch or tag {version!r}; it may have "
+                    f"expired. {suggestion(str(version), known)}"
+                )
+            schema_id = snapshot.get("schema-id")
+            return snapshot, self.schema if schema_id is None else self.schemas[schema_id]
+
+    def _snapshot_id_at(self, at_ms: int) -> int:
+        history = self.content.get("snapshot-log") or []
+        earlier = [entry for entry in history if entry["timestamp-ms"] <= at_ms]
+        if not earlier:
+            start = (
+                f"begins at {format_millis(history[0]['timestamp-ms'])}" if history else "is empty"
+            )
+            raise ConfigError(
+                f"{self.location!r} had no snapshot at {format_millis(at_ms)}: its history "
+                f"{start}. Give a later time, or a snapshot id."
+            )
+        return earlier[-1]["snapshot-id"]
+
+
+def _partition_fields(spec: Json) -> tuple[PartitionField, ...]:
+    fields = []
+    for index, field in enumerate(spec["fields"]):
+        sources = field.get("source-ids") or [field["source-id"]]
+        fields.append(
+            PartitionField(
+                field.get("field-id", _FIRST_PARTITION_FIELD_ID + index),
+                sources[0] if len(sources) == 1 else None,
+                field["transform"].lower(),
+            )
+        )
+    return tuple(fields)

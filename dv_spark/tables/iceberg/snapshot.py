@@ -1,0 +1,169 @@
+"""A snapshot of an Iceberg table. Manifests are read once a query needs them, and then kept."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dv_spark.errors import DvError
+from dv_spark.storage.store import Store
+from dv_spark.tables.delete_files import DeleteRules
+from dv_spark.tables.files import as_constants, constant_column
+from dv_spark.tables.iceberg import values
+from dv_spark.tables.iceberg.deletes import DeleteIndex, partition_keys, require_readable
+from dv_spark.tables.iceberg.locating import Locator
+from dv_spark.tables.iceberg.manifests import (
+    DATA,
+    ENTRY_SCHEMA,
+    Manifest,
+    parse_manifest,
+    read_manifest_list,
+)
+from dv_spark.tables.iceberg.metadata import Json, TableMetadata, reading
+from dv_spark.tables.iceberg.pruning import files_that_may_match, manifests_that_may_match
+from dv_spark.tables.iceberg.schema import LINEAGE_COLUMNS, SchemaReader
+from dv_spark.tables.predicates import Predicate
+from dv_spark.tables.snapshot import Snapshot
+
+
+class IcebergSnapshot(Snapshot):
+    def __init__(
+        self,
+        store: Store,
+        metadata: TableMetadata,
+        locator: Locator,
+        version: int | str | None,
+        timestamp_ms: int | None,
+    ) -> None:
+        self.store, self._metadata, self._locator = store, metadata, locator
+        self.location = locator.moved_to or metadata.location
+        snapshot, schema = metadata.snapshot(version, timestamp_ms)
+        with reading(metadata.path):
+            self.version = snapshot["snapshot-id"] if snapshot else None
+            self.identity = repr((self.location, metadata.content.get("table-uuid"), snapshot))
+            reader = SchemaReader(metadata)
+            self.columns, self._references = reader.columns(schema), reader.references(schema)
+            self._listed = read_manifest_list(store, locator, snapshot) if snapshot else []
+        self.matching = "id or name" if reader.has_name_mapping else "id or position"
+        self.delete_rules = DeleteRules(self._references, locator.ignores_origin)
+        if metadata.format_version >= 3:
+            names = {column.name.lower() for column in self.columns}
+            self.hidden_columns = tuple(c for c in LINEAGE_COLUMNS if c.name not in names)
+        self._manifests: dict[str, Manifest] = {}
+
+    def candidate_files(self, predicate: Predicate) -> pa.Table:
+        with reading(self._metadata.path):
+            data, deletes = [], []
+            for manifest in self._read(self._manifests_for(predicate)):
+                is_data = pc.equal(manifest.entries["content"], DATA)
+                data.append(_filtered(manifest, is_data))
+                deletes.append(_filtered(manifest, pc.invert(is_data)))
+            data = [self._pruned(manifest, predicate) for manifest in _merged_by_spec(data)]
+            return self._file_table(data, _merged_by_spec(deletes))
+
+    def _manifests_for(self, predicate: Predicate) -> list[Json]:
+        by_spec = defaultdict(list)
+        for row in self._listed:
+            by_spec[row.get("partition_spec_id")].append(row)
+        wanted = []
+        for spec_id, rows in by_spec.items():
+            spec = () if spec_id is None else self._metadata.specs[spec_id]
+            possible = manifests_that_may_match(predicate, spec, rows)
+            wanted += [rows[index] for index in np.flatnonzero(possible)]
+        return wanted
+
+    def _read(self, listed: Sequence[Json]) -> list[Manifest]:
+        paths = [self._locator.actual(row["manifest_path"]) for row in listed]
+        unread = {p: row for p, row in zip(paths, listed, strict=True) if p not in self._manifests}
+        for (path, row), data in zip(unread.items(), self.store.read_each(unread), strict=True):
+            self._manifests[path] = parse_manifest(path, data, row, self._metadata)
+        return [self._manifests[path] for path in paths]
+
+    def _pruned(self, manifest: Manifest, predicate: Predicate) -> Manifest:
+        spec = self._metadata.specs[manifest.spec_id]
+        possible = files_that_may_match(predicate, spec, manifest.entries, manifest.partitions)
+        return _filtered(manifest, possible)
+
+    def _file_table(self, data: Sequence[Manifest], deletes: Sequence[Manifest]) -> pa.Table:
+        entries = pa.concat_tables([ENTRY_SCHEMA.empty_table(), *(m.entries for m in data)])
+        recorded = entries["file_path"].to_pylist()
+        formats, keys = (entries[name].to_pylist() for name in ("file_format", "key_metadata"))
+        for path, file_format, key in zip(recorded, formats, keys, strict=True):
+            require_readable(path, file_format, key)
+        comparable = list(map(self._locator.comparable, recorded))
+        counts = Counter(comparable)
+        if len(counts) < len(comparable):
+            raise DvError(
+                f"{self.location!r} lists the data file {counts.most_common(1)[0][0]!r} twice. "
+                "Read, or roll back to, a snapshot from before the commit that added it again."
+            )
+        index = DeleteIndex(deletes, self._metadata, self._locator, counts)
+        if unknown := index.equality_ids - self._references.keys():
+            raise ValueError(f"an equality delete has the key {min(unknown)}, which no schema has")
+        partitions = [key for manifest in data for key in partition_keys(manifest)]
+        return pa.table(
+            {
+                "path": pa.array(list(map(self._locator.actual, recorded)), pa.string()),
+                "size": entries["file_size_in_bytes"].fill_null(0),
+                "num_rows": entries["record_count"],
+                "dv_inline": pa.nulls(len(recorded), pa.string()),
+                "recorded_path": pa.array(comparable, pa.string()),
+                "sequence_number": entries["sequence_number"],
+                "first_row_id": entries["first_row_id"],
+                **index.columns(comparable, partitions, entries["sequence_number"].to_pylist()),
+                **self._constants(data),
+            }
+        )
+
+    def _constants(self, data: Sequence[Manifest]) -> dict[str, pa.Array]:
+        """The values of identity partitions, each by the spec that its file was written with."""
+        columns = {}
+        for field_id, reference in self._references.items():
+            column, chunks = reference.leaf, []
+            if column.constant_key is None:
+                continue
+            for manifest in data:
+                spec = [(f.source_id, f.transform) for f in self._metadata.specs[manifest.spec_id]]
+                if (field_id, "identity") in spec:
+                    index = spec.index((field_id, "identity"))
+                    distinct = values.from_partition(
+                        [p[index] for p in manifest.partitions], column
+                    )
+                    chunks += pc.take(as_constants(distinct), manifest.entries["partition"]).chunks
+                else:
+                    chunks.append(pa.nulls(manifest.entries.num_rows, _wrapped(column.arrow_type)))
+            columns[constant_column(column.constant_key)] = pa.chunked_array(
+                chunks, _wrapped(column.arrow_type)
+            )
+        return columns
+
+
+def _wrapped(kind: pa.DataType) -> pa.DataType:
+    return as_constants(pa.nulls(0, kind)).type
+
+
+def _filtered(manifest: Manifest, keep: Any) -> Manifest:
+    return manifest if np.all(keep) else replace(manifest, entries=manifest.entries.filter(keep))
+
+
+def _merged_by_spec(manifests: Iterable[Manifest]) -> list[Manifest]:
+    """So that the cost of a vectorised step is paid once for each spec, not for each manifest."""
+    by_spec: dict[int, list[Manifest]] = defaultdict(list)
+    for manifest in manifests:
+        if manifest.entries.num_rows:
+            by_spec[manifest.spec_id].append(manifest)
+    merged = []
+    for spec_id, members in by_spec.items():
+        partitions: list[tuple[Any, ...]] = []
+        numbers = []
+        for member in members:
+            numbers.append(np.asarray(member.entries["partition"]) + len(partitions))
+            partitions += member.partitions
+        entries = pa.concat_tables(member.entries for member in members).drop_columns("partition")
+        entries = entries.append_column("partition", pa.array(np.concatenate(numbers)))
+        merged.append(Manifest(spec_id, entries, partitions))
+    return merged

@@ -1,0 +1,62 @@
+"""Partition values and bounds, which keep the type that their column had when they were written."""
+
+import struct
+import uuid
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+from dv_spark.tables.schema import Column
+from dv_spark.tables.times import MICROS_PER_DAY
+
+
+def from_partition(values: Sequence[Any], column: Column) -> pa.Array:
+    """Takes values as Avro stores them, except that a decimal is its unscaled integer."""
+    kind = column.arrow_type
+    if column.is_uuid:
+        values = [str(uuid.UUID(bytes=v)) if isinstance(v, bytes) else v for v in values]
+    elif pa.types.is_decimal(kind):
+        values = [None if v is None else Decimal(f"{v}e-{kind.scale}") for v in values]
+    return pa.array(values, kind)
+
+
+def from_bounds(
+    lower: Sequence[bytes | None], upper: Sequence[bytes | None], column: Column
+) -> tuple[pa.Array, pa.Array]:
+    """Bounds in Iceberg's binary form, as `Bounds` wants them. What cannot be read is unknown."""
+    kind = column.arrow_type
+    try:
+        # Java orders UUIDs by signed halves, and their text is not in that order.
+        if column.kind in ("string", "binary") and not column.is_uuid:
+            return pa.array(lower, pa.binary()), pa.array(upper, pa.binary())
+        if pa.types.is_floating(kind):
+            low, high = ([_float(v) for v in side] for side in (lower, upper))
+            sound = [a == a and b == b for a, b in zip(low, high, strict=True)]
+            mask = pa.array([not each for each in sound], pa.bool_())
+            return pa.array(low, pa.float64(), mask=mask), pa.array(high, pa.float64(), mask=mask)
+        if pa.types.is_decimal(kind) or pa.types.is_integer(kind) or pa.types.is_temporal(kind):
+            least, most = ([_integer(v, kind) for v in side] for side in (lower, upper))
+            return from_partition(least, column), from_partition(most, column)
+    except (ValueError, OverflowError):
+        pass
+    return pa.nulls(len(lower)), pa.nulls(len(lower))
+
+
+def _float(data: bytes | None) -> float | None:
+    layout = {4: "<f", 8: "<d"}.get(len(data or b""))
+    return struct.unpack(layout, data)[0] if data and layout else None
+
+
+def _integer(data: bytes | None, kind: pa.DataType) -> int | None:
+    if not data:
+        return None
+    if isinstance(kind, pa.Decimal128Type):
+        return int.from_bytes(data, "big", signed=True)
+    if len(data) not in (4, 8):
+        return None
+    value = int.from_bytes(data, "little", signed=True)
+    if len(data) == 4 and isinstance(kind, pa.TimestampType):  # It was a date.
+        return value * MICROS_PER_DAY * (1000 if kind.unit == "ns" else 1)
+    return value
