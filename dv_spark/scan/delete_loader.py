@@ -82,23 +82,25 @@ class DeleteLoader:
         self._recent, self._in_use = self._in_use, {}
         deleted = BitMap64()
         for need in self._position_needs(file):
-            positions = self._get(need).get(file.recorded_path)
-            if positions and positions.max() >= num_rows:
-                raise _damaged(
-                    need.files[0],
-                    f"expected positions in {file.path!r} below its row count {num_rows}, "
-                    f"found {positions.max()}",
-                )
-            deleted |= positions or BitMap64()
+            for delete, positions in self._get(need).get(file.recorded_path, {}).items():
+                if delete.reach < file.sequence_number:
+                    continue
+                if positions.max() >= num_rows:
+                    raise _damaged(
+                        delete,
+                        f"expected positions in {file.path!r} below its row count {num_rows}, "
+                        f"found {positions.max()}",
+                    )
+                deleted |= positions
         return deleted, [(keys, self._get(need)) for keys, need in self._key_needs(file)]
 
     def _position_needs(self, file: FileEntry) -> Iterator[_Need]:
+        """One index by data file serves a whole scope, so no data file walks all of its files."""
+        origin = self._spec.delete_rules.ignores_origin
         for scope in file.scopes:
-            for delete in () if scope.key_groups else scope.files:
-                if delete.reach >= file.sequence_number:
-                    origin = self._spec.delete_rules.ignores_origin
-                    key = (self._spec.store.cache_key(delete.path), origin)
-                    yield _Need(key, [delete], self._position_spec, self._build_positions)
+            if not scope.key_groups:
+                key = (self._spec.store.fingerprint, scope.digest, origin)
+                yield _Need(key, scope.files, self._position_spec, self._build_positions)
 
     def _key_needs(self, file: FileEntry) -> Iterator[tuple[Sequence[Reference], _Need]]:
         """One index serves a whole scope, since each key in it knows how far it reaches."""
@@ -138,7 +140,7 @@ class DeleteLoader:
             yield from (rows.columns for rows in group.rows())
 
     def _build_positions(self, contents: Iterable[tuple[DeleteFile, Contents]]) -> tuple[Any, int]:
-        by_path: dict[str, BitMap64] = {}
+        by_path: dict[str, dict[DeleteFile, BitMap64]] = {}
         for file, batches in contents:
             for data_files, positions in batches:
                 if (lowest := pc.min(positions).as_py()) < 0:
@@ -150,9 +152,13 @@ class DeleteLoader:
                 for path, run in zip(encoded.dictionary.to_pylist(), runs, strict=True):
                     if self._spec.delete_rules.ignores_origin:
                         path = paths.split(path)[1]
-                    bitmap = by_path.setdefault(path, BitMap64())
+                    bitmap = by_path.setdefault(path, {}).setdefault(file, BitMap64())
                     bitmap |= BitMap64(array("Q", run.tobytes()))
-        sizes = (memory_of(b, len(b.serialize())) + 2 * len(path) for path, b in by_path.items())
+        sizes = (
+            memory_of(bitmap, len(bitmap.serialize())) + 2 * len(path)
+            for path, by_file in by_path.items()
+            for bitmap in by_file.values()
+        )
         return by_path, sum(sizes)
 
 

@@ -60,9 +60,11 @@ class Projection:
         numbers = count()
         self._fields = tuple(_stored(field, numbers) for field in source.schema)
         has_ids = any(field.field_id is not None for field in self._fields)
-        if not has_ids and spec.matching == "id":
+        # The order of a delete file's columns means nothing.
+        by_position = spec.matching == "id or position" and not spec.reads_deletes
+        if not has_ids and not by_position and "name" not in spec.matching:
             raise self._unsupported("it has no field ids, and the table maps columns by id")
-        if not has_ids and spec.matching == "id or position":
+        if not has_ids and by_position:
             self._fields = tuple(replace(f, field_id=n + 1) for n, f in enumerate(self._fields))
         self._by_id = spec.matching != "name"
         self.leaves: set[int] = set()
@@ -118,6 +120,11 @@ class Projection:
         stored = self._match(column, siblings)
         if stored is None and self._spec.reads_deletes:
             raise self._source.damaged(f"it deletes by the column {column.name!r}, and lacks it")
+        if stored is None and any(part.constant_key in self._constants for part in column.walk()):
+            getters, fields = [self._field(c, ()) for c in column.children], list(column.arrow_type)
+            return lambda _, length: pa.StructArray.from_arrays(
+                [get(None, length) for get in getters], fields=fields
+            )
         if stored is None and column.default is not None:
             default = pa.scalar(_narrowed(column.default, column), column.arrow_type)
             return lambda _, length: pa.repeat(default, length)

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-_SECRET_NAME = re.compile(r"key|secret|token|password|credential|proxies|connection_string", re.I)
+_SECRET_NAME = re.compile(
+    r"key|secret|token|password|credential|proxies|connection_string|authorization|header", re.I
+)
 # Masking very short values would shred the message, and reveal them by its gaps.
 _SHORTEST_SECRET = 4
 
@@ -21,4 +23,9 @@ def _secrets(value: Any, under_secret_name: bool) -> Iterator[str]:
         for name, child in value.items():
             yield from _secrets(child, under_secret_name or bool(_SECRET_NAME.search(str(name))))
     elif under_secret_name and isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
-        yield value
+        # An error may quote a value as Python would write it, or without the space around it.
+        yield from (
+            value,
+            repr(value)[1:-1],
+            *(p for p in value.split() if len(p) >= 2 * _SHORTEST_SECRET),
+        )

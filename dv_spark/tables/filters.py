@@ -115,7 +115,7 @@ def _comparison(reference: Reference, operator: str, value: Any, time_zone: str)
         return Condition(reference, operator, pa.array([float(value)], pa.float64()))
     if pa.types.is_timestamp(kind):
         moment = times.to_datetime(value)
-        if (moment.tzinfo and not kind.tz) or getattr(moment, "nanosecond", 0):
+        if (moment.tzinfo and not kind.tz) or bool(getattr(moment, "nanosecond", None)):
             raise ValueError
         value = times.to_micros(moment, time_zone if kind.tz else "UTC")
         value *= 1000 if kind.unit == "ns" else 1

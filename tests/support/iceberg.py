@@ -104,8 +104,9 @@ def bounds(field_id, lower, upper):
 class IcebergTable:
     """Spec 0 is unpartitioned. Spec 1 has the field `partition`: source, transform, Avro type."""
 
-    def __init__(self, root, columns=None, partition=None, **metadata):
+    def __init__(self, root, columns=None, partition=None, bound_for=None, **metadata):
         self.root = Path(root)
+        self._url = bound_for or str(root)
         (self.root / "metadata").mkdir(parents=True)
         (self.root / "data").mkdir()
         self.sequence, self._files, self.manifests = 0, 0, []
@@ -117,7 +118,7 @@ class IcebergTable:
             self._partition_fields.append([(1000, "p", kind)])
         schema = {"type": "struct", "schema-id": 0, "fields": columns or [column(1, "id", "long")]}
         self.metadata = {
-            **{"format-version": 3, "table-uuid": str(uuid.uuid4()), "location": str(self.root)},
+            **{"format-version": 3, "table-uuid": str(uuid.uuid4()), "location": self._url},
             **{"schemas": [schema], "current-schema-id": 0, "last-column-id": 100},
             **{
                 "partition-specs": specs,
@@ -137,8 +138,8 @@ class IcebergTable:
         return str(self.root)
 
     def url(self, path):
-        """A file's path below the recorded location."""
-        return str(path).replace(str(self.root), self.metadata["location"], 1)
+        """Where a file will be once the table is copied to `bound_for`."""
+        return str(path).replace(str(self.root), self._url, 1)
 
     def _new_file(self, suffix, content):
         self._files += 1

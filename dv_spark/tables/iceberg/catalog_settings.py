@@ -1,5 +1,6 @@
 """Translates catalog settings: Spark's into pyiceberg's, and Iceberg's storage keys into s3fs's."""
 
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from dv_spark.errors import ConfigError
 
 SPARK_PREFIX = "spark.sql.catalog."
 
+_OWN_S3A = "hadoop.fs.s3a."
 _TYPES_BY_CLASS = {
     "GlueCatalog": "glue",
     "HadoopCatalog": "hadoop",
@@ -16,6 +18,7 @@ _TYPES_BY_CLASS = {
     "JdbcCatalog": "jdbc",
     "RESTCatalog": "rest",
 }
+_LIBPQ_KEYS = ("sslmode", "sslrootcert", "sslcert", "sslkey", "options")
 _DRIVERS = {"postgresql": "postgresql+psycopg2", "mysql": "mysql+pymysql"}
 
 
@@ -46,7 +49,10 @@ def from_spark(name: str, conf: Mapping[str, str]) -> dict[str, str]:
 def _sqlalchemy_url(name: str, settings: Mapping[str, str]) -> str:
     match = re.fullmatch(r"jdbc:(\w+):([^?]*)\??(.*)", settings.get("uri", ""))
     if match and match[1] == "sqlite":
-        return f"sqlite:///{match[2].removeprefix('file:')}"
+        file = match[2].removeprefix("file:")
+        if not os.path.exists(file):  # Connecting would create it.
+            raise ConfigError(f"The catalog {name!r} is in {file!r}, which does not exist.")
+        return f"sqlite:///{file}"
     if not match or match[1] not in _DRIVERS:
         raise ConfigError(
             f"The JDBC catalog {name!r} is not on SQLite, PostgreSQL or MySQL. "
@@ -57,7 +63,21 @@ def _sqlalchemy_url(name: str, settings: Mapping[str, str]) -> str:
     login = ":".join(quote(query[key], "") for key in ("user", "password") if key in query)
     if query.get("ssl") == "true":
         query.setdefault("sslmode", "verify-full")
-    tls = urlencode({k: v for k, v in query.items() if k in ("sslmode", "sslrootcert", "sslcert")})
+    carried = {k: v for k, v in query.items() if k in _LIBPQ_KEYS and match[1] == "postgresql"}
+    if "currentSchema" in query and match[1] == "postgresql":
+        carried["options"] = f"-csearch_path={query.pop('currentSchema')}"
+    for key in query.keys() - carried.keys() - {"schema-version"}:
+        is_implied = key == "ssl" and match[1] == "postgresql"
+        if (
+            re.search("ssl|tls|schema|options", key, re.I)
+            and not is_implied
+            and query[key] != "false"
+        ):
+            raise ConfigError(
+                f"The JDBC catalog {name!r} sets {key}, which has no equal outside the JVM. "
+                "Pass a pyiceberg catalog as catalog=."
+            )
+    tls = urlencode(carried)
     address = match[2].removeprefix("//")
     return f"{_DRIVERS[match[1]]}://{login}{'@' if login else ''}{address}{'?' if tls else ''}{tls}"
 
@@ -82,4 +102,10 @@ def to_s3a(settings: Mapping[str, Any]) -> dict[str, str]:
         keys["aws.credentials.provider"] = "AnonymousAWSCredentialsProvider"
     if (first("s3.sse.type") or "").lower() == "custom":
         keys["encryption.algorithm"], keys["encryption.key"] = "SSE-C", first("s3.sse.key")
-    return {key: value for key, value in keys.items() if value}
+    if role := first("client.assume-role.arn"):
+        keys["assumed.role.arn"] = role
+        keys["assumed.role.external.id"] = first("client.assume-role.external-id")
+        keys["assumed.role.sts.endpoint.region"] = first("client.assume-role.region")
+        keys["aws.credentials.provider"] = "AssumedRoleCredentialProvider"
+    own = {k.removeprefix(_OWN_S3A): v for k, v in settings.items() if k.startswith(_OWN_S3A)}
+    return own | {key: value for key, value in keys.items() if value}

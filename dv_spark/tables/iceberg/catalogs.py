@@ -63,7 +63,8 @@ def _in_rest(catalog: Any, table: str) -> Listing:
         response = catalog._session.get(url)
     if response.status_code == 404:
         raise _absent(catalog.name, table)
-    response.raise_for_status()
+    if not response.ok:
+        raise OSError(f"HTTP {response.status_code}: {response.text[:300]}")
     answer = response.json()
     metadata = answer["metadata"]
     covering = [

@@ -24,7 +24,8 @@ def current_metadata_file(store: Store, root: str) -> str | None:
     by_stem = {match[1]: match[0] for match in map(_METADATA_FILE.fullmatch, names) if match}
     if not by_stem:
         return None
-    newest = max(by_stem, key=lambda stem: (_number(stem), stem))
+    # A catalog that takes a Hadoop table over numbers its own files from 0 again.
+    newest = max(by_stem, key=lambda stem: (bool(re.match(r"\d+-", stem)), _number(stem), stem))
     problem = f"it has no {_HINT}"
     if _HINT in names:
         hint = store.read(f"{folder}/{_HINT}").decode(errors="replace").strip()
@@ -38,7 +39,8 @@ def current_metadata_file(store: Store, root: str) -> str | None:
                     f"Restore it, or open {folder}/{by_stem[newest]} to read an older state."
                 )
             named = newest
-        if named and (_number(named) < 0 or _number(named) == _number(newest)):
+        is_as_new = _number(named) == _number(newest) and named[:1] == newest[:1]
+        if named and (_number(named) < 0 or is_as_new):
             return f"{folder}/{by_stem[named]}"
         problem = f"its {_HINT} does not name the newest metadata file"
     raise ConfigError(

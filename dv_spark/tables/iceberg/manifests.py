@@ -1,6 +1,6 @@
 """Reads a snapshot's manifest list, and its manifests as Arrow columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from dv_spark.storage.store import Store
 from dv_spark.tables.iceberg.avro import AvroFile, field_type, not_null
 from dv_spark.tables.iceberg.locating import Locator
 from dv_spark.tables.iceberg.metadata import Json, TableMetadata, reading
+from dv_spark.tables.iceberg.values import Days
 
 DATA, POSITION_DELETES, EQUALITY_DELETES = 0, 1, 2
 _ADDED, _DELETED = 1, 2
@@ -70,8 +71,11 @@ def read_manifest_list(store: Store, locator: Locator, snapshot: Json) -> list[J
     data = store.read(path)
     with reading(path):
         listed: list[Json] = [row for block in AvroFile(data).blocks() for row in block]
-        if not listed and int((snapshot.get("summary") or {}).get("total-data-files", 0)):
-            raise ValueError("it lists no manifest, but its snapshot has files")
+        for content, kind in enumerate(("data", "delete")):
+            counts = [_live_count(row) for row in listed if row.get("content", 0) == content]
+            expected = int((snapshot.get("summary") or {}).get(f"total-{kind}-files", 0))
+            if None not in counts:
+                _check_count(expected, sum(filter(None, counts)))
         for row in listed:
             if row.get("key_metadata"):
                 raise refuse_encrypted(row["manifest_path"])
@@ -89,7 +93,7 @@ def parse_manifest(path: str, data: bytes, listed: Json, metadata: TableMetadata
             stored = [by_id[field.field_id] for field in spec]
         elif len(stored) != len(spec):
             raise ValueError(f"its partition tuples do not fit spec {spec_id}")
-        readers = [(field["name"], _is_decimal(field)) for field in stored]
+        readers = [(field["name"], _partition_reader(field)) for field in stored]
 
         partitions: dict[str, tuple[int, tuple[Any, ...]]] = {}
         chunks, sequence_numbers, numbers = [], [], []
@@ -101,7 +105,7 @@ def parse_manifest(path: str, data: bytes, listed: Json, metadata: TableMetadata
                 values = _partition_values(entry["data_file"]["partition"], readers)
                 # As text, NaN equals NaN and -0.0 differs from 0.0, as the spec wants.
                 numbers.append(partitions.setdefault(repr(values), (len(partitions), values))[0])
-        _check_count(listed, len(numbers))
+        _check_count(_live_count(listed) or 0, len(numbers))
         columns = pa.chunked_array(chunks, _FILE).combine_chunks().flatten()
         entries = pa.table([*columns, sequence_numbers, numbers], schema=ENTRY_SCHEMA)
         if entries["file_path"].null_count or entries["record_count"].null_count:
@@ -112,18 +116,19 @@ def parse_manifest(path: str, data: bytes, listed: Json, metadata: TableMetadata
         return Manifest(spec_id, entries, [values for _, values in partitions.values()])
 
 
-def _is_decimal(field: Json) -> bool:
+def _partition_reader(field: Json) -> Callable[[Any], Any] | None:
     kind = not_null(field["type"])
     # A bare name refers to a fixed type that was defined for an earlier field.
-    return kind.get("logicalType") == "decimal" if isinstance(kind, dict) else "decimal" in kind
+    logical = kind.get("logicalType", "") if isinstance(kind, dict) else kind
+    if "decimal" in logical:
+        return lambda value: int.from_bytes(value, "big", signed=True)
+    return Days if logical == "date" else None
 
 
-def _partition_values(record: Json, readers: Sequence[tuple[str, bool]]) -> tuple[Any, ...]:
+def _partition_values(record: Json, readers: Sequence[tuple[str, Any]]) -> tuple[Any, ...]:
     return tuple(
-        int.from_bytes(record[name], "big", signed=True)
-        if is_decimal and record[name] is not None
-        else record[name]
-        for name, is_decimal in readers
+        read(record[name]) if read and record[name] is not None else record[name]
+        for name, read in readers
     )
 
 
@@ -136,14 +141,18 @@ def _sequence_number(entry: Json, listed: Json) -> int:
     return inherited
 
 
-def _check_count(listed: Json, found: int) -> None:
-    """An Avro file that is cut between two blocks still parses."""
+def _live_count(listed: Json) -> int | None:
     counts = [
         listed.get(f"{kind}_files_count", listed.get(f"{kind}_data_files_count"))
         for kind in ("added", "existing")
     ]
-    if None not in counts and found < sum(counts):
-        raise ValueError(f"expected {sum(counts)} live entries, found {found}")
+    return None if None in counts else sum(counts)
+
+
+def _check_count(expected: int, found: int) -> None:
+    """An Avro file that is cut between two blocks still parses."""
+    if found < expected:
+        raise ValueError(f"expected {expected} live entries, found {found}")
 
 
 def _row_ids(entries: pa.Table, first: int) -> pa.Array:

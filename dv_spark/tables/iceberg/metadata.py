@@ -77,7 +77,10 @@ class TableMetadata:
                 version = self._snapshot_id_at(at_ms)
             if version is None or version == "main":
                 current = self.content.get("current-snapshot-id")
-                return None if current in (None, -1) else self._snapshots[current], self.schema
+                current = None if current == -1 else current
+                if "main" in refs and refs["main"]["snapshot-id"] != current:
+                    raise ValueError("its main branch is not at its current snapshot")
+                return None if current is None else self._snapshots[current], self.schema
             is_number = str(version).removeprefix("-").isdecimal()
             if is_number and int(version) in self._snapshots:
                 snapshot = self._snapshots[int(version)]

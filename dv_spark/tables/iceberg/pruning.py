@@ -58,7 +58,10 @@ def files_that_may_match(
 
     def by_value(index: int, projected: Predicate) -> Mask:
         stored = [partition[index] for partition in partitions]
-        return evaluate(projected, len(stored), lambda r: values.from_partition(stored, r.leaf))
+        try:
+            return evaluate(projected, len(stored), lambda r: values.from_partition(stored, r.leaf))
+        except pa.ArrowInvalid:  # Truncating a decimal can add a digit.
+            return np.ones(len(stored), np.bool_)
 
     def test(condition: Condition) -> Mask:
         possible = _by_partition(condition, spec, len(partitions), by_value)[partition_of]

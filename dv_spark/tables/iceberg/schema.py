@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from dv_spark.errors import UnsupportedTableError
 from dv_spark.tables.iceberg.metadata import Json, TableMetadata
 from dv_spark.tables.schema import VARIANT_PARTS, Column, Reference, primitive_type
 
@@ -84,7 +85,10 @@ def _with_kind(column: Column, kind: str) -> Column:
     elif kind.startswith(("geometry", "geography")):
         kind = kind.partition("(")[0]
     if primitive_type(_KINDS.get(kind, kind)) is None:
-        raise ValueError(f"the column {column.name!r} has the unknown type {kind!r}")
+        raise UnsupportedTableError(
+            f"The column {column.name!r} has the unknown type {kind!r}. "
+            "Upgrade dv_spark, or use the Iceberg Spark runtime."
+        )
     return replace(column, kind=_KINDS.get(kind, kind), is_uuid=kind == "uuid")
 
 

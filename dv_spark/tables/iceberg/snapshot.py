@@ -49,6 +49,8 @@ class IcebergSnapshot(Snapshot):
             self.columns, self._references = reader.columns(schema), reader.references(schema)
             self._listed = read_manifest_list(store, locator, snapshot) if snapshot else []
         self.matching = "id or name" if reader.has_name_mapping else "id or position"
+        sources = {field.source_id for spec in metadata.specs.values() for field in spec}
+        self.partitioned_by = {c.name for c in self.columns if c.field_id in sources}
         self.delete_rules = DeleteRules(self._references, locator.ignores_origin)
         if metadata.format_version >= 3:
             names = {column.name.lower() for column in self.columns}

@@ -8,13 +8,23 @@ from typing import Any
 
 import pyarrow as pa
 
+from dv_spark.errors import UnsupportedTableError
 from dv_spark.tables.schema import Column
 from dv_spark.tables.times import MICROS_PER_DAY
+
+
+class Days(int):
+    """A partition value that was stored as a date."""
 
 
 def from_partition(values: Sequence[Any], column: Column) -> pa.Array:
     """Takes values as Avro stores them, except that a decimal is its unscaled integer."""
     kind = column.arrow_type
+    if pa.types.is_timestamp(kind) and any(isinstance(value, Days) for value in values):
+        raise UnsupportedTableError(
+            f"The partition column {column.name!r} changed from date to timestamp, which the "
+            "Iceberg spec forbids. Change it back, or rewrite the table."
+        )
     if column.is_uuid:
         values = [str(uuid.UUID(bytes=v)) if isinstance(v, bytes) else v for v in values]
     elif pa.types.is_decimal(kind):

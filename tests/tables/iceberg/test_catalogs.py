@@ -12,7 +12,8 @@ from thrift.protocol import TBinaryProtocol
 from thrift.transport import TSocket, TTransport
 
 import dv_spark
-from dv_spark.tables.iceberg.catalog_settings import from_spark
+from dv_spark.storage.secrets import scrub
+from dv_spark.tables.iceberg.catalog_settings import from_spark, to_s3a
 from tests.support.environment import free_port, run_python
 from tests.support.iceberg import IcebergTable, column, rows
 from tests.support.reading import live_ids, spark_ids
@@ -123,3 +124,22 @@ def test_failures_are_explained_and_show_no_secret(spark, configured, monkeypatc
     monkeypatch.setitem(sys.modules, "pyiceberg.catalog", None)
     with pytest.raises(dv_spark.ConfigError, match="`catalogs` extra"):
         dv_spark.plan("db.t", catalog="any")
+
+
+def test_no_catalog_setting_that_matters_is_dropped(tmp_path):
+    def url_of(uri):
+        conf = {"spark.sql.catalog.c.type": "jdbc", "spark.sql.catalog.c.uri": uri}
+        return from_spark("c", conf)["uri"]
+
+    assert url_of("jdbc:postgresql://db/l?currentSchema=prod").endswith("-csearch_path%3Dprod")
+    for uri in ("jdbc:mysql://db/l?sslMode=VERIFY_IDENTITY", f"jdbc:sqlite:{tmp_path}/absent"):
+        with pytest.raises(dv_spark.ConfigError, match=r"sslMode|does not exist"):
+            url_of(uri)
+    keys = to_s3a({"hadoop.fs.s3a.endpoint": "e", "client.assume-role.arn": "arn"})
+    assert (keys["endpoint"], keys["assumed.role.arn"]) == ("e", "arn")
+
+
+def test_a_secret_is_hidden_however_it_is_quoted():
+    for name in ("token", "header.Authorization"):
+        message = f"Invalid header value {f'Bearer {SECRET}{chr(10)}'.encode()!r}"
+        assert SECRET not in scrub(message, {name: f"{SECRET}\n"})

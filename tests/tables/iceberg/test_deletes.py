@@ -246,3 +246,10 @@ def test_other_formats_and_encryption_are_refused(two_files, content, change, me
     entry = table.positions((first, 0)) if content else table.data(rows(id_1=[5]))
     with pytest.raises(UnsupportedTableError, match=message):
         dv_spark.plan(table.commit({**entry, **change}))
+
+
+def test_keys_without_field_ids_are_never_bound_by_order(tmp_path):
+    table = IcebergTable(tmp_path, [column(1, "a", "long"), column(2, "b", "long")])
+    table.commit(table.data(rows(a_1=[1, 2], b_2=[2, 1])))
+    with pytest.raises(UnsupportedTableError, match="no field ids"):
+        read_all(table.commit(table.keys(pa.table({"b": [1], "a": [2]}), [1])))

@@ -132,3 +132,22 @@ def test_every_truncation_of_the_metadata_is_refused(table, name):
         path.write_bytes(whole[:length])
         with pytest.raises(DvError, match="damaged"):
             dv_spark.plan(table)
+
+
+@pytest.mark.parametrize("name", ["00000-a", "00003-a"])
+def test_a_hint_does_not_outrank_a_catalog_that_took_over(table, name):
+    shutil.copy(table.metadata_file, table.root / "metadata" / f"{name}.metadata.json")
+    with pytest.raises(ConfigError, match=f"probably .*{name}"):
+        dv_spark.plan(table)
+
+
+def test_metadata_that_contradicts_itself_is_refused(table):
+    summary = table.metadata["snapshots"][-1]["summary"]
+    summary["total-delete-files"] = "2"
+    assert live_ids(table.save()) == [0, 2, 4]
+    summary["total-delete-files"] = "3"
+    with pytest.raises(DvError, match="expected 3 live entries, found 2"):
+        dv_spark.plan(table.save())
+    table.metadata["refs"] = {"main": {"type": "branch", "snapshot-id": 1}}
+    with pytest.raises(DvError, match="main branch"):
+        dv_spark.plan(table.save())

@@ -158,3 +158,19 @@ def test_a_type_beyond_spark_fails_only_the_queries_that_need_it(tmp_path, spark
     for query in (frame.select("t"), frame.where("n = X'01'").select("id")):
         with pytest.raises(Exception, match="Spark cannot represent"):
             query.collect()
+
+
+def test_odd_partition_values(tmp_path):
+    def table_of(name, kind, source, transform, avro, value):
+        table = IcebergTable(tmp_path / name, [ID, column(2, "x", kind)], (source, transform, avro))
+        return table.commit(table.data(rows(id_1=[0]), partition={"p": value}))
+
+    day = {"type": "int", "logicalType": "date"}
+    with pytest.raises(dv_spark.UnsupportedTableError, match="from date to timestamp"):
+        read_all(table_of("promoted", "timestamp", 2, "identity", day, 19723))
+    nest = {"type": "struct", "fields": [column(3, "y", "long")]}
+    nested = table_of("nested", nest, 3, "identity", "long", 7)
+    assert read_all(nested, filters=[("x.y", "=", 7)])["x"].to_pylist() == [{"y": 7}]
+    money = {"type": "bytes", "logicalType": "decimal", "precision": 4}
+    longer = table_of("longer", "decimal(3,0)", 2, "truncate[10]", money, Decimal(-1000))
+    assert len(dv_spark.plan(longer, filters=[("x", "<", 0)]).files) == 1
