@@ -39,11 +39,12 @@ COLUMNS = {
     "net_profit": _money(11, 2_000_000, -1_000_000),
     "channel": _nullable(12, f"concat('channel-', {_draw(12, 20)})"),
 }
+TYPES = {
+    name: "decimal(7,2)" if "DECIMAL" in value else "integer" for name, value in COLUMNS.items()
+} | {"ticket": "long", "channel": "string"}
 
 
-def write_files(
-    spark: SparkSession, folder: Path, files: int, rows: int, row_groups: int
-) -> list[Path]:
+def write_files(spark: SparkSession, files: int, rows: int, row_groups: int, folder: Path) -> None:
     """Spark writes them, with field ids, so that every arm can read the very same files."""
     frame = spark.range(0, files * rows, 1, files).selectExpr(
         *(f"{value} AS {name}" for name, value in COLUMNS.items())
@@ -58,7 +59,6 @@ def write_files(
     writer.mode("overwrite").parquet(str(folder))
     for marker in [*folder.glob(".*"), *folder.glob("_*")]:
         marker.unlink()
-    return sorted(folder.glob("*.parquet"))
 
 
 def deleted_mask(pattern: str, file_index: int, rows: int) -> np.ndarray:

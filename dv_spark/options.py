@@ -60,6 +60,12 @@ class Settings:
     push_aggregates: bool = _setting(
         "pushdown.aggregates", parse_boolean, "true", "Compute partial aggregates in the scan."
     )
+    push_statistics: bool = _setting(
+        "pushdown.statistics", parse_boolean, "true", "Report sizes, so small tables are broadcast."
+    )
+    push_runtime_filters: bool = _setting(
+        "pushdown.runtimeFilters", parse_boolean, "true", "Prune partitions by a join's keys."
+    )
 
     @classmethod
     def from_conf(cls, conf: Mapping[str, str]) -> "Settings":

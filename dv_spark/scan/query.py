@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dv_spark.options import Settings
+from dv_spark.scan.aggregation import Aggregation
 from dv_spark.scan.spec import ScanSpec
 from dv_spark.scan.tasks import enough_for, pack_tasks
+from dv_spark.tables.files import live_rows
 from dv_spark.tables.opening import TableView
 from dv_spark.tables.predicates import TRUE, Predicate, all_of, references
 from dv_spark.tables.schema import Column
@@ -35,6 +38,26 @@ class Query:
 
     def with_columns(self, columns: Sequence[Column]) -> "Query":
         return replace(self, spec=replace(self.spec, columns=tuple(columns)))
+
+    def with_aggregation(self, aggregation: Aggregation) -> "Query":
+        query = self.with_columns([reference.as_column() for reference in aggregation.inputs])
+        return replace(query, spec=replace(query.spec, aggregation=aggregation))
+
+    @property
+    def most_rows(self) -> int | None:
+        """An upper bound on the rows, if every file has a count."""
+        rows = pc.coalesce(live_rows(self.files), self.files["num_rows"])
+        return None if rows.null_count else pc.sum(rows, min_count=0).as_py()
+
+    @property
+    def known_count(self) -> int | None:
+        """The number of rows, if metadata alone can tell it."""
+        is_known = not self.spec.predicate.terms and not live_rows(self.files).null_count
+        return self.most_rows if is_known else None
+
+    @property
+    def stored_bytes(self) -> int:
+        return int(pc.sum(self.files["size"], min_count=0).as_py() * self.share_read)
 
     def with_limit(self, limit: int) -> "Query":
         files = self.files if self.spec.predicate.terms else enough_for(self.files, limit)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from dv_spark.options import Settings
+from dv_spark.scan.aggregation import Aggregation
 from dv_spark.storage.store import Store
 from dv_spark.tables.delete_files import DeleteRules
 from dv_spark.tables.predicates import TRUE, AllOf
@@ -17,6 +18,7 @@ class ScanSpec:
     columns: tuple[Column, ...]
     settings: Settings
     predicate: AllOf = TRUE
+    aggregation: Aggregation | None = None  # Its inputs are then the columns.
     limit: int | None = None
     may_stop_early: bool = False  # Then fetching ahead starts small.
     delete_rules: DeleteRules = field(default_factory=DeleteRules)

@@ -87,7 +87,7 @@ def _comparison(
         raise Inexact  # Spark 4.1 crashes when it logs such a filter as pushed.
     if function == "<=>" and values.null_count:
         return Condition(reference, "is not null" if negated else "is null")
-    if not len(values):
+    if not len(values) and negated:
         raise Inexact
     if values.null_count == len(values) or (negated and values.null_count):
         return FALSE

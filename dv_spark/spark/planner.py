@@ -8,22 +8,20 @@ from dataclasses import fields
 from functools import lru_cache, partial
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from dv_spark.errors import DvError
 from dv_spark.options import Settings
 from dv_spark.scan.metrics import Metrics
+from dv_spark.scan.partials import counted
 from dv_spark.scan.query import Query
 from dv_spark.spark import wire
+from dv_spark.spark.aggregates import require_exact_averages, to_aggregation
 from dv_spark.spark.batches import task_rdd
 from dv_spark.spark.conf import active_context
 from dv_spark.spark.expressions import Expression, Inexact, to_predicate
 from dv_spark.storage import paths
-from dv_spark.tables.files import live_rows
 from dv_spark.tables.opening import TableView
 from dv_spark.tables.predicates import all_of
-from dv_spark.tables.schema import Column, narrow, require_spark_types, spark_struct
+from dv_spark.tables.schema import narrow, require_spark_types, spark_struct
 
 Json = Mapping[str, Any]
 
@@ -76,25 +74,44 @@ class TablePlanner(Callback):
         return {"taken": enabled and "aggregation" not in pushed}
 
     def on_offer_aggregation(self, objects: Any, pushed: Json, offered: Json) -> Json:
-        count_star = {"function": "COUNT", "arguments": []}
-        if offered["groups"] or any(each != count_star for each in offered["aggregates"]):
+        if "limit" in pushed or not Settings.from_conf(pushed["settings"]).push_aggregates:
             return {"taken": False}
-        query = self._query(pushed)
-        is_known = not query.spec.predicate.terms and not live_rows(query.files).null_count
-        columns = [Column(f"count{i}", "long") for i in range(len(offered["aggregates"]))]
-        taken = query.spec.settings.push_aggregates and is_known and "limit" not in pushed
-        return {"taken": taken, "schema": spark_struct(columns)}
+        columns = self._view.all_columns
+        try:
+            aggregation = to_aggregation(offered, columns)
+            if offered["averaged"]:
+                require_exact_averages(offered["averaged"], columns, self._query(pushed).most_rows)
+        except Inexact:
+            return {"taken": False}
+        return {"taken": True, "schema": spark_struct(aggregation.outputs)}
+
+    def on_statistics(self, objects: Any, pushed: Json, row_bytes: int) -> Json:
+        if not Settings.from_conf(pushed["settings"]).push_statistics:
+            return {}
+        query = self._scan(pushed)
+        rows = query.most_rows
+        if rows is None:
+            return {}
+        # Spark takes every string for 20 bytes, so the files' own size is the safer guess at times.
+        return {"rows": rows, "bytes": min(max(rows * row_bytes, query.stored_bytes), 2**62)}
+
+    def on_runtime_filter_columns(self, objects: Any, pushed: Json) -> Json:
+        is_enabled = Settings.from_conf(pushed["settings"]).push_runtime_filters
+        if not is_enabled or "aggregation" in pushed or "limit" in pushed:
+            return {"columns": []}
+        names = (field["name"] for field in pushed["schema"]["fields"])
+        return {"columns": [name for name in names if name in self._view.snapshot.partitioned_by]}
 
     def on_partitions(self, objects: Any, pushed: Json) -> Json:
-        query = self._query(pushed)
-        if "aggregation" in pushed:
-            count = pa.array([pc.sum(live_rows(query.files), min_count=0).as_py()], pa.int64())
-            frame = wire.batch_frame([count] * len(pushed["schema"]["fields"]), 1)
-            return {"batch": base64.b64encode(frame).decode()}
-        query = query.with_columns(narrow(self._view.all_columns, pushed["schema"]))
+        query = self._scan(pushed)
         require_spark_types(query.spec.columns)
-        if "limit" in pushed:
-            query = query.with_limit(pushed["limit"])
+        aggregation = query.spec.aggregation
+        if aggregation and not aggregation.groups:
+            is_countable = aggregation.only_counts_rows or not query.files.num_rows
+            count = query.known_count if query.files.num_rows else 0
+            if is_countable and count is not None:
+                frame = wire.batch_frame(counted(aggregation, count), 1)
+                return {"batch": base64.b64encode(frame).decode()}
         if query.files.num_rows:
             frames: Any = task_rdd(active_context(), query).mapPartitions(
                 partial(wire.task_frames, query.spec)
@@ -111,7 +128,16 @@ class TablePlanner(Callback):
         return True
 
     def _query(self, pushed: Json) -> Query:
-        return self._filtered(Settings.from_conf(pushed["settings"]), json.dumps(pushed["filters"]))
+        # Spark still applies a runtime filter's join, so ignoring one loses nothing.
+        filters = pushed["filters"] + list(filter(self._is_exact, pushed.get("runtime", ())))
+        return self._filtered(Settings.from_conf(pushed["settings"]), json.dumps(filters))
+
+    def _scan(self, pushed: Json) -> Query:
+        query, columns = self._query(pushed), self._view.all_columns
+        if "aggregation" in pushed:
+            return query.with_aggregation(to_aggregation(pushed["aggregation"], columns))
+        query = query.with_columns(narrow(columns, pushed["schema"]))
+        return query.with_limit(pushed["limit"]) if "limit" in pushed else query
 
 
 def _filtered(view: TableView, settings: Settings, filters: str) -> Query:

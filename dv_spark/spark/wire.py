@@ -12,11 +12,12 @@ from contextlib import closing
 from dataclasses import asdict
 from typing import TypeAlias
 
-import numpy as np
 import pyarrow as pa
 
 from dv_spark.errors import DvError
+from dv_spark.scan import decimals
 from dv_spark.scan.metrics import Metrics
+from dv_spark.scan.partials import partial_rows
 from dv_spark.scan.reader import scan
 from dv_spark.scan.rows import MaskedRows, to_arrow_mask
 from dv_spark.scan.spec import ScanSpec
@@ -40,7 +41,11 @@ def task_frames(spec: ScanSpec, tasks: Iterable[bytes]) -> Iterator[Frame]:
     files = unpack_tasks(list(tasks))
     try:
         with closing(scan(spec, files, metrics)) as scanned:
-            yield from _row_frames(scanned)
+            if spec.aggregation is None:
+                yield from _row_frames(scanned)
+            else:
+                partials = partial_rows(spec.aggregation, scanned)
+                yield from (batch_frame(columns, len(columns[0])) for columns in partials)
     except DvError as error:
         yield _note(error=describe_error(error))
     yield _note(metrics={name: round(value) for name, value in asdict(metrics).items()})
@@ -59,21 +64,8 @@ def _row_frames(scanned: Iterable[MaskedRows]) -> Iterator[Frame]:
 
 def batch_frame(columns: Sequence[pa.Array], length: int, keep: Mask | None = None) -> pa.Buffer:
     flags = pa.nulls(length, pa.bool_()) if keep is None else to_arrow_mask(keep)
-    arrays = [flags, *map(_narrowed, columns)]
+    arrays = [flags, *(decimals.unscaled(c) if decimals.is_compact(c.type) else c for c in columns)]
     return pa.RecordBatch.from_arrays(arrays, [""] * len(arrays)).serialize()
-
-
-def _narrowed(column: pa.Array) -> pa.Array:
-    kind = column.type
-    if not pa.types.is_decimal(kind) or kind.precision > 18:
-        return column
-    validity, data = column.buffers()
-    word = np.dtype(np.int32 if kind.precision <= 9 else np.int64)
-    low_words = np.frombuffer(data, word)[:: 16 // word.itemsize][: column.offset + len(column)]
-    buffers = [validity, pa.py_buffer(low_words.copy())]
-    return pa.Array.from_buffers(
-        pa.from_numpy_dtype(word), len(column), buffers, column.null_count, column.offset
-    )
 
 
 def _note(**content: object) -> bytes:

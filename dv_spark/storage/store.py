@@ -5,13 +5,13 @@ import errno
 import hashlib
 import os
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import fsspec
 
@@ -70,10 +70,10 @@ class Store:
         """Reads `[start, end)`, or the whole file. The result is short where the file ends."""
         if paths.is_local(path):
             return Fetch(lambda: self._read_local(path, start or 0, end))
-        filesystem, name = self._open(path)
+        (filesystem, read), name = self._client_for(path), paths.canonical(path)
         future: Future[bytes]
-        if filesystem.async_impl:
-            request = filesystem._cat_file(name, start=start, end=end)
+        if read:
+            request = read(name, start=start, end=end)
             future = asyncio.run_coroutine_threadsafe(request, filesystem.loop)
         else:
             future = _pool(os.getpid()).submit(filesystem.cat_file, name, start=start, end=end)
@@ -165,10 +165,11 @@ class Store:
 
     def _open(self, path: str) -> tuple[Any, str]:
         """The filesystem that serves a path, and the path as it expects it."""
-        key = _ClientKey(os.getpid(), self.fingerprint, *_origin(path), self)
+        return self._client_for(path).filesystem, paths.canonical(path)
+
+    def _client_for(self, path: str) -> "_Client":
         with self.explained(path):
-            filesystem = _filesystem(key)
-        return filesystem, paths.canonical(path)
+            return _client(_ClientKey(os.getpid(), self.fingerprint, *_origin(path), self))
 
     def _connect(self, protocol: str, authority: str) -> Any:
         options = dict(self.options) if protocol == self.protocol != "file" else {}
@@ -199,13 +200,25 @@ class _ClientKey:
     store: Store = field(compare=False)
 
 
+class _Client(NamedTuple):
+    filesystem: Any
+    read_async: Callable[..., Coroutine[Any, Any, bytes]] | None
+
+
 def _origin(path: str) -> tuple[str, str]:
     return paths.protocol(path), paths.split(path)[0]
 
 
 @lru_cache(maxsize=16)
-def _filesystem(key: _ClientKey) -> Any:
-    return key.store._connect(key.protocol, key.authority)
+def _client(key: _ClientKey) -> _Client:
+    filesystem = key.store._connect(key.protocol, key.authority)
+    if key.protocol != "s3":
+        return _Client(filesystem, filesystem._cat_file if filesystem.async_impl else None)
+    from dv_spark.storage.s3_ranges import S3Reads
+
+    # Otherwise s3fs asks for a file's size before it reads the whole of it.
+    filesystem.max_concurrency = 1
+    return _Client(filesystem, S3Reads(filesystem, key.authority).read)
 
 
 @lru_cache(maxsize=1)

@@ -1,6 +1,7 @@
 """One version of a table, whatever its format."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from typing import Literal
 
 import pyarrow as pa
@@ -29,6 +30,7 @@ class Snapshot(ABC):
     columns: tuple[Column, ...]
     matching: Matching
     store: Store
+    partitioned_by: Collection[str]  # Top-level columns that partitions are made from.
     hidden_columns: tuple[Column, ...] = ()  # Returned only when asked for by name.
     delete_rules = DeleteRules()
 

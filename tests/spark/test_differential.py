@@ -11,7 +11,7 @@ import pytest
 
 import dv_spark
 from tests.support.delta import DeltaTable, struct
-from tests.support.reading import canonical
+from tests.support.reading import canonical, physical_plan
 
 UTC = timezone.utc
 FLOATS = [math.nan, -math.inf, -1.5, -0.0, 0.0, 0.5, 2.0, math.inf]
@@ -27,6 +27,11 @@ COLUMNS = {
         pa.decimal128(7, 2),
         list(map(Decimal, ["-99999.99", "0.00", "0.01", "99999.99"])),
     ),
+    "k": (
+        "decimal(16,3)",
+        pa.decimal128(16, 3),
+        list(map(Decimal, ["-7777777777777.777", "0.001", "9999999999999.999"])),
+    ),
     "w": ("decimal(25,3)", pa.decimal128(25, 3), list(map(Decimal, ["-1e20", "0.001", "9e21"]))),
     "s": ("string", pa.string(), ["", "A", "a", "a ", "ab", "b%", "é", "\uffff", "\U0001f600"]),
     "x": ("binary", pa.binary(), [b"", b"\x00", b"\x7f", b"\x80", b"\xff\x01"]),
@@ -38,7 +43,8 @@ COLUMNS = {
     ),
     "p": ("integer", pa.int32(), [0, 1, 2]),
 }
-PUSHDOWN_OFF = {f"spark.dv.pushdown.{kind}": "false" for kind in ("filters", "limit", "aggregates")}
+KINDS = ("filters", "limit", "aggregates", "statistics", "runtimeFilters")
+PUSHDOWN_OFF = {f"spark.dv.pushdown.{kind}": "false" for kind in KINDS}
 
 
 def literal(rng, name):
@@ -119,4 +125,37 @@ def test_filters(spark, configured, views, seed):
     rng = random.Random(seed)
     queries = [f"SELECT id FROM {{}} WHERE {condition(rng)}" for _ in range(20)]
     with configured({"spark.sql.session.timeZone": ["UTC", "America/Los_Angeles"][seed % 2]}):
+        assert_agree(spark, configured, queries)
+
+
+def aggregate(rng):
+    ordered = [name for name in [*COLUMNS, "n.i"] if name not in ("f", "d")]
+    return rng.choice(
+        [
+            "count(*)",
+            f"count({rng.choice([*COLUMNS, 'n.i'])})",
+            f"{rng.choice(['min', 'max'])}({rng.choice(ordered)})",
+            # Which zero comes first depends on the order of files, in Spark too.
+            f"{rng.choice(['min', 'max'])}({rng.choice('fd')}) + 0.0",
+            f"sum({rng.choice([*'yilfdmmkk', 'n.i'])})",
+            f"avg({rng.choice('yidk')})",
+            rng.choice(["sum(w)", "avg(m)", "sum(DISTINCT y)", "sum(y * 2)", "max(m)", "sum(m)"]),
+        ]
+    )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_aggregates(spark, configured, views, seed):
+    rng, queries = random.Random(seed), []
+    for _ in range(14):
+        keys = rng.sample([*COLUMNS, "n.i", "y", "p"], rng.choice([0, 0, 1, 1, 2]))
+        values = [aggregate(rng) for _ in range(rng.randint(not keys, 3))]
+        listed = ", ".join(f"{value} AS c{n}" for n, value in enumerate(keys + values))
+        where = rng.choice(["true", "true", condition(rng, 1), "id < 0", "id = 7"])
+        queries.append(f"SELECT {listed} FROM {{}} WHERE {where} GROUP BY ALL")
+    plans = [physical_plan(spark.sql(query.format("ours"))) for query in queries]
+    assert sum("PushedAggregates" in plan for plan in plans) >= 5
+    settings = {"spark.sql.ansi.enabled": str(seed % 2 == 0).lower()}
+    settings["spark.sql.session.timeZone"] = ["UTC", "UTC", "Asia/Kolkata"][seed % 3]
+    with configured(settings):
         assert_agree(spark, configured, queries)

@@ -214,3 +214,20 @@ def test_other_credentials_share_no_cache_and_stay_secret(real_s3, proxy, tmp_pa
 def test_any_other_fsspec_filesystem(tmp_path):
     fsspec.filesystem("memory").put(str(small_files(tmp_path / "t")), "/copy", recursive=True)
     assert live_ids("memory://copy") == LIVE
+
+
+def test_range_reads_bypass_botocore_and_fall_back_to_it(real_s3, proxy, tmp_path):
+    url = real_s3.upload(small_files(tmp_path).root, prefix="é ~+=&%2F")
+    agents = []
+
+    def refuse_every_tenth(request, handler):
+        if request.range:
+            is_botocore = "botocore" in handler.headers.get("User-Agent", "").lower()
+            agents.append(is_botocore)
+            if request.path.endswith("5.parquet") and not is_botocore:
+                handler.respond(500, [], b"")
+                return True
+
+    proxy.intercept = refuse_every_tenth
+    assert live_ids(url, storage_options=storage_options(proxy.url)) == LIVE
+    assert (agents.count(False), agents.count(True)) == (80, 4)

@@ -5,22 +5,30 @@ import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.ArrayList;
 import java.util.Base64;
 import java.util.List;
+import java.util.OptionalLong;
 import org.apache.spark.Partition;
 import org.apache.spark.api.java.JavaRDD;
 import org.apache.spark.rdd.RDD;
+import org.apache.spark.sql.connector.expressions.NamedReference;
+import org.apache.spark.sql.connector.expressions.filter.Predicate;
 import org.apache.spark.sql.connector.metric.CustomMetric;
 import org.apache.spark.sql.connector.read.Batch;
 import org.apache.spark.sql.connector.read.InputPartition;
 import org.apache.spark.sql.connector.read.PartitionReaderFactory;
-import org.apache.spark.sql.connector.read.Scan;
+import org.apache.spark.sql.connector.read.Statistics;
+import org.apache.spark.sql.connector.read.SupportsReportStatistics;
+import org.apache.spark.sql.connector.read.SupportsRuntimeV2Filtering;
 import org.apache.spark.sql.types.StructType;
 
 /** A scan with its pushdowns. Equal scans let Spark reuse caches and exchanges. */
-public final class DvScan implements Scan, Batch {
+public final class DvScan implements Batch, SupportsReportStatistics, SupportsRuntimeV2Filtering {
   private final DvTable table;
   private final ObjectNode pushed;
   private final StructType schema;
   private final String description;
+  // Several plan nodes may share a scan, so a runtime filter must not change the scan itself.
+  private final ThreadLocal runtimeFilters = new ThreadLocal();
+  private Statistics statistics;
   private InputPartition[] partitions;
   private RDD workers;
 
@@ -39,8 +47,53 @@ public final class DvScan implements Scan, Batch {
     return "DvScan " + description + ", ReadSchema: " + schema.catalogString();
   }
 
+  public synchronized Statistics estimateStatistics() {
+    if (statistics == null) {
+      ObjectNode arguments = arguments();
+      arguments.put("row_bytes", 8 + schema.defaultSize());
+      final JsonNode reply = table.planner.call("statistics", arguments, new ArrayList());
+      statistics =
+          new Statistics() {
+            public OptionalLong sizeInBytes() {
+              return optional(reply.get("bytes"));
+            }
+
+            public OptionalLong numRows() {
+              return optional(reply.get("rows"));
+            }
+          };
+    }
+    return statistics;
+  }
+
+  static OptionalLong optional(JsonNode number) {
+    return number == null ? OptionalLong.empty() : OptionalLong.of(number.asLong());
+  }
+
+  public NamedReference[] filterAttributes() {
+    JsonNode names = call("runtime_filter_columns", new ArrayList()).get("columns");
+    NamedReference[] columns = new NamedReference[names.size()];
+    for (int i = 0; i < columns.length; i++) {
+      String quoted = "`" + ((JsonNode) names.get(i)).asText().replace("`", "``") + "`";
+      columns[i] = org.apache.spark.sql.connector.expressions.Expressions.column(quoted);
+    }
+    return columns;
+  }
+
+  /** Applies to the next {@code toBatch()} on this thread, which Spark calls straight away. */
+  public void filter(Predicate[] predicates) {
+    runtimeFilters.set(Expressions.toJson(predicates));
+  }
+
   public Batch toBatch() {
-    return this;
+    JsonNode filters = (JsonNode) runtimeFilters.get();
+    runtimeFilters.remove();
+    if (filters == null) {
+      return this;
+    }
+    ObjectNode narrowed = (ObjectNode) pushed.deepCopy();
+    narrowed.set("runtime", filters);
+    return new DvScan(table, narrowed, schema, description);
   }
 
   public synchronized InputPartition[] planInputPartitions() {
@@ -73,9 +126,13 @@ public final class DvScan implements Scan, Batch {
   }
 
   private JsonNode call(String name, List objects) {
+    return table.planner.call(name, arguments(), objects);
+  }
+
+  private ObjectNode arguments() {
     ObjectNode arguments = Planner.JSON.createObjectNode();
     arguments.set("pushed", pushed);
-    return table.planner.call(name, arguments, objects);
+    return arguments;
   }
 
   public boolean equals(Object other) {

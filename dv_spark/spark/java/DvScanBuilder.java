@@ -6,7 +6,9 @@ import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import org.apache.spark.sql.connector.expressions.Expression;
 import org.apache.spark.sql.connector.expressions.aggregate.Aggregation;
+import org.apache.spark.sql.connector.expressions.aggregate.Avg;
 import org.apache.spark.sql.connector.expressions.filter.Predicate;
 import org.apache.spark.sql.connector.read.Scan;
 import org.apache.spark.sql.connector.read.SupportsPushDownAggregates;
@@ -26,6 +28,7 @@ public final class DvScanBuilder
   private final ObjectNode pushed = Planner.JSON.createObjectNode();
   private final ArrayNode filters = pushed.putArray("filters");
   private final List takenFilters = new ArrayList();
+  private final ArrayNode averaged = Planner.JSON.createArrayNode();
   private StructType schema;
   private String aggregates = "";
 
@@ -68,10 +71,21 @@ public final class DvScanBuilder
     return taken;
   }
 
+  /** Only here can an AVG be seen. Spark then offers it as a SUM and a COUNT. */
+  public boolean supportCompletePushDown(Aggregation offered) {
+    for (Expression aggregate : offered.aggregateExpressions()) {
+      if (aggregate instanceof Avg) {
+        averaged.addAll(Expressions.toJson(aggregate.children()));
+      }
+    }
+    return false;
+  }
+
   public boolean pushAggregation(Aggregation offered) {
     ObjectNode aggregation = Planner.JSON.createObjectNode();
     aggregation.set("groups", Expressions.toJson(offered.groupByExpressions()));
     aggregation.set("aggregates", Expressions.toJson(offered.aggregateExpressions()));
+    aggregation.set("averaged", averaged);
     JsonNode reply = offer("aggregation", aggregation);
     if (!reply.get("taken").asBoolean()) {
       return false;

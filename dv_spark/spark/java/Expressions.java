@@ -7,7 +7,11 @@ import org.apache.spark.sql.connector.expressions.Expression;
 import org.apache.spark.sql.connector.expressions.GeneralScalarExpression;
 import org.apache.spark.sql.connector.expressions.Literal;
 import org.apache.spark.sql.connector.expressions.NamedReference;
+import org.apache.spark.sql.connector.expressions.aggregate.Count;
 import org.apache.spark.sql.connector.expressions.aggregate.CountStar;
+import org.apache.spark.sql.connector.expressions.aggregate.Max;
+import org.apache.spark.sql.connector.expressions.aggregate.Min;
+import org.apache.spark.sql.connector.expressions.aggregate.Sum;
 import org.apache.spark.sql.types.Decimal;
 import org.apache.spark.unsafe.types.UTF8String;
 
@@ -53,10 +57,21 @@ public final class Expressions {
     } else if (expression instanceof Literal) {
       putLiteral(node, (Literal) expression);
     } else if (expression instanceof CountStar) {
-      node.put("function", "COUNT");
-      node.putArray("arguments");
+      putAggregate(node, "COUNT", false, expression);
+    } else if (expression instanceof Count) {
+      putAggregate(node, "COUNT", ((Count) expression).isDistinct(), expression);
+    } else if (expression instanceof Sum) {
+      putAggregate(node, "SUM", ((Sum) expression).isDistinct(), expression);
+    } else if (expression instanceof Min || expression instanceof Max) {
+      putAggregate(node, expression instanceof Min ? "MIN" : "MAX", false, expression);
     }
     return node;
+  }
+
+  private static void putAggregate(ObjectNode node, String name, boolean distinct, Expression of) {
+    node.put("function", name);
+    node.put("distinct", distinct);
+    node.set("arguments", toJson(of.children()));
   }
 
   /** Values keep Spark's internal form: days, microseconds, UTF-8 bytes. */

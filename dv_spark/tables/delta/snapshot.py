@@ -76,6 +76,7 @@ class DeltaSnapshot(Snapshot):
                 f"The schema of {self.location!r} is damaged ({type(error).__name__}: {error}). "
                 "Restore the log from a backup, or read an earlier version."
             ) from None
+        self.partitioned_by = partitions
         self.columns = tuple(
             replace(c, constant_key=c.stored_names[0]) if c.name in partitions else c
             for c in columns

@@ -1,0 +1,104 @@
+"""Times arms in turn, checks each answer, and watches memory."""
+
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import psutil
+
+_SAMPLE_SECONDS = 0.1
+
+
+class WrongAnswer(Exception):
+    pass
+
+
+@dataclass
+class Figure:
+    workload: str
+    query: str
+    arm: str
+    cache: str = ""
+    seconds: list[float] = field(default_factory=list)
+    peak_mb: dict[str, int] = field(default_factory=dict)
+    note: str = ""
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+    def __str__(self) -> str:
+        times = "not run"
+        if self.seconds:
+            times = f"{self.median:.2f} ({min(self.seconds):.2f} to {max(self.seconds):.2f})"
+        memory = ", ".join(f"{name} {size} MB" for name, size in self.peak_mb.items())
+        cells = (self.workload, self.query, self.arm, self.cache, times, memory, self.note)
+        return f"| {' | '.join(cells)} |"
+
+
+@dataclass(frozen=True)
+class Arm:
+    """`prepare` and `answer` are not timed. `answer` turns what `run` gave into the result."""
+
+    run: Callable[[], Any]
+    expected: Any
+    prepare: Callable[[], object] = lambda: None
+    answer: Callable[[Any], Any] = lambda result: result
+
+
+def alternate(
+    workload: str, query: str, arms: Mapping[str, Arm], rounds: int, cache: str = "", skip: int = 0
+) -> list[Figure]:
+    """The first `skip` rounds are checked but not counted."""
+    figures = {name: Figure(workload, query, name, cache) for name in arms}
+    for number in range(skip + rounds):
+        for name, arm in arms.items():
+            arm.prepare()
+            with peak_memory(figures[name].peak_mb):
+                began = time.perf_counter()
+                result = arm.run()
+                seconds = time.perf_counter() - began
+            if (found := arm.answer(result)) != arm.expected:
+                raise WrongAnswer(f"{workload}, {query}: {name} gave {str(found)[:300]}")
+            if number >= skip:
+                figures[name].seconds.append(seconds)
+    return list(figures.values())
+
+
+@contextmanager
+def peak_memory(peaks: dict[str, int]) -> Iterator[None]:
+    """Raises `peaks` to the resident size of the JVM and of the largest Python worker."""
+    finished = threading.Event()
+
+    def sample(processes: list[psutil.Process]) -> None:
+        for process in processes:
+            with suppress(psutil.Error):
+                if role := _role(process):
+                    peaks[role] = max(peaks.get(role, 0), process.memory_info().rss // 10**6)
+
+    def watch() -> None:
+        while not finished.is_set():
+            processes = psutil.Process().children(recursive=True)
+            for _ in range(5):
+                sample(processes)
+                if finished.wait(_SAMPLE_SECONDS):
+                    break
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        watcher.join()
+
+
+def _role(process: psutil.Process) -> str | None:
+    command = process.cmdline()
+    if "org.apache.spark.deploy.SparkSubmit" in command:
+        return "JVM"
+    return "worker" if "pyspark.daemon" in command else None

@@ -1,0 +1,57 @@
+"""Takes the aggregates that Spark offers, where the partial results give exactly its answer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from dv_spark.scan import decimals
+from dv_spark.scan.aggregation import FLOATS, INTEGERS, Aggregate, Aggregation
+from dv_spark.spark.expressions import Expression, Inexact, to_reference
+from dv_spark.tables.schema import Column, Reference
+
+_ORDERED = (*INTEGERS, *FLOATS, "boolean", "string", "binary", "date", "timestamp", "timestamp_ntz")
+# Spark averages decimals of up to this many digits as doubles, which round differently.
+_DIGITS_AVERAGED_AS_DOUBLES = 11
+
+
+def to_aggregation(offered: Expression, columns: Sequence[Column]) -> Aggregation:
+    groups = tuple(_plain(group, columns) for group in offered["groups"])
+    return Aggregation(groups, tuple(_aggregate(each, columns) for each in offered["aggregates"]))
+
+
+def require_exact_averages(
+    averaged: Sequence[Expression], columns: Sequence[Column], most_rows: int | None
+) -> None:
+    """Spark rewrites each AVG as SUM and COUNT, which is not always the same."""
+    for expression in averaged:
+        kind = _plain(expression, columns).leaf.arrow_type
+        if pa.types.is_decimal(kind) and kind.precision <= _DIGITS_AVERAGED_AS_DOUBLES:
+            raise Inexact
+        # An average of integers never overflows, but their sum may.
+        if pa.types.is_integer(kind) and (
+            most_rows is None or most_rows << (kind.bit_width - 1) >= 1 << 63
+        ):
+            raise Inexact
+
+
+def _aggregate(expression: Expression, columns: Sequence[Column]) -> Aggregate:
+    function: Any = expression.get("function", "").lower()
+    if function not in ("count", "sum", "min", "max") or expression.get("distinct"):
+        raise Inexact
+    if function == "count" and not expression["arguments"]:
+        return Aggregate("count")
+    reference = _plain(expression["arguments"][0], columns)
+    is_number = reference.leaf.kind in INTEGERS + FLOATS
+    if function == "sum" and not is_number and not decimals.is_compact(reference.leaf.arrow_type):
+        raise Inexact
+    return Aggregate(function, reference)
+
+
+def _plain(expression: Expression, columns: Sequence[Column]) -> Reference:
+    reference = to_reference(expression, columns)
+    leaf = reference.leaf
+    is_ordered = leaf.kind in _ORDERED or leaf.kind.startswith("decimal")
+    if not is_ordered or leaf.collated or leaf.char_length or any(c.udt for c in reference.chain):
+        raise Inexact
+    return reference

@@ -1,0 +1,143 @@
+"""Range reads from S3 for a fraction of the CPU time that s3fs and botocore take.
+
+Nothing is configured here. A request that s3fs made successfully is the model for the URL, region
+and headers, and s3fs's own client supplies the credentials and the connections. Whatever does not
+succeed at once is handed to s3fs, with its retries and its errors.
+"""
+
+import asyncio
+import hashlib
+import hmac
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from botocore.awsrequest import AWSPreparedRequest
+
+_REGION = re.compile(r"AWS4-HMAC-SHA256 Credential=[^/]+/\d{8}/([^/]+)/s3/aws4_request")
+_COPIED_HEADERS = ("x-amz-request-payer", "x-amz-server-side-encryption-customer-")
+_EMPTY_SHA256 = hashlib.sha256().hexdigest()
+_REFUSALS = (301, 307, 400, 403)
+_MOST_REFUSALS = 8
+
+
+@dataclass(frozen=True, repr=False)
+class _Model:
+    origin: str
+    folder: str  # The URL's path up to the key.
+    headers: Mapping[str, str]
+    region: str | None  # None for anonymous requests.
+    credentials: Any
+    connections: Any
+
+
+class S3Reads:
+    """Serves one bucket. All of its methods run on the filesystem's event loop."""
+
+    def __init__(self, filesystem: Any, bucket: str) -> None:
+        self._filesystem, self._bucket = filesystem, bucket
+        self._model: _Model | None = None
+        self._first_read: asyncio.Event | None = None
+        self._sent: Any = None
+        self._refusals = 0
+
+    async def read(self, name: str, start: int | None, end: int | None) -> bytes:
+        assert name.startswith(f"s3://{self._bucket}/")
+        if self._first_read is None:
+            self._first_read = asyncio.Event()
+            try:
+                return await self._through_s3fs(name, start, end)
+            finally:
+                self._first_read.set()
+        if start is not None and end is not None:
+            await self._first_read.wait()
+            if self._model and self._refusals < _MOST_REFUSALS:
+                data = await self._directly(self._model, name, start, end)
+                if data is not None:
+                    return data
+        return await self._through_s3fs(name, start, end)
+
+    async def _through_s3fs(self, name: str, start: int | None, end: int | None) -> bytes:
+        if self._model:
+            return await self._filesystem._cat_file(name, start=start, end=end)
+        await self._filesystem.set_session()
+        client = await self._filesystem.get_s3(self._bucket)
+        client.meta.events.register("before-send.s3.GetObject", self._note, "dv-spark")
+        data = await self._filesystem._cat_file(name, start=start, end=end)
+        self._model = self._model or _model_of(self._sent, _quoted_key(name), client)
+        return data
+
+    def _note(self, request: Any, **_: Any) -> None:
+        self._sent = request
+
+    async def _directly(self, model: _Model, name: str, start: int, end: int) -> bytes | None:
+        path, headers = model.folder + _quoted_key(name), dict(model.headers)
+        try:
+            if model.region:
+                _sign(path, headers, model.region, await model.credentials.get_frozen_credentials())
+            headers["range"] = f"bytes={start}-{end - 1}"
+            request = AWSPreparedRequest("GET", model.origin + path, headers, None, False)
+            response = await model.connections.send(request)
+            data = await response.content
+        except Exception:
+            return None
+        self._refusals += response.status_code in _REFUSALS
+        span = f"bytes {start}-{start + len(data) - 1}/"
+        is_range = response.headers.get("content-range", "").startswith(span)
+        return data if response.status_code == 206 and is_range else None
+
+
+def _quoted_key(name: str) -> str:
+    return quote(name.split("/", 3)[3])
+
+
+def _model_of(sent: Any, key: str, client: Any) -> _Model | None:
+    """None for a request of an unknown kind, such as one to S3 Express or signed by SigV2."""
+    url = urlsplit(sent.url if sent else "")
+    if url.query or url.port in (80, 443) or not url.path.endswith(f"/{key}"):
+        return None
+    headers = {k.lower(): v.decode() if type(v) is bytes else v for k, v in sent.headers.items()}
+    region = _REGION.match(headers.get("authorization", ""))
+    connections = getattr(getattr(client, "_endpoint", None), "http_session", None)
+    credentials = getattr(getattr(client, "_request_signer", None), "_credentials", None)
+    if connections is None or ("authorization" in headers and not (region and credentials)):
+        return None
+    copied = {name: value for name, value in headers.items() if name.startswith(_COPIED_HEADERS)}
+    return _Model(
+        f"{url.scheme}://{url.netloc}",
+        url.path.removesuffix(key),
+        {**copied, "host": url.netloc},
+        region[1] if region else None,
+        credentials,
+        connections,
+    )
+
+
+def _sign(path: str, headers: dict[str, str], region: str, credentials: Any) -> None:
+    """Signature Version 4, for a GET without a query."""
+    now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+    headers |= {"x-amz-content-sha256": _EMPTY_SHA256, "x-amz-date": now}
+    if credentials.token:
+        headers["x-amz-security-token"] = credentials.token
+    names = sorted(headers)
+    lines = "".join(f"{name}:{headers[name]}\n" for name in names)
+    request = f"GET\n{path}\n\n{lines}\n{';'.join(names)}\n{_EMPTY_SHA256}"
+    scope = f"{now[:8]}/{region}/s3/aws4_request"
+    text = f"AWS4-HMAC-SHA256\n{now}\n{scope}\n{hashlib.sha256(request.encode()).hexdigest()}"
+    signature = hmac.digest(_signing_key(credentials.secret_key, scope), text.encode(), "sha256")
+    headers["authorization"] = (
+        f"AWS4-HMAC-SHA256 Credential={credentials.access_key}/{scope}, "
+        f"SignedHeaders={';'.join(names)}, Signature={signature.hex()}"
+    )
+
+
+@lru_cache(maxsize=16)
+def _signing_key(secret: str, scope: str) -> bytes:
+    key = f"AWS4{secret}".encode()
+    for part in scope.split("/"):
+        key = hmac.digest(key, part.encode(), "sha256")
+    return key
