@@ -10,47 +10,47 @@ import json
 import sys
 from collections import Counter
 
+import uvloop
+
 _requests: Counter[str] = Counter()
 
 
-class _Side(asyncio.Protocol):
-    other: "_Side"
-    transport: asyncio.Transport
+class _Server(asyncio.Protocol):
+    def __init__(self, client: asyncio.Transport) -> None:
+        self._client = client
 
-    def connection_made(self, transport: asyncio.Transport) -> None:
-        self.transport = transport
+    def data_received(self, data: bytes) -> None:
+        if not self._client.is_closing():
+            self._client.write(data)
 
     def connection_lost(self, error: Exception | None) -> None:
-        if hasattr(self, "other") and hasattr(self.other, "transport"):
-            self.other.transport.close()
+        self._client.close()
 
 
-class _Server(_Side):
-    def data_received(self, data: bytes) -> None:
-        self.other.transport.write(data)
-
-
-class _Client(_Side):
+class _Client(asyncio.Protocol):
     def __init__(self, upstream_port: int, delay: float) -> None:
         self._port, self._delay, self._loop = upstream_port, delay, asyncio.get_running_loop()
 
     def connection_made(self, transport: asyncio.Transport) -> None:
-        super().connection_made(transport)
-        transport.pause_reading()
-        self._connecting = self._loop.create_task(self._connect())
-
-    async def _connect(self) -> None:
-        server = _Server()
-        server.other, self.other = self, server
-        await self._loop.create_connection(lambda: server, "127.0.0.1", self._port)
-        self.transport.resume_reading()
+        self._server = self._loop.create_task(
+            self._loop.create_connection(lambda: _Server(transport), "127.0.0.1", self._port)
+        )
 
     def data_received(self, data: bytes) -> None:
         if data.startswith((b"GET ", b"HEAD ")):
             path = data.split(b" ", 2)[1].partition(b"?")[0]
             is_metadata = b"/_delta_log/" in path or b"/metadata/" in path or b"." not in path
             _requests["metadata" if is_metadata else "data and vectors"] += 1
-        self._loop.call_later(self._delay, self.other.transport.write, data)
+        self._loop.call_later(self._delay, self._upstream, "write", data)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._upstream("close")
+
+    def _upstream(self, method: str, *arguments: bytes) -> None:
+        if not self._server.done():
+            self._server.add_done_callback(lambda _: self._upstream(method, *arguments))
+        elif not (transport := self._server.result()[0]).is_closing():
+            getattr(transport, method)(*arguments)
 
 
 async def _serve(port: int, upstream_port: int, delay: float) -> None:
@@ -62,4 +62,4 @@ async def _serve(port: int, upstream_port: int, delay: float) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(_serve(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3])))
+    uvloop.run(_serve(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3])))

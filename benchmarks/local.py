@@ -1,7 +1,7 @@
 """The workloads on local disk."""
 
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
@@ -91,33 +91,34 @@ def join(data: Path, rounds: int) -> Iterator[Figure]:
         yield from _noted(alternate("local", "join", arms, rounds, "warm", 1), everyone)
 
 
-def _to_noop(reader: Reader) -> Reader:
-    reader.load().write.format("noop").mode("append").save()
-    return reader
+def _to_noop(reader: Reader) -> None:
+    # delta-spark fails under this sink unless its scan was prepared first, so every arm's is.
+    prepared = reader.load()._jdf.queryExecution().optimizedPlan()
+    datasets = reader.spark._jvm.org.apache.spark.sql.classic.Dataset
+    datasets.ofRows(reader.spark._jsparkSession, prepared).write().format("noop").mode(
+        "append"
+    ).save()
 
 
-def _checksum(frame: DataFrame) -> tuple:
-    return tuple(frame.selectExpr("count(*)", "bit_xor(xxhash64(*))").first())
-
-
-def _noop_arms(chosen: Readers, expected: Callable[[Reader], Any]) -> dict[str, Arm]:
-    """The sink shows no rows, so each reader's are hashed once, untimed."""
-
-    def arm(reader: Reader) -> Arm:
-        reader.prepare()
-        found = _checksum(reader.load())
-        return Arm(partial(_to_noop, reader), expected(reader), reader.prepare, lambda _: found)
-
-    return {name: arm(reader) for name, reader in chosen.items()}
+def _checksum(reader: Reader) -> tuple:
+    reader.prepare()
+    return tuple(reader.load().selectExpr("count(*)", "bit_xor(xxhash64(*))").first())
 
 
 def wide(data: Path, rounds: int) -> Iterator[Figure]:
+    """The sink shows no rows, so each reader's are hashed once, untimed, against delta-spark's."""
     with _opened(data, USUAL) as (_, _, everyone):
-        answers = {
-            True: _checksum(everyone[DELTA].load()),
-            False: _checksum(everyone[PLAIN].load()),
+        found = {name: _checksum(reader) for name, reader in everyone.items()}
+        found[PLAIN] = found[PLAIN][0]
+        arms = {
+            name: Arm(
+                partial(_to_noop, reader),
+                found[DELTA] if reader.applies_deletes else USUAL.files * USUAL.rows,
+                reader.prepare,
+                lambda _, name=name: found[name],
+            )
+            for name, reader in everyone.items()
         }
-        arms = _noop_arms(everyone, lambda reader: answers[reader.applies_deletes])
         yield from _noted(alternate("local", "all columns", arms, rounds, "warm"), everyone)
 
 

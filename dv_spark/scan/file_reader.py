@@ -11,7 +11,7 @@ from dv_spark.errors import UnsupportedTableError
 from dv_spark.scan.delete_loader import DeleteLoader, KeyDeletes
 from dv_spark.scan.masks import live_mask
 from dv_spark.scan.metrics import Metrics
-from dv_spark.scan.parquet import Held, ParquetSource
+from dv_spark.scan.parquet import Held, ParquetSource, TailGuess
 from dv_spark.scan.projection import Projection
 from dv_spark.scan.row_group_stats import row_group_bounds
 from dv_spark.scan.rows import MaskedRows, to_arrow_mask
@@ -30,9 +30,10 @@ class FileReader:
         metrics: Metrics,
         vector: PendingVector | None = None,
         delete_files: DeleteLoader | None = None,
+        tail: TailGuess | None = None,
     ) -> None:
         self.file, self.spec, self.metrics = file, spec, metrics
-        self.source = ParquetSource(spec.store, file.path, file.size, metrics)
+        self.source = ParquetSource(spec.store, file.path, file.size, metrics, tail or TailGuess())
         self.cost = self.source.cost + (file.dv.size if file.dv else 0)
         self._vector, self._delete_files = vector, delete_files
 

@@ -30,7 +30,9 @@ def look_ahead(
     waiting = None
     try:
         while True:
-            while len(started) < window:
+            # Requests that start in bursts cost fewer switches between threads.
+            has_room = len(started) <= window * 3 // 4
+            while has_room and len(started) < window:
                 waiting = waiting or next(upcoming, None)
                 if waiting is None or (started and held + waiting.cost > budget):
                     break

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,8 +14,9 @@ from dv_spark.storage import paths
 from dv_spark.storage.ranges import Range, coalesce
 from dv_spark.storage.store import Fetch, Store
 
-_WHOLE_FILE_UP_TO = 512 << 10
-_TAIL = 64 << 10
+_WORTH_A_REQUEST = 512 << 10
+_TAIL_MARGIN = 1.03
+_SHORTEST_TAIL, _LONGEST_TAIL = 16 << 10, 256 << 10
 _LARGEST_GAP = 64 << 10
 _LARGEST_REQUEST = 8 << 20
 _BATCH_BYTES = 8 << 20
@@ -25,14 +27,35 @@ _REMOTE_BUFFER = 2 << 20
 Held = list[tuple[Range, Fetch]]
 
 
+@dataclass
+class TailGuess:
+    """How much of a file's end to fetch in the first request. The files of a task share one.
+
+    It covers most footers. If the columns wanted from the last file lay close to its end, it covers
+    that share of the next file too, which saves a request.
+    """
+
+    share: float = 1.0
+
+    def start_in(self, size: int) -> int:
+        if size <= _WORTH_A_REQUEST:
+            return 0
+        wanted = int(size * self.share * _TAIL_MARGIN)
+        footer = min(max(size // 64, _SHORTEST_TAIL), _LONGEST_TAIL)
+        return size - max(footer, wanted if wanted <= _WORTH_A_REQUEST else 0)
+
+
 class ParquetSource:
     """A local file is streamed, since the operating system already reads ahead."""
 
-    def __init__(self, store: Store, path: str, recorded_size: int, metrics: Metrics) -> None:
+    def __init__(
+        self, store: Store, path: str, recorded_size: int, metrics: Metrics, guess: TailGuess
+    ) -> None:
         self.path = path
         self._store, self._size, self._metrics = store, max(recorded_size, 0), metrics
         self._is_local = paths.is_local(path)
-        self._tail_start = 0 if self._size <= _WHOLE_FILE_UP_TO else self._size - _TAIL
+        self._guess, self._tail_start = guess, guess.start_in(self._size)
+        self._first_wanted = self._size
         self._tail: Fetch | None = None
         self._local_file: pa.NativeFile | None = None
         self.cost = 0 if self._is_local else self._size - self._tail_start
@@ -69,7 +92,7 @@ class ParquetSource:
         assert self._tail is not None
         if not self._size or len(self._tail.result()) != self._size - self._tail_start:
             self._size = self._store.size(self.path)
-            self._tail_start = max(0, self._size - _TAIL)
+            self._tail_start = self._guess.start_in(self._size)
             self._tail = self.fetch(self._tail_start, self._size + 1)
         tail = self._tail.result()
         needed = int.from_bytes(tail[-8:-4], "little") + 8
@@ -81,7 +104,9 @@ class ParquetSource:
         """The requests that these columns need beyond the bytes that came with the footer."""
         if self._is_local or not self._tail_start:
             return []
-        chunks = self._chunks(row_group, leaves)
+        chunks = list(self._chunks(row_group, leaves))
+        self._first_wanted = min([self._first_wanted, *(start for start, _ in chunks)])
+        self._guess.share = 1 - self._first_wanted / self._size
         wanted = (chunk for chunk in chunks if chunk[0] < self._tail_start)
         return coalesce(wanted, _LARGEST_GAP, _LARGEST_REQUEST)
 

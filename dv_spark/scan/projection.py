@@ -43,6 +43,20 @@ def _stored(field: pa.Field, leaves: Iterator[int]) -> Stored:
     return Stored(field.name, None if field_id < 0 else field_id, kind, children, leaf)
 
 
+_last_schema: tuple[pa.Schema, tuple[Stored, ...]] = (pa.schema([]), ())
+
+
+def _stored_fields(schema: pa.Schema) -> tuple[Stored, ...]:
+    """Most files have the schema of the one before. Field ids are part of the metadata."""
+    global _last_schema
+    last, fields = _last_schema
+    if not schema.equals(last, check_metadata=True):
+        numbers = count()
+        fields = tuple(_stored(field, numbers) for field in schema)
+        _last_schema = schema, fields
+    return fields
+
+
 def _unwrapped(values: pa.Array) -> pa.Array:
     return values.storage if isinstance(values, pa.ExtensionArray) else values
 
@@ -57,8 +71,7 @@ class Projection:
         self._source, self._spec, self._file = source, spec, file
         self._constants = file.constants
         self._file_metadata = source.metadata.metadata or {}
-        numbers = count()
-        self._fields = tuple(_stored(field, numbers) for field in source.schema)
+        self._fields = _stored_fields(source.schema)
         has_ids = any(field.field_id is not None for field in self._fields)
         # The order of a delete file's columns means nothing.
         by_position = spec.matching == "id or position" and not spec.reads_deletes

@@ -13,6 +13,7 @@ from dv_spark.scan.delete_loader import DeleteLoader
 from dv_spark.scan.file_reader import FileReader
 from dv_spark.scan.lookahead import look_ahead
 from dv_spark.scan.metrics import Metrics
+from dv_spark.scan.parquet import TailGuess
 from dv_spark.scan.rows import MaskedRows
 from dv_spark.scan.spec import ScanSpec
 from dv_spark.scan.vectors import plan_vectors
@@ -65,14 +66,14 @@ def load_positions(spec: ScanSpec, file: FileEntry) -> BitMap64:
 def _file_readers(
     spec: ScanSpec, files: Iterable[FileEntry], metrics: Metrics
 ) -> Iterator[FileReader]:
-    cache = process_cache(spec.settings.cache_bytes)
+    cache, tail = process_cache(spec.settings.cache_bytes), TailGuess()
     for group in _sharing_groups(files, spec.settings.prefetch_bytes // 4):
         vectors = plan_vectors(group, spec.store, cache, metrics)[::-1]
         delete_files = DeleteLoader(
             group, spec, cache, metrics, partial(FileReader, metrics=metrics)
         )
         for file in group:
-            yield FileReader(file, spec, metrics, vectors.pop(), delete_files)
+            yield FileReader(file, spec, metrics, vectors.pop(), delete_files, tail)
 
 
 def _sharing_groups(files: Iterable[FileEntry], budget: int) -> Iterator[list[FileEntry]]:

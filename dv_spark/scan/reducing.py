@@ -19,6 +19,7 @@ from dv_spark.tables.schema import Reference
 
 # Keys are used as array indices while there are this many rows for each possible key.
 _ROWS_PER_SLOT = 4
+_MOST_SLOTS = 30_000
 
 
 class Batch:
@@ -63,10 +64,18 @@ class Batch:
         return self._by_slot() or self.one_partial_per_row()
 
     def _total(self, aggregate: Aggregate, values: pa.Array | None) -> pa.Array:
+        keep = self._rows.keep
         if values is None:
-            return pa.repeat(self._rows.kept, 1)
-        if self._rows.keep is not None:
-            values = _with_nulls_outside(values, self._rows.keep)
+            return pa.array([self._rows.kept], pa.int64())
+        if values.null_count:
+            keep = _validity(values) if keep is None else keep & _validity(values)
+        if aggregate.function == "sum":
+            # Arrow's own sum takes several times as long where there are nulls.
+            numbers = _numbers(values) if keep is None else _numbers(values) * keep
+            is_null = keep is not None and not keep.any()
+            return pa.array([None if is_null else int(numbers.sum(dtype=np.int64))], pa.int64())
+        if keep is not None:
+            values = _with_nulls_outside(values, keep)
         return pa.repeat(pc.call_function(aggregate.function, [values]), 1)
 
     def _by_slot(self) -> list[pa.Array] | None:
@@ -81,45 +90,42 @@ class Batch:
             lowest = int(numbers.min())
             size = int(numbers.max()) - lowest + 2
             count *= size
-            if count * _ROWS_PER_SLOT > len(key):
+            if count > min(len(key) // _ROWS_PER_SLOT, _MOST_SLOTS):
                 return None
-            digits = np.subtract(numbers, lowest, dtype=np.intp)
-            digits += 1
+            # Both sides wrap to 16 bits, and their difference is still right.
+            digits = numbers.astype(np.uint16) - np.uint16((lowest - 1) & 0xFFFF)
             if key.null_count:
                 digits *= _validity(key)
-            slots = digits if slots is None else slots * size + digits
+            slots = digits if slots is None else slots * np.uint16(size) + digits
             ranges.append((lowest, size))
         assert slots is not None
         slots += 1
         if self._rows.keep is not None:
             slots *= self._rows.keep
-        rows = np.bincount(slots, minlength=count + 1)
+        totals = [_slot_totals(*operand, slots, count + 1) for operand in self.operands]
+        rows = totals[0][0] if totals else np.bincount(slots)
         used = np.flatnonzero(rows[1:]) + 1
         digits_of = np.unravel_index(used - 1, [size for _, size in ranges])
-        partials = [
+        keys = [
             pa.array((digit - 1 + lowest).astype(_number_type(key)), mask=digit == 0).view(key.type)
             for key, digit, (lowest, _) in zip(self.keys, digits_of, ranges, strict=True)
         ]
-        return partials + [_slot_totals(*each, slots, rows, used) for each in self.operands]
+        return keys + [values.take(used) for _, values in totals]
 
 
 def _slot_totals(
-    aggregate: Aggregate,
-    values: pa.Array | None,
-    slots: NDArray[np.intp],
-    rows: NDArray[np.intp],
-    used: NDArray[np.intp],
-) -> pa.Array:
-    if values is None:
-        return pa.array(rows[used], pa.int64())
-    if values.null_count:
-        slots = slots * _validity(values)
-        rows = np.bincount(slots, minlength=len(rows))
-    if aggregate.function == "count":
-        return pa.array(rows[used], pa.int64())
-    sums = np.zeros(len(rows), np.int64)
-    np.add.at(sums, slots, _numbers(values).astype(np.int64, copy=False))
-    return pa.array(sums[used], mask=rows[used] == 0)
+    aggregate: Aggregate, values: pa.Array | None, slots: NDArray[np.uint16], count: int
+) -> tuple[NDArray[np.intp], pa.Array]:
+    """The rows and the total of each slot. One pass counts nulls in even cells, values in odd."""
+    has_nulls = values is not None and values.null_count
+    cells = (slots + slots + (_validity(values) if has_nulls else np.uint16(1))).astype(np.intp)
+    tally = np.bincount(cells, minlength=2 * count)
+    rows, present = tally[::2] + tally[1::2], tally[1::2]
+    if values is None or aggregate.function == "count":
+        return rows, pa.array(present, pa.int64())
+    sums = np.zeros(2 * count, np.int64)
+    np.add.at(sums, cells, _numbers(values).astype(np.int64, copy=False))
+    return rows, pa.array(sums[1::2], mask=present == 0)
 
 
 def _operand(aggregate: Aggregate, values: pa.Array | None) -> pa.Array | None:
@@ -152,7 +158,7 @@ def _with_nulls_outside(values: pa.Array, keep: Mask) -> pa.Array:
     """Replaces the validity bits, and copies no value."""
     if values.offset:
         return values.filter(to_arrow_mask(keep))
-    valid = to_arrow_mask(keep & _validity(values) if values.null_count else keep)
+    valid = to_arrow_mask(keep)
     return pa.Array.from_buffers(
         values.type, len(values), [valid.buffers()[1], *values.buffers()[1:]]
     )

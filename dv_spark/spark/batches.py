@@ -18,6 +18,7 @@ from dv_spark.scan.reader import scan_batches
 from dv_spark.scan.spec import ScanSpec
 from dv_spark.scan.tasks import unpack_tasks
 from dv_spark.spark.conf import has_jvm, session_conf
+from dv_spark.spark.worker import run_task
 from dv_spark.tables.schema import require_spark_types, spark_struct
 
 BatchFunction = Callable[[Iterator[pa.RecordBatch]], Iterable[pa.RecordBatch]]
@@ -38,7 +39,8 @@ def to_rdd(spark: SparkSession, query: Query) -> RDD[pa.RecordBatch]:
     query = _in_session(spark, query)
     if not query.spec.columns:
         raise ConfigError("An RDD loses the length of a batch without columns. Select a column.")
-    return task_rdd(spark.sparkContext, query).mapPartitions(partial(_read_tasks, query.spec))
+    read = partial(run_task, partial(_read_tasks, query.spec))
+    return task_rdd(spark.sparkContext, query).mapPartitions(read)
 
 
 def map_batches(
@@ -50,7 +52,7 @@ def map_batches(
         tasks = spark.createDataFrame(rows, "task binary")
     else:
         tasks = spark.createDataFrame([(t,) for t in query.tasks(_CONNECT_SLOTS)], "task binary")
-    return tasks.mapInArrow(partial(_map_tasks, query.spec, function), schema)
+    return tasks.mapInArrow(partial(run_task, partial(_map_tasks, query.spec, function)), schema)
 
 
 def plain_dataframe(spark: SparkSession, query: Query) -> DataFrame:

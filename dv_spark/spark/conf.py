@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from pyspark import SparkContext
@@ -49,21 +50,34 @@ def session_conf(spark: SparkSession) -> SessionConf:
     return _assemble(time_zone, {}, conf, spark.version)
 
 
+class _Java:
+    """Finding a class through py4j takes milliseconds, so each is found once."""
+
+    def __init__(self, jvm: Any) -> None:
+        # Through JSON, a map takes one call instead of several for every entry.
+        self._to_json = jvm.com.fasterxml.jackson.databind.ObjectMapper().writeValueAsString
+        self.to_java_map = jvm.scala.collection.JavaConverters.mapAsJavaMap
+        self._zone_id = jvm.org.apache.spark.sql.catalyst.util.DateTimeUtils.getZoneId
+        self._time_zone = jvm.java.util.TimeZone.getTimeZone
+
+    def to_dict(self, java_map: Any) -> dict[str, Any]:
+        return json.loads(self._to_json(java_map))
+
+    def zone_name(self, name: str) -> str:
+        """Java knows spellings that Python does not, such as PST."""
+        return self._time_zone(self._zone_id(name).normalized()).getID()
+
+
+@cache
+def _java_of(gateway: Any) -> _Java:
+    return _Java(gateway.jvm)
+
+
 def jvm_session_conf(session: Any) -> SessionConf:
     context = active_context()
-    jvm, sql_conf = context._jvm, session.sessionState().conf()
-    # Through JSON, each map takes one call instead of several for every entry.
-    to_json = jvm.com.fasterxml.jackson.databind.ObjectMapper().writeValueAsString
-    hadoop = json.loads(to_json(context._jsc.hadoopConfiguration().getPropsWithPrefix(S3A_PREFIX)))
-    conf = json.loads(
-        to_json(jvm.scala.collection.JavaConverters.mapAsJavaMap(sql_conf.getAllConfs()))
-    )
-    # Java knows spellings that Python does not, such as PST.
-    zone = jvm.java.util.TimeZone.getTimeZone(
-        jvm.org.apache.spark.sql.catalyst.util.DateTimeUtils.getZoneId(
-            sql_conf.sessionLocalTimeZone()
-        ).normalized()
-    )
+    java, sql_conf = _java_of(context._gateway), session.sessionState().conf()
+    hadoop = java.to_dict(context._jsc.hadoopConfiguration().getPropsWithPrefix(S3A_PREFIX))
+    conf = java.to_dict(java.to_java_map(sql_conf.getAllConfs()))
     s3a = {S3A_PREFIX + key: value for key, value in hadoop.items() if value is not None}
     # The Hadoop configuration has the keys from the start, and may have changed them since.
     initial = context._conf
@@ -72,7 +86,7 @@ def jvm_session_conf(session: Any) -> SessionConf:
         for key, value in conf.items()
         if not key.startswith(_HADOOP_PREFIX + S3A_PREFIX) or initial.get(key) != value
     }
-    return _assemble(zone.getID(), s3a, changed, context.version)
+    return _assemble(java.zone_name(sql_conf.sessionLocalTimeZone()), s3a, changed, context.version)
 
 
 def _assemble(

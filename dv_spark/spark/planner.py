@@ -18,6 +18,7 @@ from dv_spark.spark.aggregates import require_exact_averages, to_aggregation
 from dv_spark.spark.batches import task_rdd
 from dv_spark.spark.conf import active_context
 from dv_spark.spark.expressions import Expression, Inexact, to_predicate
+from dv_spark.spark.worker import run_task
 from dv_spark.storage import paths
 from dv_spark.tables.opening import TableView
 from dv_spark.tables.predicates import all_of
@@ -114,7 +115,7 @@ class TablePlanner(Callback):
                 return {"batch": base64.b64encode(frame).decode()}
         if query.files.num_rows:
             frames: Any = task_rdd(active_context(), query).mapPartitions(
-                partial(wire.task_frames, query.spec)
+                partial(run_task, partial(wire.task_frames, query.spec))
             )
             frames._bypass_serializer = True  # The JVM gets each frame as it is, unpickled.
             objects.add(frames._jrdd)

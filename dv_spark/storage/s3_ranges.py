@@ -16,7 +16,7 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from botocore.awsrequest import AWSPreparedRequest
+from yarl import URL
 
 _REGION = re.compile(r"AWS4-HMAC-SHA256 Credential=[^/]+/\d{8}/([^/]+)/s3/aws4_request")
 _COPIED_HEADERS = ("x-amz-request-payer", "x-amz-server-side-encryption-customer-")
@@ -32,7 +32,7 @@ class _Model:
     headers: Mapping[str, str]
     region: str | None  # None for anonymous requests.
     credentials: Any
-    connections: Any
+    http: Any  # An aiohttp session.
 
 
 class S3Reads:
@@ -79,16 +79,17 @@ class S3Reads:
         try:
             if model.region:
                 _sign(path, headers, model.region, await model.credentials.get_frozen_credentials())
-            headers["range"] = f"bytes={start}-{end - 1}"
-            request = AWSPreparedRequest("GET", model.origin + path, headers, None, False)
-            response = await model.connections.send(request)
-            data = await response.content
+            headers |= {"range": f"bytes={start}-{end - 1}", "accept-encoding": "identity"}
+            url = URL(model.origin + path, encoded=True)
+            async with model.http.get(url, headers=headers, allow_redirects=False) as response:
+                self._refusals += response.status in _REFUSALS
+                if response.status != 206:
+                    return None
+                data = await response.read()
         except Exception:
             return None
-        self._refusals += response.status_code in _REFUSALS
         span = f"bytes {start}-{start + len(data) - 1}/"
-        is_range = response.headers.get("content-range", "").startswith(span)
-        return data if response.status_code == 206 and is_range else None
+        return data if response.headers.get("Content-Range", "").startswith(span) else None
 
 
 def _quoted_key(name: str) -> str:
@@ -96,15 +97,17 @@ def _quoted_key(name: str) -> str:
 
 
 def _model_of(sent: Any, key: str, client: Any) -> _Model | None:
-    """None for a request of an unknown kind, such as one to S3 Express or signed by SigV2."""
+    """None for a request of an unknown kind, such as one to S3 Express or through a proxy."""
     url = urlsplit(sent.url if sent else "")
     if url.query or url.port in (80, 443) or not url.path.endswith(f"/{key}"):
         return None
     headers = {k.lower(): v.decode() if type(v) is bytes else v for k, v in sent.headers.items()}
     region = _REGION.match(headers.get("authorization", ""))
     connections = getattr(getattr(client, "_endpoint", None), "http_session", None)
+    # Sessions are kept by proxy, so behind a proxy there is none here.
+    http = (getattr(connections, "_sessions", None) or {}).get(None)
     credentials = getattr(getattr(client, "_request_signer", None), "_credentials", None)
-    if connections is None or ("authorization" in headers and not (region and credentials)):
+    if http is None or ("authorization" in headers and not (region and credentials)):
         return None
     copied = {name: value for name, value in headers.items() if name.startswith(_COPIED_HEADERS)}
     return _Model(
@@ -113,7 +116,7 @@ def _model_of(sent: Any, key: str, client: Any) -> _Model | None:
         {**copied, "host": url.netloc},
         region[1] if region else None,
         credentials,
-        connections,
+        http,
     )
 
 
@@ -128,10 +131,10 @@ def _sign(path: str, headers: dict[str, str], region: str, credentials: Any) -> 
     request = f"GET\n{path}\n\n{lines}\n{';'.join(names)}\n{_EMPTY_SHA256}"
     scope = f"{now[:8]}/{region}/s3/aws4_request"
     text = f"AWS4-HMAC-SHA256\n{now}\n{scope}\n{hashlib.sha256(request.encode()).hexdigest()}"
-    signature = hmac.digest(_signing_key(credentials.secret_key, scope), text.encode(), "sha256")
+    signature = hmac.new(_signing_key(credentials.secret_key, scope), text.encode(), "sha256")
     headers["authorization"] = (
         f"AWS4-HMAC-SHA256 Credential={credentials.access_key}/{scope}, "
-        f"SignedHeaders={';'.join(names)}, Signature={signature.hex()}"
+        f"SignedHeaders={';'.join(names)}, Signature={signature.hexdigest()}"
     )
 
 

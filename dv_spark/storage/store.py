@@ -1,23 +1,23 @@
 """Reads files and byte ranges. A Store holds only settings, so it can travel to executors."""
 
-import asyncio
 import errno
 import hashlib
 import os
 from collections import deque
-from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache, partial
+from typing import Any
 
 import fsspec
 
 from dv_spark.errors import ConfigError, DvError, MissingFileError
 from dv_spark.storage import paths, s3_settings
 from dv_spark.storage.secrets import scrub
+from dv_spark.storage.submitting import Submitter
 
 _THREADS = 32
 _FILES_AHEAD = 32
@@ -70,13 +70,7 @@ class Store:
         """Reads `[start, end)`, or the whole file. The result is short where the file ends."""
         if paths.is_local(path):
             return Fetch(lambda: self._read_local(path, start or 0, end))
-        (filesystem, read), name = self._client_for(path), paths.canonical(path)
-        future: Future[bytes]
-        if read:
-            request = read(name, start=start, end=end)
-            future = asyncio.run_coroutine_threadsafe(request, filesystem.loop)
-        else:
-            future = _pool(os.getpid()).submit(filesystem.cat_file, name, start=start, end=end)
+        future = self._client_for(path).read(paths.canonical(path), start, end)
         return Fetch(lambda: self._finish(future, path, start, end), future.cancel)
 
     def read(self, path: str) -> bytes:
@@ -200,9 +194,22 @@ class _ClientKey:
     store: Store = field(compare=False)
 
 
-class _Client(NamedTuple):
-    filesystem: Any
-    read_async: Callable[..., Coroutine[Any, Any, bytes]] | None
+class _Client:
+    def __init__(self, filesystem: Any, protocol: str, authority: str) -> None:
+        self.filesystem = filesystem
+        self._submit: Callable[[Any], Future[bytes]] = _pool(os.getpid()).submit
+        self._read = filesystem.cat_file
+        if filesystem.async_impl:
+            self._submit, self._read = Submitter(filesystem.loop).submit, filesystem._cat_file
+        if protocol == "s3":
+            from dv_spark.storage.s3_ranges import S3Reads
+
+            # Otherwise s3fs asks for a file's size before it reads the whole of it.
+            filesystem.max_concurrency = 1
+            self._read = S3Reads(filesystem, authority).read
+
+    def read(self, name: str, start: int | None, end: int | None) -> Future[bytes]:
+        return self._submit(partial(self._read, name, start=start, end=end))
 
 
 def _origin(path: str) -> tuple[str, str]:
@@ -211,14 +218,7 @@ def _origin(path: str) -> tuple[str, str]:
 
 @lru_cache(maxsize=16)
 def _client(key: _ClientKey) -> _Client:
-    filesystem = key.store._connect(key.protocol, key.authority)
-    if key.protocol != "s3":
-        return _Client(filesystem, filesystem._cat_file if filesystem.async_impl else None)
-    from dv_spark.storage.s3_ranges import S3Reads
-
-    # Otherwise s3fs asks for a file's size before it reads the whole of it.
-    filesystem.max_concurrency = 1
-    return _Client(filesystem, S3Reads(filesystem, key.authority).read)
+    return _Client(key.store._connect(key.protocol, key.authority), key.protocol, key.authority)
 
 
 @lru_cache(maxsize=1)

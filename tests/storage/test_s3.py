@@ -231,3 +231,15 @@ def test_range_reads_bypass_botocore_and_fall_back_to_it(real_s3, proxy, tmp_pat
     proxy.intercept = refuse_every_tenth
     assert live_ids(url, storage_options=storage_options(proxy.url)) == LIVE
     assert (agents.count(False), agents.count(True)) == (80, 4)
+
+
+def test_columns_near_the_end_come_with_the_footer(s3, proxy, tmp_path):
+    table = DeltaTable(tmp_path, struct(a="long", b="long", id="long"))
+    noise = np.random.default_rng(0).integers(0, 2**62, (2, 30_000))
+    rows = pa.table({"a": noise[0], "b": noise[1], "id": np.arange(30_000)})
+    url = s3.upload(table.commit(*(table.file(rows) for _ in range(9))).root)
+    options = {"columns": ["id"], "storage_options": storage_options(proxy.url)}
+    found, _ = scan_tasks(url, {"prefetch_files": 1}, **options)
+    assert found["id"].to_pylist() == list(range(30_000)) * 9
+    spans = [request.range for request in proxy.requests_for(".parquet")]
+    assert len(spans) == 10 and min(spans)[0] > 400_000

@@ -27,6 +27,8 @@ def s3_server(folder):
     port = free_port()
     env = {**os.environ, "MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET}
     env |= {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off", "MINIO_API_REQUESTS_MAX": "1000"}
+    # The server shares the cores with its clients, so it is spared what work it can be.
+    env |= {"MINIO_API_ODIRECT": "off", "_MINIO_SCANNER": "off", "GOGC": "400"}
     if minio := find_minio():
         command = [minio, "server", "--quiet", "--address", f"127.0.0.1:{port}", str(folder)]
         command += ["--certs-dir", f"{folder}-certs"]
