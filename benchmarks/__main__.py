@@ -1,27 +1,15 @@
 """Runs the workloads, prints their figures as Markdown, and draws the chart."""
 
 import json
-from dataclasses import asdict
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import click
 
-from benchmarks import chart, equality, local, planning, remote
+from benchmarks import chart
 from benchmarks.measure import Figure
-
-WORKLOADS = {
-    "sums": local.sums,
-    "runs": local.runs,
-    "join": local.join,
-    "wide": local.wide,
-    "rewrite": local.rewrite,
-    "python": local.python,
-    "memory": local.memory,
-    "s3": remote.run,
-    "planning": planning.run,
-    "spark-planning": planning.on_spark,
-    "equality": equality.run,
-}
+from benchmarks.workloads import WORKLOADS, run_workload
 
 
 @click.command()
@@ -29,20 +17,20 @@ WORKLOADS = {
 @click.option("--data", type=Path, default=".cache/benchmark", help="Holds tables and results.")
 @click.option("--rounds", default=5, show_default=True)
 def main(workloads: tuple[str, ...], data: Path, rounds: int) -> None:
-    """Run the named workloads, or all of them."""
+    """Run the named workloads, or all of them. The chart shows the latest run of each."""
     results = data.absolute() / "results"
     results.mkdir(parents=True, exist_ok=True)
     click.echo("| Workload | Query | Arm | Cache | Median seconds (range) | Peak memory | Note |")
     click.echo("|---" * 7 + "|")
     for name in workloads or WORKLOADS:
-        figures = []
-        for figure in WORKLOADS[name](results.parent, rounds):
-            click.echo(figure)
-            figures.append(asdict(figure))
+        # A JVM keeps the settings of its first session, so each workload gets its own.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            figures = pool.submit(run_workload, name, results.parent, rounds).result()
         (results / f"{name}.json").write_text(json.dumps(figures))
     kept = [row for file in results.glob("*.json") for row in json.loads(file.read_text())]
     chart.draw([Figure(**row) for row in kept], results / "benchmark.svg")
     click.echo(f"\nThe chart is {results / 'benchmark.svg'}")
 
 
-main()
+if __name__ == "__main__":
+    main()

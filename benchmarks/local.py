@@ -162,6 +162,7 @@ def python(data: Path, rounds: int) -> Iterator[Figure]:
             return total(dv_spark.plan(table, columns=columns).map_batches(spark, weigh, schema))
 
         def theirs() -> int:
+            spark.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", "65536")
             return total(everyone[DELTA].load().select(columns).mapInArrow(weigh, schema))
 
         expected = sum(batch[0][0].as_py() for batch in weigh(tables.read(columns)))

@@ -1,16 +1,18 @@
 """Times arms in turn, checks each answer, and watches memory."""
 
+import re
 import statistics
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import psutil
 
-_SAMPLE_SECONDS = 0.1
+_SAMPLE_SECONDS = 0.5
 
 
 class WrongAnswer(Exception):
@@ -48,6 +50,7 @@ class Arm:
     expected: Any
     prepare: Callable[[], object] = lambda: None
     answer: Callable[[Any], Any] = lambda result: result
+    is_slow: bool = False  # It then runs in every third round only.
 
 
 def alternate(
@@ -57,6 +60,8 @@ def alternate(
     figures = {name: Figure(workload, query, name, cache) for name in arms}
     for number in range(skip + rounds):
         for name, arm in arms.items():
+            if arm.is_slow and (number < skip or (number - skip) % 3):
+                continue
             arm.prepare()
             with peak_memory(figures[name].peak_mb):
                 began = time.perf_counter()
@@ -71,22 +76,22 @@ def alternate(
 
 @contextmanager
 def peak_memory(peaks: dict[str, int]) -> Iterator[None]:
-    """Raises `peaks` to the resident size of the JVM and of the largest Python worker."""
+    """Raises `peaks` to the most that the JVM and any Python worker have had resident so far."""
     finished = threading.Event()
 
     def sample(processes: list[psutil.Process]) -> None:
         for process in processes:
-            with suppress(psutil.Error):
+            with suppress(psutil.Error, OSError, TypeError):
                 if role := _role(process):
-                    peaks[role] = max(peaks.get(role, 0), process.memory_info().rss // 10**6)
+                    status = Path(f"/proc/{process.pid}/status").read_text()
+                    peak = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 // 10**6
+                    peaks[role] = max(peaks.get(role, 0), peak)
 
     def watch() -> None:
         while not finished.is_set():
             processes = psutil.Process().children(recursive=True)
-            for _ in range(5):
-                sample(processes)
-                if finished.wait(_SAMPLE_SECONDS):
-                    break
+            finished.wait(_SAMPLE_SECONDS)
+            sample(processes)
 
     watcher = threading.Thread(target=watch)
     watcher.start()

@@ -10,13 +10,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 import dv_spark
 from benchmarks.arms import COMET, ICEBERG, OURS_DELTA, OURS_ICEBERG, Reader, readers, sum_arms
 from benchmarks.measure import Arm, Figure, alternate
-from benchmarks.session import spark_session
+from benchmarks.session import COMET_CONF, CORES, spark_session
 from benchmarks.tables import Shape, Tables, build, built_once
 from tests.support.environment import free_port, wait_for_port
 from tests.support.rest_catalog import s3_properties
@@ -58,6 +60,7 @@ def opened(data: Path) -> Iterator[Remote]:
     iceberg |= {"s3.access-key-id": KEY, "s3.secret-access-key": SECRET}
     iceberg["http-client.apache.max-connections"] = "500"
     conf = {
+        **COMET_CONF,
         **s3a_keys(endpoint, "spark.hadoop.fs.s3a."),
         **{f"{catalog}.{key}": value for key, value in iceberg.items()},
         catalog: "org.apache.iceberg.spark.SparkCatalog",
@@ -73,8 +76,8 @@ def opened(data: Path) -> Iterator[Remote]:
         with subprocess.Popen(list(map(str, command)), **pipes) as proxy:
             wait_for_port(port, proxy)
             everyone = readers(spark, *_URLS.values())
-            del everyone[COMET]
             everyone[ICEBERG] = Reader(spark, partial(spark.table, "remote.iceberg"))
+            everyone[COMET] = replace(everyone[COMET], load=everyone[ICEBERG].load)
             yield Remote(spark, tables, everyone, server, proxy, port)
 
 
@@ -88,9 +91,11 @@ def _serial_driver(remote: Remote, url: str) -> Reader:
     """Our own scan, after one GET for each vector on one kept-alive connection."""
     client = S3Server(remote.port, remote.proxy.pid).client
 
+    options = storage_options(f"http://127.0.0.1:{remote.port}")
+    vectors = [file.dv for file in dv_spark.plan(url, storage_options=options).files]
+
     def load() -> DataFrame:
-        options = storage_options(f"http://127.0.0.1:{remote.port}")
-        for dv in (file.dv for file in dv_spark.plan(url, storage_options=options).files):
+        for dv in vectors:
             span = f"bytes={dv.offset}-{dv.offset + dv.size - 1}"
             key = dv.path.split("/", 3)[3]
             client.get_object(Bucket=_BUCKET, Key=key, Range=span)["Body"].read()
@@ -114,7 +119,8 @@ def timed(remote: Remote, query: str, arms: dict[str, Arm], rounds: int, skip: i
             requests, server, proxy = remote.usage()
             counts = ", ".join(f"{count:,} for {kind}" for kind, count in requests.items())
             cpu = f"MinIO {server - before[0]:.1f} s, proxy {proxy - before[1]:.1f} s"
-            notes[name] = f"requests: {counts}; CPU: {cpu}"
+            slots = CORES if name.startswith(("dv_spark", "serial")) else _PEER_SLOTS
+            notes[name] = f"{slots} slots; requests: {counts}; CPU: {cpu}"
             return arm.answer(result)
 
         return replace(arm, prepare=prepare, answer=answer)
@@ -127,14 +133,20 @@ def timed(remote: Remote, query: str, arms: dict[str, Arm], rounds: int, skip: i
 def run(data: Path, rounds: int) -> Iterator[Figure]:
     with opened(data) as remote:
         ours = {name: remote.readers[name] for name in (OURS_DELTA, OURS_ICEBERG)}
-        live = sum(rows.num_rows for rows in remote.tables.read(["store"]))
-        previews: dict[str, tuple[Callable[[DataFrame], int], int]] = {
-            "LIMIT 5": (lambda frame: len(frame.limit(5).collect()), 5),
-            "count(*)": (lambda frame: frame.count(), live),
+        live = pa.concat_tables(remote.tables.read(["ticket"]))["ticket"].to_numpy()
+        previews: dict[str, tuple[Callable[[DataFrame], Any], int]] = {
+            "LIMIT 5": (lambda frame: [row.ticket for row in frame.limit(5).collect()], 5),
+            "count(*)": (lambda frame: frame.count(), len(live)),
         }
+
+        def counted(result: Any) -> int:
+            return int(np.isin(live, result).sum()) if isinstance(result, list) else result
+
         for query, (action, expected) in previews.items():
             arms = {
-                name: Arm(lambda r=r, f=action: f(r.load()), expected, partial(r.prepare, True))
+                name: Arm(
+                    lambda r=r, f=action: f(r.load()), expected, partial(r.prepare, True), counted
+                )
                 for name, r in ours.items()
             }
             yield from timed(remote, query, arms, rounds, 1)
@@ -143,8 +155,7 @@ def run(data: Path, rounds: int) -> Iterator[Figure]:
             for kind in ("delta", "iceberg")
         }
         for query, keys in (("sum", ()), ("grouped sum", ("store",))):
-            arms = sum_arms(remote.readers, remote.tables, keys, "quantity", True)
-            yield from timed(remote, query, arms, rounds, 0 if keys else 1)
-            # Its time is nearly all waiting, and hardly varies.
-            arms = sum_arms(serial, remote.tables, keys, "quantity", True)
-            yield from timed(remote, query, arms, max(1, rounds // 3), 0)
+            arms = sum_arms(remote.readers | serial, remote.tables, keys, "quantity", True)
+            # A baseline's time is nearly all waiting, and hardly varies.
+            arms |= {name: replace(arms[name], is_slow=True) for name in serial}
+            yield from timed(remote, query, arms, rounds, 0)

@@ -24,7 +24,7 @@ _LARGEST_SUM = (1 << 63) - 1
 
 
 def partial_rows(aggregation: Aggregation, scanned: Iterable[MaskedRows]) -> Iterator[Columns]:
-    """Without groups there is always a row, or Spark's COUNT would be NULL."""
+    """Decimal sums stay unscaled. Without groups there is always a row, or COUNT would be NULL."""
     totals: _Totals | None = _Totals(aggregation)
     for rows in scanned:
         batch = Batch(aggregation, rows)
@@ -130,7 +130,7 @@ def _decimal_sums(aggregation: Aggregation) -> dict[int, pa.DataType]:
 def _typed(aggregation: Aggregation, columns: Sequence[pa.Array]) -> Columns:
     sums = _decimal_sums(aggregation)
     return [
-        decimals.from_unscaled(column, sums[index]) if index in sums else column
+        column.cast(decimals.unscaled_type(sums[index])) if index in sums else column
         for index, column in enumerate(columns)
     ]
 
@@ -151,12 +151,18 @@ def _fitted(aggregation: Aggregation, totals: Columns) -> Iterator[Columns]:
     starts = ends - extra
     for first in range(0, int(ends[-1]), _OUTPUT_ROWS):
         window = (first, first + _OUTPUT_ROWS)
-        owners = np.repeat(np.arange(len(extra)), ends.clip(*window) - starts.clip(*window))
-        nth = np.arange(first, first + len(owners)) - starts[owners]
+        counts = ends.clip(*window) - starts.clip(*window)
+        owners = np.repeat(np.arange(len(extra), dtype=np.int32), counts)
         columns = [key.take(owners) for key in totals[: len(aggregation.groups)]]
         for index in range(len(columns), len(totals)):
             if index in repeats:
-                columns.append(pa.array(largest[index][owners], mask=nth >= repeats[index][owners]))
+                # A group that needs fewer rows for this sum than for another adds zeros.
+                own = (starts + repeats[index]).clip(*window) - starts.clip(*window)
+                values = np.column_stack([largest[index], np.zeros_like(own)]).ravel()
+                added = pa.array(np.repeat(values, np.column_stack([own, counts - own]).ravel()))
+                if totals[index].null_count:
+                    added = pc.if_else(totals[index].is_valid().take(owners), added, None)
+                columns.append(added)
             else:
                 columns.append(pa.nulls(len(owners), totals[index].type))
         yield columns

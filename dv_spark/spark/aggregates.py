@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dv_spark.scan import decimals
 from dv_spark.scan.aggregation import FLOATS, INTEGERS, Aggregate, Aggregation
+from dv_spark.scan.query import Query
 from dv_spark.spark.expressions import Expression, Inexact, to_reference
+from dv_spark.tables.predicates import AnyOf, Condition
 from dv_spark.tables.schema import Column, Reference
 
 _ORDERED = (*INTEGERS, *FLOATS, "boolean", "string", "binary", "date", "timestamp", "timestamp_ntz")
@@ -16,23 +19,34 @@ _DIGITS_AVERAGED_AS_DOUBLES = 11
 
 
 def to_aggregation(offered: Expression, columns: Sequence[Column]) -> Aggregation:
+    if not offered["groups"] and not offered["aggregates"]:
+        raise Inexact
     groups = tuple(_plain(group, columns) for group in offered["groups"])
     return Aggregation(groups, tuple(_aggregate(each, columns) for each in offered["aggregates"]))
 
 
-def require_exact_averages(
-    averaged: Sequence[Expression], columns: Sequence[Column], most_rows: int | None
-) -> None:
+def require_exact_averages(averaged: Sequence[Expression], query: Query) -> None:
     """Spark rewrites each AVG as SUM and COUNT, which is not always the same."""
     for expression in averaged:
-        kind = _plain(expression, columns).leaf.arrow_type
+        reference = _plain(expression, query.view.all_columns)
+        kind = reference.leaf.arrow_type
         if pa.types.is_decimal(kind) and kind.precision <= _DIGITS_AVERAGED_AS_DOUBLES:
             raise Inexact
-        # An average of integers never overflows, but their sum may.
-        if pa.types.is_integer(kind) and (
-            most_rows is None or most_rows << (kind.bit_width - 1) >= 1 << 63
-        ):
+        if pa.types.is_integer(kind) and not _adds_exactly_as_doubles(reference, query):
             raise Inexact
+
+
+def _adds_exactly_as_doubles(integers: Reference, query: Query) -> bool:
+    """That is how Spark averages them. The type or the files' statistics must show it."""
+    if (rows := query.most_rows) is None:
+        return False
+    kind, largest = integers.leaf.arrow_type, (1 << 53) // max(rows, 1)
+    if largest >= 1 << (kind.bit_width - 1):
+        return True
+    beyond = [(">", largest), ("<", -largest)]
+    too_large = AnyOf(tuple(Condition(integers, op, pa.array([n], kind)) for op, n in beyond))
+    suspects = query.view.snapshot.candidate_files(too_large)["path"].combine_chunks()
+    return not pc.any(pc.is_in(query.files["path"], suspects)).as_py()
 
 
 def _aggregate(expression: Expression, columns: Sequence[Column]) -> Aggregate:

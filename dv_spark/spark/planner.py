@@ -81,7 +81,7 @@ class TablePlanner(Callback):
         try:
             aggregation = to_aggregation(offered, columns)
             if offered["averaged"]:
-                require_exact_averages(offered["averaged"], columns, self._query(pushed).most_rows)
+                require_exact_averages(offered["averaged"], self._query(pushed))
         except Inexact:
             return {"taken": False}
         return {"taken": True, "schema": spark_struct(aggregation.outputs)}

@@ -11,6 +11,7 @@ import hmac
 import re
 import time
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -19,10 +20,16 @@ from urllib.parse import quote, urlsplit
 from yarl import URL
 
 _REGION = re.compile(r"AWS4-HMAC-SHA256 Credential=[^/]+/\d{8}/([^/]+)/s3/aws4_request")
-_COPIED_HEADERS = ("x-amz-request-payer", "x-amz-server-side-encryption-customer-")
+_OWN_HEADERS = re.compile(
+    r"authorization|range|user-agent|accept-encoding|amz-sdk-.*|x-amzn-trace-id"
+    r"|x-amz-(date|content-sha256|security-token|checksum-mode)"
+)
 _EMPTY_SHA256 = hashlib.sha256().hexdigest()
 _REFUSALS = (301, 307, 400, 403)
-_MOST_REFUSALS = 8
+_MOST_REFUSALS = 256  # In a row. Then the model must be wrong.
+
+# Each read is a task with a context of its own, so none takes another's request for its model.
+_sent: ContextVar[Any] = ContextVar("sent", default=None)
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,7 +49,6 @@ class S3Reads:
         self._filesystem, self._bucket = filesystem, bucket
         self._model: _Model | None = None
         self._first_read: asyncio.Event | None = None
-        self._sent: Any = None
         self._refusals = 0
 
     async def read(self, name: str, start: int | None, end: int | None) -> bytes:
@@ -66,13 +72,10 @@ class S3Reads:
             return await self._filesystem._cat_file(name, start=start, end=end)
         await self._filesystem.set_session()
         client = await self._filesystem.get_s3(self._bucket)
-        client.meta.events.register("before-send.s3.GetObject", self._note, "dv-spark")
+        client.meta.events.register("before-send.s3.GetObject", _note, "dv-spark")
         data = await self._filesystem._cat_file(name, start=start, end=end)
-        self._model = self._model or _model_of(self._sent, _quoted_key(name), client)
+        self._model = self._model or _model_of(_sent.get(), _quoted_key(name), client)
         return data
-
-    def _note(self, request: Any, **_: Any) -> None:
-        self._sent = request
 
     async def _directly(self, model: _Model, name: str, start: int, end: int) -> bytes | None:
         path, headers = model.folder + _quoted_key(name), dict(model.headers)
@@ -82,7 +85,7 @@ class S3Reads:
             headers |= {"range": f"bytes={start}-{end - 1}", "accept-encoding": "identity"}
             url = URL(model.origin + path, encoded=True)
             async with model.http.get(url, headers=headers, allow_redirects=False) as response:
-                self._refusals += response.status in _REFUSALS
+                self._refusals = self._refusals + 1 if response.status in _REFUSALS else 0
                 if response.status != 206:
                     return None
                 data = await response.read()
@@ -90,6 +93,10 @@ class S3Reads:
             return None
         span = f"bytes {start}-{start + len(data) - 1}/"
         return data if response.headers.get("Content-Range", "").startswith(span) else None
+
+
+def _note(request: Any, **_: Any) -> None:
+    _sent.set(request)
 
 
 def _quoted_key(name: str) -> str:
@@ -109,7 +116,7 @@ def _model_of(sent: Any, key: str, client: Any) -> _Model | None:
     credentials = getattr(getattr(client, "_request_signer", None), "_credentials", None)
     if http is None or ("authorization" in headers and not (region and credentials)):
         return None
-    copied = {name: value for name, value in headers.items() if name.startswith(_COPIED_HEADERS)}
+    copied = {name: value for name, value in headers.items() if not _OWN_HEADERS.fullmatch(name)}
     return _Model(
         f"{url.scheme}://{url.netloc}",
         url.path.removesuffix(key),

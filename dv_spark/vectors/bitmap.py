@@ -12,6 +12,7 @@ from typing import Any
 
 from pyroaring import BitMap64
 
+CONTAINER_ROWS = 1 << 16
 _COOKIE_WITHOUT_RUNS = 12346
 _COOKIE_WITH_RUNS = 12347
 _SMALLEST_BUCKET = 12
@@ -55,6 +56,20 @@ def decode_native(data: memoryview) -> BitMap64:
         portable += struct.pack("<I", key) + data[start:position]
     _require_end(data, position)
     return decode_portable(memoryview(portable))
+
+
+def container_bits(bitmap: BitMap64, base: int) -> memoryview | None:
+    """The container that starts at `base`, if it is a bitset. That is quicker than its positions."""
+    if bitmap.range_cardinality(base, base + CONTAINER_ROWS) <= _LARGEST_ARRAY:
+        return None
+    window = BitMap64()
+    window.add_range(base, base + CONTAINER_ROWS)
+    data = memoryview((bitmap & window).serialize())
+    # Bucket count, key, then cookie, container count, container key and size, and offset.
+    is_bitset = len(data) == 28 + _BITSET_BYTES and _unpack("<I", data, 12) == (
+        _COOKIE_WITHOUT_RUNS,
+    )
+    return data[28:] if is_bitset else None
 
 
 def _bucket_count(layout: str, data: memoryview) -> int:

@@ -2,14 +2,17 @@ import uuid
 from datetime import date, datetime
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pyroaring import BitMap64
 
 import dv_spark
 from dv_spark import CorruptVectorError, DvError, MissingFileError, UnsupportedTableError
 from dv_spark.scan.lookahead import look_ahead
+from dv_spark.scan.masks import live_mask
 from tests.support.delta import DeltaTable, field, flip_bit, ids, inline, struct, with_vector
 from tests.support.reading import live_ids, read_all, scan_tasks
 
@@ -219,3 +222,15 @@ def test_batches_are_bounded_in_decoded_bytes(tmp_path):
     sizes = [(batch.num_rows, batch.nbytes) for batch in dv_spark.plan(table).batches()]
     assert sum(rows for rows, _ in sizes) == 5000
     assert 4 << 20 < max(size for _, size in sizes) <= 8 << 20
+
+
+@pytest.mark.parametrize("density", [0.01, 0.0626, 0.5, 0.9999, 1])
+@pytest.mark.parametrize("optimise", [False, True])
+def test_masks_from_every_kind_of_container(density, optimise):
+    base = 2**32 - 100_000
+    deleted = np.random.default_rng(0).random(300_000) < density
+    bitmap = BitMap64(base + int(row) for row in np.flatnonzero(deleted))
+    if optimise:
+        bitmap.run_optimize()
+    for start, length in [(0, 300_000), (34_464, 65_536), (99_999, 2), (7, 70_001)]:
+        assert (live_mask(bitmap, base + start, length) == ~deleted[start:][:length]).all()

@@ -53,6 +53,14 @@ def test_overflow_is_left_to_spark(frame_of, configured):
             answer(frame, "sum(v)")
 
 
+@pytest.mark.parametrize("highest", [5, 2**53])
+def test_integers_are_averaged_where_statistics_show_it_exact(spark, tmp_path, highest):
+    table = DeltaTable(tmp_path)
+    stats = {"minValues": {"id": 0}, "maxValues": {"id": highest}}
+    frame = dv_spark.read(spark, table.commit(table.file(ids(6), {0}, stats=stats)))
+    assert answer(frame, "avg(id)", pushed=highest == 5) == (3.0,)
+
+
 def test_nan_is_highest_and_the_first_zero_wins(frame_of):
     lowest, highest = answer(
         frame_of("double", pa.array([0.0, -0.0, math.nan])), "min(v)", "max(v)"
@@ -70,6 +78,7 @@ def test_no_rows_still_give_a_count(frame_of):
     frame = frame_of("integer", pa.array([1, 5], pa.int32()))
     for nothing in (frame.where("v = 3"), frame.where("v > 9")):
         assert answer(nothing, "count(*)", "count(v)", "sum(v)", "avg(v)") == (0, 0, None, None)
+        assert nothing.groupBy().sum().count() == 1
         assert nothing.groupBy("v").count().collect() == []
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from dv_spark.errors import ConfigError, MissingFileError
 from dv_spark.storage import paths
@@ -84,13 +85,13 @@ class Locator:
             )
         return cls(metadata.location, root)
 
-    @property
+    @cached_property
     def ignores_origin(self) -> bool:
         """A location without a scheme is on Hadoop's default filesystem, however it is spelt."""
         return not paths.has_scheme(self.recorded)
 
     def comparable(self, path: str) -> str:
-        return paths.split(path)[1] if self.ignores_origin else path
+        return paths.split(path)[1] if self.ignores_origin and path[:1] != "/" else path
 
     def actual(self, path: str) -> str:
         if self.moved_to is not None:
@@ -98,6 +99,8 @@ class Locator:
             spelt = path if path.startswith(prefix) else paths.canonical(self.comparable(path))
             if spelt.startswith(prefix):
                 return f"{self.moved_to}/{spelt[len(prefix) :]}"
+        if path.startswith(("/", "s3://", "s3a://")):
+            return path
         return paths.without_file_scheme(path) if paths.is_absolute(path) else os.path.abspath(path)
 
 

@@ -1,0 +1,28 @@
+"""The workloads by name."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from benchmarks import equality, local, planning, remote
+
+WORKLOADS = {
+    "sums": local.sums,
+    "runs": local.runs,
+    "join": local.join,
+    "wide": local.wide,
+    "rewrite": local.rewrite,
+    "python": local.python,
+    "memory": local.memory,
+    "s3": remote.run,
+    "planning": planning.run,
+    "spark-planning": planning.on_spark,
+    "equality": equality.run,
+}
+
+
+def run_workload(name: str, data: Path, rounds: int) -> list[dict]:
+    figures = []
+    for figure in WORKLOADS[name](data, rounds):
+        print(figure, flush=True)
+        figures.append(asdict(figure))
+    return figures
