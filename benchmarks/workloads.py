@@ -1,5 +1,6 @@
 """The workloads by name."""
 
+import traceback
 from dataclasses import asdict
 from pathlib import Path
 
@@ -22,7 +23,10 @@ WORKLOADS = {
 
 def run_workload(name: str, data: Path, rounds: int) -> list[dict]:
     figures = []
-    for figure in WORKLOADS[name](data, rounds):
-        print(figure, flush=True)
-        figures.append(asdict(figure))
+    try:
+        for figure in WORKLOADS[name](data, rounds):
+            print(figure, flush=True)
+            figures.append(asdict(figure))
+    except Exception:  # py4j's errors cannot be pickled.
+        raise RuntimeError(traceback.format_exc()) from None
     return figures

@@ -3,7 +3,7 @@
 The names in `__all__` are the whole public interface. Every submodule is private.
 """
 
-from dv_spark.api import Plan, install, plan, read
+from dv_spark.api import Plan, install, plan, read, verify
 from dv_spark.errors import (
     CommitConflictError,
     ConfigError,
@@ -28,4 +28,5 @@ __all__ = [
     "install",
     "plan",
     "read",
+    "verify",
 ]

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
     from pyspark.sql.types import StructType
 
+    from dv_spark.spark.verifying import Report
+
 
 def read(
     spark: SparkSession,
@@ -48,10 +50,32 @@ def read(
 
 
 def install(spark: SparkSession) -> None:
-    """Enables `spark.read.format("dv")` and ``SELECT ... FROM dv.`path` `` in this session."""
+    """Enables `spark.read.format("dv")` and ``SELECT ... FROM dv.`path` `` in this session.
+
+    It also makes `spark.dv.enabled` work where the start-up hook did not run.
+    """
     from dv_spark.spark.session import install_source
 
     install_source(spark)
+
+
+def verify(
+    spark: SparkSession,
+    table: str | os.PathLike[str],
+    *,
+    version: int | str | None = None,
+    timestamp: str | datetime | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    catalog: Catalog | str | None = None,
+    relocate: bool = False,
+) -> Report:
+    """Checks every live vector on executors, past any cache. The report has `ok` and `problems`."""
+    from dv_spark.spark.verifying import verify_table
+
+    request = TableRequest(
+        table, version, timestamp, None, None, storage_options, catalog, relocate
+    )
+    return verify_table(spark, request)
 
 
 def plan(

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 class DvError(Exception):
     """The root of every dv_spark error. Raised as it is for damaged metadata or data files."""
 
+    _check = ""  # The name of the check that failed, for the audit.
+
 
 class CorruptVectorError(DvError):
     """A deletion vector failed a check, so the rows of its data file cannot be trusted."""

@@ -36,6 +36,9 @@ def _setting(name: str, parse: Callable[[str], Any], default: str, help: str) ->
 
 @dataclass(frozen=True)
 class Settings:
+    enabled: bool = _setting(
+        "enabled", parse_boolean, "false", 'Serve `format("delta")` and `format("iceberg")` reads.'
+    )
     batch_rows: int = _setting(
         "batchRows", _parse_count, "65536", "Most rows in one batch. Wide rows get fewer."
     )

@@ -4,8 +4,10 @@ import time
 from contextlib import contextmanager
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import settings
 
+from dv_spark.cli.main import main
 from tests.support import jars
 from tests.support.environment import unavailable
 from tests.support.proxy import Proxy
@@ -29,6 +31,13 @@ os.environ.update(
     TZ="UTC",
 )
 time.tzset()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "spark" in item.fixturenames or item.path.parent.name in ("spark", "cli"):
+            item.add_marker("on_spark")
 
 
 @pytest.fixture(scope="session")
@@ -119,3 +128,10 @@ def real_s3(s3):
     if not find_minio():
         unavailable("moto checks no credentials; install minio")
     return s3
+
+
+@pytest.fixture
+def cli(spark, monkeypatch):
+    """Runs a command in this process, on the shared session."""
+    monkeypatch.setattr(type(spark), "stop", lambda self: None)
+    return lambda *arguments: CliRunner().invoke(main, list(map(str, arguments)))

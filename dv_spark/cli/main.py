@@ -3,13 +3,17 @@
 import click
 
 from dv_spark.cli.demo import demo
+from dv_spark.cli.inspect import inspect
 from dv_spark.cli.scan import scan
+from dv_spark.cli.verify import verify
 
 
-@click.group(commands=[demo, scan], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[demo, inspect, scan, verify], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="dv-spark")
 def main() -> None:
-    """Scan tables with deletion vectors on Spark.
+    """Scan and audit tables with deletion vectors on Spark.
 
     Exit status: 0 done, 1 the table is damaged or the job failed, 2 wrong usage.
     """

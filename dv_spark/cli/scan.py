@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from typing import Any
 
 import click
 
@@ -9,66 +10,69 @@ import dv_spark
 from dv_spark.cli.failures import reported
 from dv_spark.cli.output import json_option, print_json, print_table, say
 from dv_spark.cli.spark import spark_options, spark_session, task_progress
+from dv_spark.cli.table_options import snapshot_options
 
 _VIEW = "t"
 
+sql_option = click.option(
+    "--sql", metavar="QUERY", help=f"A query, in which the table is called {_VIEW}."
+)
+
 
 @click.command()
-@click.argument("table")
-@click.option("--sql", metavar="QUERY", help=f"A query, in which the table is called {_VIEW}.")
+@snapshot_options
+@sql_option
 @click.option("--output", metavar="PATH", help="Write the result as Parquet to this new folder.")
-@click.option("--version", help="Read this Delta version, or this Iceberg snapshot, branch or tag.")
-@click.option("--timestamp", help="Read the table as it was at this time.")
-@click.option("--catalog", metavar="NAME", help="Look TABLE up in this Iceberg catalog.")
-@click.option("--relocate", is_flag=True, help="Read an Iceberg table that was copied or moved.")
 @click.option(
     "--limit", type=click.IntRange(0, 1 << 30), default=20, show_default=True, help="Rows to print."
 )
 @spark_options
 @json_option
 def scan(
-    table: str,
     sql: str | None,
     output: str | None,
-    version: str | None,
-    timestamp: str | None,
-    catalog: str | None,
-    relocate: bool,
     limit: int,
     master: str | None,
     conf: Mapping[str, str],
     as_json: bool,
+    **snapshot: Any,
 ) -> None:
     """Print or write the live rows of TABLE, or the result of a query over them."""
     with reported(as_json), spark_session("dv-spark scan", master, conf) as spark:
         began = time.perf_counter()
         with task_progress(spark, "Scanning"):
-            result = dv_spark.read(
-                spark,
-                table,
-                version=version,
-                timestamp=timestamp,
-                catalog=catalog,
-                relocate=relocate,
-            )
-            if sql is not None:
-                dv_spark.install(spark)
-                result.createOrReplaceTempView(_VIEW)
-                result = spark.sql(sql)
+            result = queried(spark, snapshot, sql)
             if output is None:
                 rows = result.limit(limit + 1).collect()
             else:
                 result.write.mode("errorifexists").parquet(output)
-        seconds = round(time.perf_counter() - began, 2)
 
-        if output is not None and as_json:
-            print_json({"output": output, "seconds": seconds})
-        elif output is not None:
-            say(f"Wrote {output} in {seconds} s.")
+        if output is not None:
+            report_written(output, began, as_json)
         elif as_json:
             shown = {"columns": result.columns, "rows": [list(row) for row in rows[:limit]]}
-            print_json({**shown, "truncated": len(rows) > limit, "seconds": seconds})
+            print_json({**shown, "truncated": len(rows) > limit, "seconds": _since(began)})
         else:
             print_table(result.columns, rows[:limit])
             if len(rows) > limit:
                 say(f"Only the first {limit} rows are shown. Use --limit or --output for more.")
+
+
+def queried(spark: Any, snapshot: Mapping[str, Any], sql: str | None) -> Any:
+    rows = dv_spark.read(spark, **snapshot)
+    if sql is None:
+        return rows
+    dv_spark.install(spark)
+    rows.createOrReplaceTempView(_VIEW)
+    return spark.sql(sql)
+
+
+def report_written(output: str, began: float, as_json: bool) -> None:
+    if as_json:
+        print_json({"output": output, "seconds": _since(began)})
+    else:
+        say(f"Wrote {output} in {_since(began)} s.")
+
+
+def _since(began: float) -> float:
+    return round(time.perf_counter() - began, 2)

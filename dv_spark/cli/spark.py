@@ -8,20 +8,19 @@ import shutil
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from dv_spark.cli.table_options import Command
 from dv_spark.errors import DvError
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 _POLL_SECONDS = 0.25
 _SECONDS_BETWEEN_LINES = 5
@@ -33,11 +32,14 @@ def _parse_conf(_: click.Context, __: click.Parameter, pairs: Sequence[str]) -> 
     return dict(pair.split("=", 1) for pair in pairs)
 
 
+conf_option = click.option(
+    "--conf", multiple=True, metavar="KEY=VALUE", callback=_parse_conf, help="A Spark setting."
+)
+
+
 def spark_options(command: Command) -> Command:
-    command = click.option("--master", help="Spark master URL. [default: local[*]]")(command)
-    return click.option(
-        "--conf", multiple=True, metavar="KEY=VALUE", callback=_parse_conf, help="A Spark setting."
-    )(command)
+    master_option = click.option("--master", help="Spark master URL. [default: local[*]]")
+    return conf_option(master_option(command))
 
 
 @contextmanager

@@ -82,7 +82,9 @@ class DeleteLoader:
         self._recent, self._in_use = self._in_use, {}
         deleted = BitMap64()
         for need in self._position_needs(file):
-            for delete, positions in self._get(need).get(file.recorded_path, {}).items():
+            for delete, positions in (
+                self._get(need).get(self._comparable(file.recorded_path), {}).items()
+            ):
                 if delete.reach < file.sequence_number:
                     continue
                 if positions.max() >= num_rows:
@@ -93,6 +95,9 @@ class DeleteLoader:
                     )
                 deleted |= positions
         return deleted, [(keys, self._get(need)) for keys, need in self._key_needs(file)]
+
+    def _comparable(self, path: str) -> str:
+        return paths.split(path)[1] if self._spec.delete_rules.ignores_origin else path
 
     def _position_needs(self, file: FileEntry) -> Iterator[_Need]:
         """One index by data file serves a whole scope, so no data file walks all of its files."""
@@ -150,9 +155,9 @@ class DeleteLoader:
                 ordered = np.asarray(positions)[np.argsort(numbers, kind="stable")]
                 runs = np.split(ordered, np.cumsum(np.bincount(numbers))[:-1])
                 for path, run in zip(encoded.dictionary.to_pylist(), runs, strict=True):
-                    if self._spec.delete_rules.ignores_origin:
-                        path = paths.split(path)[1]
-                    bitmap = by_path.setdefault(path, {}).setdefault(file, BitMap64())
+                    bitmap = by_path.setdefault(self._comparable(path), {}).setdefault(
+                        file, BitMap64()
+                    )
                     bitmap |= BitMap64(array("Q", run.tobytes()))
         sizes = (
             memory_of(bitmap, len(bitmap.serialize())) + 2 * len(path)

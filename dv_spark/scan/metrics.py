@@ -14,6 +14,7 @@ def _counter(label: str) -> Any:
 @dataclass
 class Metrics:
     files_read: int = _counter("data files read")
+    files_skipped: int = _counter("data files skipped")
     row_groups_skipped: int = _counter("row groups skipped")
     rows_deleted: int = _counter("rows deleted")
     vectors_read: int = _counter("vectors read")

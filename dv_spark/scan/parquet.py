@@ -172,10 +172,19 @@ class ParquetSource:
             raise self.damaged(str(error).strip()) from None
 
     def damaged(self, reason: str) -> DvError:
-        return DvError(
+        error = DvError(
             f"The Parquet file {self.path!r} is damaged: {reason.rstrip('.')}. "
             "Restore it from a backup, or read a version of the table without it."
         )
+        error._check = "Parquet"
+        return error
+
+
+def count_rows(store: Store, path: str, recorded_size: int) -> int:
+    source = ParquetSource(store, path, recorded_size, Metrics(), TailGuess())
+    source.start()
+    source.open()
+    return source.metadata.num_rows
 
 
 class _SparseFile(io.RawIOBase):

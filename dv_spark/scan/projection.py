@@ -12,6 +12,7 @@ from dv_spark.errors import UnsupportedTableError
 from dv_spark.scan import calendars
 from dv_spark.scan.conversions import Conversion, conversion
 from dv_spark.scan.parquet import ParquetSource
+from dv_spark.scan.places import OF_THE_FILE
 from dv_spark.scan.spec import ScanSpec
 from dv_spark.tables.files import FileEntry
 from dv_spark.tables.schema import Column, Reference
@@ -134,10 +135,7 @@ class Projection:
         if stored is None and self._spec.reads_deletes:
             raise self._source.damaged(f"it deletes by the column {column.name!r}, and lacks it")
         if stored is None and any(part.constant_key in self._constants for part in column.walk()):
-            getters, fields = [self._field(c, ()) for c in column.children], list(column.arrow_type)
-            return lambda _, length: pa.StructArray.from_arrays(
-                [get(None, length) for get in getters], fields=fields
-            )
+            return self._made_of(column)
         if stored is None and column.default is not None:
             default = pa.scalar(_narrowed(column.default, column), column.arrow_type)
             return lambda _, length: pa.repeat(default, length)
@@ -152,19 +150,34 @@ class Projection:
         return get
 
     def _lineage(self, column: Column) -> Getter:
+        if column.children:
+            return self._made_of(column)
+        if describe := OF_THE_FILE.get(column.lineage or ""):
+            value = pa.scalar(describe(self._file), column.arrow_type)
+            return lambda _, length: pa.repeat(value, length)
+        if column.lineage == "position":
+            self.needs_positions = True
+            return lambda batch, _: batch[batch.num_columns - 1]  # type: ignore[index, union-attr]
+        if column.lineage == "unavailable":
+            raise UnsupportedTableError(
+                f"dv_spark does not have the metadata field {column.name!r}. Select the fields "
+                "that you need, or read with the native connector."
+            )
         first_row_id, inherited = self._file.first_row_id, self._file.sequence_number
         if first_row_id is None:
             return lambda _, length: pa.nulls(length, pa.int64())
         stored = self._field(replace(column, lineage=None), self._fields)
         if column.lineage == "sequence number":
             return lambda batch, length: stored(batch, length).fill_null(inherited)
-        self.needs_positions = True
+        position = self._lineage(replace(column, lineage="position"))
+        return lambda *rows: pc.coalesce(stored(*rows), pc.add(position(*rows), first_row_id))
 
-        def row_ids(batch: pa.RecordBatch, length: int) -> pa.Array:
-            positions = batch[batch.num_columns - 1]
-            return pc.coalesce(stored(batch, length), pc.add(positions, first_row_id))
-
-        return row_ids
+    def _made_of(self, struct: Column) -> Getter:
+        """A struct that the file does not have."""
+        getters, fields = [self._field(c, ()) for c in struct.children], list(struct.arrow_type)
+        return lambda *rows: pa.StructArray.from_arrays(
+            [get(*rows) for get in getters], fields=fields
+        )
 
     def converter(self, column: Column, stored: Stored) -> Conversion:
         kind = stored.type

@@ -13,7 +13,7 @@ from dv_spark.scan.delete_loader import DeleteLoader
 from dv_spark.scan.file_reader import FileReader
 from dv_spark.scan.lookahead import look_ahead
 from dv_spark.scan.metrics import Metrics
-from dv_spark.scan.parquet import TailGuess
+from dv_spark.scan.parquet import TailGuess, count_rows
 from dv_spark.scan.rows import MaskedRows
 from dv_spark.scan.spec import ScanSpec
 from dv_spark.scan.vectors import plan_vectors
@@ -56,9 +56,7 @@ def load_positions(spec: ScanSpec, file: FileEntry) -> BitMap64:
     (reader,) = _file_readers(spec, [replace(file, scopes=by_position)], Metrics())
     num_rows = file.num_rows
     if num_rows is None and file.dv is not None:
-        reader.source.start()
-        reader.source.open()
-        num_rows = reader.source.metadata.num_rows
+        num_rows = count_rows(spec.store, file.path, file.size)
     reader.load_deletes(num_rows or 0)
     return reader.deleted.copy()
 
@@ -67,7 +65,7 @@ def _file_readers(
     spec: ScanSpec, files: Iterable[FileEntry], metrics: Metrics
 ) -> Iterator[FileReader]:
     cache, tail = process_cache(spec.settings.cache_bytes), TailGuess()
-    for group in _sharing_groups(files, spec.settings.prefetch_bytes // 4):
+    for group in sharing_groups(files, spec.settings.prefetch_bytes // 4):
         vectors = plan_vectors(group, spec.store, cache, metrics)[::-1]
         delete_files = DeleteLoader(
             group, spec, cache, metrics, partial(FileReader, metrics=metrics)
@@ -76,7 +74,7 @@ def _file_readers(
             yield FileReader(file, spec, metrics, vectors.pop(), delete_files, tail)
 
 
-def _sharing_groups(files: Iterable[FileEntry], budget: int) -> Iterator[list[FileEntry]]:
+def sharing_groups(files: Iterable[FileEntry], budget: int) -> Iterator[list[FileEntry]]:
     """Runs of files whose vectors are planned together, and may all be in memory at once."""
     group: list[FileEntry] = []
     size = 0

@@ -3,16 +3,18 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 
 from pyroaring import BitMap64
 
-from dv_spark.errors import MissingFileError
+from dv_spark.errors import CorruptVectorError, MissingFileError
 from dv_spark.scan.metrics import Metrics
 from dv_spark.storage.cache import Cache
 from dv_spark.storage.ranges import Range, coalesce
 from dv_spark.storage.store import Fetch, Store
 from dv_spark.tables.files import FileEntry
 from dv_spark.vectors import codec
+from dv_spark.vectors.descriptor import DvDescriptor
 
 _LARGEST_GAP = 64 << 10
 _LARGEST_REQUEST = 8 << 20
@@ -39,21 +41,20 @@ class PendingVector:
     """The vector of one data file, which may have none."""
 
     def __init__(self, file: FileEntry, store: Store, cache: Cache, metrics: Metrics) -> None:
-        self._file, self._cache, self._metrics = file, cache, metrics
+        self._file, self._store, self._cache, self._metrics = file, store, cache, metrics
         self._key: Hashable = None
         self._cached: BitMap64 | None = None
         self.request: _Request | None = None
         self.wanted: tuple[str, int, int] | None = None
         dv = file.dv
         if dv is not None and dv.path is not None and dv.offset is not None:
-            codec.check_range(dv, file.path)
-            try:
+            # `load` meets the same fault again, and reports it.
+            with suppress(CorruptVectorError, MissingFileError):
+                codec.check_range(dv, file.path)
                 self._key = (store.cache_key(dv.path), dv.offset, dv.size)
-            except MissingFileError as error:
-                raise self._missing(error) from None
-            self._cached = cache.get(self._key)
-            if self._cached is None:
-                self.wanted = (dv.path, dv.offset, dv.offset + dv.size)
+                self._cached = cache.get(self._key)
+                if self._cached is None:
+                    self.wanted = (dv.path, dv.offset, dv.offset + dv.size)
 
     def start(self) -> None:
         if self.request:
@@ -74,11 +75,7 @@ class PendingVector:
             self._metrics.cache_hits += 1
             positions = self._cached
         else:
-            assert self.request is not None and dv.offset is not None
-            try:
-                positions = codec.decode_frame(self.request.read(dv.offset, dv.size), dv, path)
-            except MissingFileError as error:
-                raise self._missing(error) from None
+            positions = self._fetched(dv)
             self._metrics.vectors_read += 1
             self._metrics.vector_bytes += dv.size
         codec.check_positions(positions, dv, path, num_rows)
@@ -86,11 +83,21 @@ class PendingVector:
             self._cache.put(self._key, positions, memory_of(positions, dv.size))
         return positions
 
-    def _missing(self, error: MissingFileError) -> MissingFileError:
-        offset = self._file.dv and self._file.dv.offset
-        return MissingFileError(
-            f"The deletion vector of {self._file.path!r}, at offset {offset}, is missing: {error}"
-        )
+    def _fetched(self, dv: DvDescriptor) -> BitMap64:
+        """Bytes that fail a check are fetched once more, since the fault may be the network's."""
+        path = self._file.path
+        codec.check_range(dv, path)
+        assert dv.path is not None and dv.offset is not None
+        try:
+            if self.request:
+                with suppress(CorruptVectorError):
+                    return codec.decode_frame(self.request.read(dv.offset, dv.size), dv, path)
+            again = self._metrics.fetch(self._store, dv.path, dv.offset, dv.offset + dv.size)
+            return codec.decode_frame(again.result(), dv, path)
+        except MissingFileError as error:
+            raise MissingFileError(
+                f"The deletion vector of {path!r}, at offset {dv.offset}, is missing: {error}"
+            ) from None
 
 
 def plan_vectors(

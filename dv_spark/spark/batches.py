@@ -18,10 +18,12 @@ from dv_spark.scan.reader import scan_batches
 from dv_spark.scan.spec import ScanSpec
 from dv_spark.scan.tasks import unpack_tasks
 from dv_spark.spark.conf import has_jvm, session_conf
-from dv_spark.spark.worker import run_task
+from dv_spark.spark.worker import Task
+from dv_spark.tables.files import FileEntry
 from dv_spark.tables.schema import require_spark_types, spark_struct
 
 BatchFunction = Callable[[Iterator[pa.RecordBatch]], Iterable[pa.RecordBatch]]
+FileFunction = Callable[[Iterator[FileEntry]], Iterable[pa.RecordBatch]]
 
 # Spark Connect does not tell a client how many cores there are.
 _CONNECT_SLOTS = 64
@@ -39,7 +41,7 @@ def to_rdd(spark: SparkSession, query: Query) -> RDD[pa.RecordBatch]:
     query = _in_session(spark, query)
     if not query.spec.columns:
         raise ConfigError("An RDD loses the length of a batch without columns. Select a column.")
-    read = partial(run_task, partial(_read_tasks, query.spec))
+    read = Task(partial(_read_tasks, query.spec))
     return task_rdd(spark.sparkContext, query).mapPartitions(read)
 
 
@@ -47,12 +49,19 @@ def map_batches(
     spark: SparkSession, query: Query, function: BatchFunction, schema: StructType | str
 ) -> DataFrame:
     query = _in_session(spark, query)
+    return map_files(spark, query, partial(_map_scanned, query.spec, function), schema)
+
+
+def map_files(
+    spark: SparkSession, query: Query, function: FileFunction, schema: StructType | str
+) -> DataFrame:
+    """Runs `function` on executors, over each task's files."""
     if has_jvm(spark):
         rows = task_rdd(spark.sparkContext, query).map(lambda task: (task,))
         tasks = spark.createDataFrame(rows, "task binary")
     else:
         tasks = spark.createDataFrame([(t,) for t in query.tasks(_CONNECT_SLOTS)], "task binary")
-    return tasks.mapInArrow(partial(run_task, partial(_map_tasks, query.spec, function)), schema)
+    return tasks.mapInArrow(Task(partial(_map_tasks, function)), schema)
 
 
 def plain_dataframe(spark: SparkSession, query: Query) -> DataFrame:
@@ -70,8 +79,13 @@ def _read_tasks(spec: ScanSpec, tasks: Iterable[bytes]) -> Iterator[pa.RecordBat
     return scan_batches(spec, unpack_tasks(tasks))
 
 
+def _map_scanned(
+    spec: ScanSpec, function: BatchFunction, files: Iterator[FileEntry]
+) -> Iterable[pa.RecordBatch]:
+    return function(scan_batches(spec, files))
+
+
 def _map_tasks(
-    spec: ScanSpec, function: BatchFunction, inputs: Iterable[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
-    tasks = chain.from_iterable(batch[0].to_pylist() for batch in inputs)
-    yield from function(_read_tasks(spec, tasks))
+    function: FileFunction, inputs: Iterable[pa.RecordBatch]
+) -> Iterable[pa.RecordBatch]:
+    return function(unpack_tasks(chain.from_iterable(batch[0].to_pylist() for batch in inputs)))

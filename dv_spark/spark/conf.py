@@ -23,7 +23,13 @@ class SessionConf:
     s3a: Mapping[str, str]
     settings: Settings
     has_variant: bool
-    catalogs: Mapping[str, str]
+    sql: Mapping[str, str]
+
+    @property
+    def catalogs(self) -> Mapping[str, str]:
+        return {
+            k: v for k, v in self.sql.items() if k.startswith(SPARK_PREFIX) or "metastore.uri" in k
+        }
 
     def applied_to(self, request: TableRequest) -> TableRequest:
         s3a = {**self.s3a, **request.s3a}
@@ -69,13 +75,13 @@ class _Java:
 
 
 @cache
-def _java_of(gateway: Any) -> _Java:
+def java_of(gateway: Any) -> _Java:
     return _Java(gateway.jvm)
 
 
 def jvm_session_conf(session: Any) -> SessionConf:
     context = active_context()
-    java, sql_conf = _java_of(context._gateway), session.sessionState().conf()
+    java, sql_conf = java_of(context._gateway), session.sessionState().conf()
     hadoop = java.to_dict(context._jsc.hadoopConfiguration().getPropsWithPrefix(S3A_PREFIX))
     conf = java.to_dict(java.to_java_map(sql_conf.getAllConfs()))
     s3a = {S3A_PREFIX + key: value for key, value in hadoop.items() if value is not None}
@@ -96,6 +102,5 @@ def _assemble(
     for prefix in (_HADOOP_PREFIX, ""):
         found = (key for key in conf if key.startswith(prefix + S3A_PREFIX))
         merged.update({key.removeprefix(prefix): conf[key] for key in found})
-    catalogs = {k: v for k, v in conf.items() if k.startswith(SPARK_PREFIX) or "metastore.uri" in k}
     has_variant = not version.startswith("3.")
-    return SessionConf(time_zone, merged, Settings.from_conf(conf), has_variant, catalogs)
+    return SessionConf(time_zone, merged, Settings.from_conf(conf), has_variant, conf)

@@ -18,9 +18,9 @@ from dv_spark.spark.aggregates import require_exact_averages, to_aggregation
 from dv_spark.spark.batches import task_rdd
 from dv_spark.spark.conf import active_context
 from dv_spark.spark.expressions import Expression, Inexact, to_predicate
-from dv_spark.spark.worker import run_task
+from dv_spark.spark.worker import Task
 from dv_spark.storage import paths
-from dv_spark.tables.opening import TableView
+from dv_spark.tables.opening import TableView, latest
 from dv_spark.tables.predicates import all_of
 from dv_spark.tables.schema import narrow, require_spark_types, spark_struct
 
@@ -49,6 +49,7 @@ class TablePlanner(Callback):
 
     def __init__(self, view: TableView) -> None:
         self._view = view
+        self._successor: TablePlanner | None = None
         # Spark asks several questions about each query, and pruning once answers them all.
         self._filtered = lru_cache(maxsize=2)(partial(_filtered, view))
 
@@ -59,11 +60,24 @@ class TablePlanner(Callback):
             "identity": self._view.identity,
             "schema": spark_struct(self._view.columns),
             "hidden": spark_struct(self._view.all_columns[len(self._view.columns) :]),
+            "follows": self._view.stands_in,
             "metrics": {metric.name: metric.metadata["label"] for metric in fields(Metrics)},
         }
 
+    def on_latest(self, objects: Any) -> Json:
+        """Each query on a connector's DataFrame sees the commits made since it was loaded."""
+        current = self._successor or self
+        view = latest(current._view)
+        if view is not current._view:
+            current = self._successor = TablePlanner(view)
+        objects.add(current)
+        return current.describe()
+
     def on_files(self, objects: Any) -> Json:
-        files = self._query({"settings": {}, "filters": []}).files
+        if self._view.stands_in and self._view.request.format == "iceberg":
+            return {"files": []}
+        view = latest(self._view) if self._view.stands_in else self._view
+        files = Query.of(view, Settings()).files
         return {"files": [paths.to_hadoop(path) for path in files["path"].to_pylist()]}
 
     def on_offer_filters(self, objects: Any, pushed: Json, offered: list[Expression]) -> Json:
@@ -115,11 +129,12 @@ class TablePlanner(Callback):
                 return {"batch": base64.b64encode(frame).decode()}
         if query.files.num_rows:
             frames: Any = task_rdd(active_context(), query).mapPartitions(
-                partial(run_task, partial(wire.task_frames, query.spec))
+                Task(partial(wire.task_frames, query.spec))
             )
             frames._bypass_serializer = True  # The JVM gets each frame as it is, unpickled.
             objects.add(frames._jrdd)
-        return {}
+        skipped = max(0, self._view.snapshot.file_count - query.files.num_rows)
+        return {"metrics": {"files_skipped": skipped}}
 
     def _is_exact(self, expression: Expression) -> bool:
         try:

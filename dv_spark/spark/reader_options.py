@@ -29,8 +29,10 @@ _PATH_WITH_VERSION = re.compile(r"(.+)@[vV](\d+)")
 _PATH_WITH_TIME = re.compile(r"(.+)@(\d{8})(\d{6})(\d{3})")
 
 
-def open_with_options(options: Mapping[str, str], conf: SessionConf) -> TableView:
-    request = conf.applied_to(_parse(options))
+def open_with_options(
+    options: Mapping[str, str], conf: SessionConf, kind: str | None = None
+) -> TableView:
+    request = conf.applied_to(replace(_parse(options), format=kind))
     try:
         return open_table(request)
     except MissingFileError:

@@ -13,6 +13,7 @@ from py4j.protocol import Py4JError
 from pyspark.java_gateway import ensure_callback_server_started
 from pyspark.sql import DataFrame, SparkSession
 
+import _dv_spark_hook
 from dv_spark.errors import ConfigError
 from dv_spark.scan.query import Query
 from dv_spark.spark.batches import plain_dataframe
@@ -32,7 +33,7 @@ _contexts_with_jar: WeakSet[Any] = WeakSet()
 _opened: dict[str, TableView] = {}
 
 
-class _BridgeUnavailable(Exception):
+class _BridgeUnavailable(ConfigError):
     pass
 
 
@@ -50,9 +51,13 @@ class _Opener(Callback):
 def read_table(spark: SparkSession, request: TableRequest) -> DataFrame:
     conf = session_conf(spark)
     # Opened here rather than from the JVM, so that a failure is raised as itself.
-    view = _fitted(open_table(conf.applied_to(request)), conf)
+    return read_view(spark, open_table(conf.applied_to(request)), conf)
+
+
+def read_view(spark: SparkSession, view: TableView, conf: SessionConf) -> DataFrame:
+    view = _fitted(view, conf)
     try:
-        _load_bridge(spark)
+        load_bridge(spark)
     except _BridgeUnavailable as reason:
         _warn_once(str(reason))
         return plain_dataframe(spark, Query.of(view, conf.settings))
@@ -66,12 +71,13 @@ def read_table(spark: SparkSession, request: TableRequest) -> DataFrame:
 
 def install_source(spark: SparkSession) -> None:
     try:
-        _load_bridge(spark)
+        load_bridge(spark)
     except _BridgeUnavailable as reason:
         raise ConfigError(
             f'format("dv") is not available: {reason}. Use dv_spark.read(spark, table) instead.'
         ) from None
     spark.conf.set("spark.sql.catalog.dv", "dvspark.DvCatalog")
+    _dv_spark_hook.wrap_loaded()
 
 
 def _fitted(view: TableView, conf: SessionConf) -> TableView:
@@ -80,7 +86,7 @@ def _fitted(view: TableView, conf: SessionConf) -> TableView:
     return replace(view, columns=tuple(map(without_variants, view.columns)))
 
 
-def _load_bridge(spark: SparkSession) -> None:
+def load_bridge(spark: SparkSession) -> None:
     if not has_jvm(spark):
         raise _BridgeUnavailable("Spark Connect gives no access to the JVM")
     context: Any = spark.sparkContext

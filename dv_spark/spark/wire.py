@@ -18,11 +18,11 @@ from dv_spark.errors import DvError
 from dv_spark.scan import decimals
 from dv_spark.scan.metrics import Metrics
 from dv_spark.scan.partials import partial_rows
+from dv_spark.scan.places import input_file_name
 from dv_spark.scan.reader import scan
 from dv_spark.scan.rows import MaskedRows, to_arrow_mask
 from dv_spark.scan.spec import ScanSpec
 from dv_spark.scan.tasks import unpack_tasks
-from dv_spark.storage import paths
 from dv_spark.tables.predicates import Mask
 
 Frame: TypeAlias = bytes | pa.Buffer
@@ -48,7 +48,9 @@ def task_frames(spec: ScanSpec, tasks: Iterable[bytes]) -> Iterator[Frame]:
                 yield from (batch_frame(columns, len(columns[0])) for columns in partials)
     except DvError as error:
         yield _note(error=describe_error(error))
-    yield _note(metrics={name: round(value) for name, value in asdict(metrics).items()})
+    counts = {name: round(value) for name, value in asdict(metrics).items()}
+    del counts["files_skipped"]  # The driver counts those.
+    yield _note(metrics=counts)
 
 
 def _row_frames(scanned: Iterable[MaskedRows]) -> Iterator[Frame]:
@@ -56,7 +58,7 @@ def _row_frames(scanned: Iterable[MaskedRows]) -> Iterator[Frame]:
     for rows in scanned:
         if rows.file is not current:
             current = rows.file
-            yield _note(file={"uri": paths.to_uri(current.path), "size": max(current.size, 0)})
+            yield _note(file={"uri": input_file_name(current), "size": max(current.size, 0)})
         if rows.kept < rows.length * _COMPACT_BELOW:
             rows = rows.compacted()
         yield batch_frame(rows.columns, rows.length, rows.keep)

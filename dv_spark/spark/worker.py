@@ -1,10 +1,12 @@
-"""Runs a task in a reused Python worker, and leaves the worker quick to start the next."""
+"""Ships a task to a Python worker, and leaves the worker quick to start the next."""
 
 import gc
 import re
 import sys
 import zipimport
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, partial
+from operator import getitem
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -13,7 +15,50 @@ _SPARKS_ARCHIVE = re.compile(r"(pyspark\.zip|py4j-[^/]*\.zip|spark-core[^/]*\.ja
 _modules_when_frozen = 0
 
 
-def run_task(function: Callable[[Any], Iterable[Item]], inputs: Any) -> Iterator[Item]:
+# Runs where the package may be absent, so it travels as text.
+_IMPORT_OR_EXPLAIN = """
+import socket, sys
+try:
+    import dv_spark
+except ImportError as error:
+    raise RuntimeError(
+        f"ConfigError: The Python worker {sys.executable} on {socket.gethostname()} cannot import "
+        f"dv_spark ({error}). Install dv-spark there, set spark.pyspark.python to a Python that "
+        "has it, or ship it with --archives; docs/clusters.md shows how."
+    ) from None
+"""
+
+
+class _ImportCheck:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return exec, (_IMPORT_OR_EXPLAIN, {})
+
+
+class Task:
+    """A function for executors. Unpickling it checks for the package before it needs it."""
+
+    def __init__(self, function: Callable[[Any], Iterable[Any]]) -> None:
+        self._run = partial(_run, function)
+
+    def __call__(self, inputs: Any) -> Iterator[Any]:
+        return self._run(inputs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getitem, ((_ImportCheck(), self._run), 1)
+
+
+@lru_cache(maxsize=1)
+def workers_have_package(context: Any) -> bool:
+    def probe(_: object) -> Iterator[bool]:  # Nested, so that it is pickled by value.
+        yield bool(__import__("dv_spark"))
+
+    try:
+        return context.parallelize([0], 1).mapPartitions(probe).collect()[0]
+    except Exception:  # There may be no Python there at all.
+        return False
+
+
+def _run(function: Callable[[Any], Iterable[Item]], inputs: Any) -> Iterator[Item]:
     yield from function(inputs)
     _forget_archive_importers()
     _freeze_modules()

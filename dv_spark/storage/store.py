@@ -21,6 +21,8 @@ from dv_spark.storage.submitting import Submitter
 
 _THREADS = 32
 _FILES_AHEAD = 32
+# Timeouts catch a silent connection. This catches one that never stops trickling.
+_LONGEST_WAIT_SECONDS = 900
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,10 @@ class Store:
             for fetch in pending:
                 fetch.cancel()
 
+    def connect(self, path: str) -> None:
+        """Raises where the settings for this path's store cannot be used. Makes no request."""
+        self._client_for(path)
+
     def size(self, path: str) -> int:
         filesystem, name = self._open(path)
         with self.explained(path):
@@ -145,11 +151,17 @@ class Store:
     ) -> bytes:
         with self.explained(path):
             try:
-                data = future.result()
+                data = future.result(_LONGEST_WAIT_SECONDS)
             except OSError as error:
-                if start and error.errno == errno.EINVAL and "range" in str(error).lower():
+                if (
+                    start is not None
+                    and error.errno == errno.EINVAL
+                    and "range" in str(error).lower()
+                ):
                     return b""
                 raise
+            finally:
+                future.cancel()
         if start is not None and end is not None and len(data) > end - start:
             raise DvError(
                 f"The store sent {len(data)} bytes of {path!r} when asked for {end - start}. "

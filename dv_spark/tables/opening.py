@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from typing import Any
@@ -36,6 +36,8 @@ class TableRequest:
     time_zone: str = "UTC"
     s3a: Mapping[str, str] = field(default_factory=dict)
     spark_catalogs: Mapping[str, str] = field(default_factory=dict)
+    format: str | None = None  # "delta" or "iceberg", where it must not be detected.
+    keeps_faults: bool = False  # For an audit, which lists what a reader would refuse.
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class TableView:
     columns: tuple[Column, ...]
     predicate: Predicate
     time_zone: str
+    request: TableRequest
+    stands_in: bool = False  # For a native connector, whose habits it then has.
 
     @cached_property
     def all_columns(self) -> tuple[Column, ...]:
@@ -57,34 +61,75 @@ class TableView:
     def identity(self) -> str:
         """Equal for two views exactly when Spark may use the rows of one for the other."""
         snapshot = (self.snapshot.identity, self.snapshot.store.fingerprint)
-        view = (self.columns, describe(self.predicate), self.time_zone)
+        # A view that follows a branch must not be taken for one that stays where it began.
+        follows = self.stands_in and (self.request.version, self.request.timestamp)
+        view = (self.columns, describe(self.predicate), self.time_zone, follows)
         return hashlib.sha256(repr((snapshot, view)).encode()).hexdigest()
+
+
+def latest(view: TableView) -> TableView:
+    """The same view of the table as it is now, unless it was opened in the past."""
+    request = view.request
+    is_pinned = request.timestamp is not None or str(request.version).removeprefix("-").isdecimal()
+    if is_pinned or view.snapshot.is_surely_latest():
+        return view
+    snapshot = _open_snapshot(request)
+    if snapshot.identity == view.snapshot.identity:
+        return view
+    if not _still_has(snapshot.columns, view.snapshot.columns):
+        raise ConfigError(
+            f"The schema of {snapshot.location!r} changed after it was loaded. Load it again."
+        )
+    return replace(view, snapshot=snapshot)
+
+
+def _still_has(now: Sequence[Column], before: Sequence[Column]) -> bool:
+    """New columns, new nested fields and new comments do no harm."""
+
+    def essence(column: Column) -> tuple[Any, ...]:
+        return column.kind, column.field_id, column.stored_names, column.constant_key
+
+    by_name = {column.name: column for column in now}
+    return all(
+        (new := by_name.get(old.name)) is not None
+        and essence(new) == essence(old)
+        and _still_has(new.children, old.children)
+        for old in before
+    )
 
 
 def open_table(request: TableRequest) -> TableView:
     times.zone(request.time_zone)
     snapshot = _open_snapshot(request)
     predicate = parse_filters(request.filters, snapshot.all_columns, request.time_zone)
-    return TableView(snapshot, _select(snapshot, request.columns), predicate, request.time_zone)
+    columns = _select(snapshot, request.columns)
+    return TableView(snapshot, columns, predicate, request.time_zone, request)
 
 
 def _open_snapshot(request: TableRequest) -> Snapshot:
     if request.version is not None and request.timestamp is not None:
         raise ConfigError("Both a version and a timestamp were given. Give one of them.")
     timestamp_ms = _timestamp_ms(request)
-    listing = _look_up(request)
+    may_be_delta, may_be_iceberg = request.format != "iceberg", request.format != "delta"
+    listing = _look_up(request) if may_be_iceberg else None
     location = (
         paths.without_file_scheme(listing.location) if listing else paths.from_user(request.table)
     )
     store = _store(request, location, listing)
     if listing and listing.metadata:
         metadata = TableMetadata(location, listing.metadata)
-    elif locating.is_metadata_file(location):
+    elif may_be_iceberg and locating.is_metadata_file(location):
         metadata = TableMetadata.read(store, location)
-    elif not listing and (log := Log(store, location)).exists:
-        return DeltaSnapshot.open(log, request.version, timestamp_ms, request.time_zone)
-    elif metadata_file := locating.current_metadata_file(store, location):
+    elif may_be_delta and not listing and (log := Log(store, location)).exists:
+        return DeltaSnapshot.open(
+            log, request.version, timestamp_ms, request.time_zone, request.keeps_faults
+        )
+    elif may_be_iceberg and (metadata_file := locating.current_metadata_file(store, location)):
         metadata = TableMetadata.read(store, metadata_file)
+    elif request.format:
+        raise MissingFileError(
+            f"{location!r} is not a table in the {request.format} format. Give its root folder."
+        )
     else:
         raise MissingFileError(
             f"{location!r} is not a table: it has neither Delta's _delta_log nor Iceberg's "
@@ -94,20 +139,21 @@ def _open_snapshot(request: TableRequest) -> Snapshot:
         locator = locating.Locator(metadata.location)
     else:
         locator = locating.Locator.of(metadata, request.relocate)
-    return IcebergSnapshot(store, metadata, locator, request.version, timestamp_ms)
+    return IcebergSnapshot(
+        store, metadata, locator, request.version, timestamp_ms, request.keeps_faults
+    )
 
 
 def _look_up(request: TableRequest) -> catalogs.Listing | None:
     table, catalog = request.table, request.catalog
-    if (
-        catalog is None
-        and isinstance(table, str)
-        and "/" not in table
-        and not os.path.exists(table)
-    ):
+    if catalog is None and isinstance(table, str) and "/" not in table:
         first, _, rest = table.partition(".")
-        if rest and catalog_settings.is_spark_catalog(first, request.spark_catalogs):
+        # To Iceberg's own connector, text without a slash is never a path.
+        is_name = request.format == "iceberg" or not os.path.exists(table)
+        if is_name and rest and catalog_settings.is_spark_catalog(first, request.spark_catalogs):
             catalog, table = first, rest
+        elif request.format == "iceberg":
+            raise ConfigError(f"Give {table!r} as catalog.namespace.name, or as a path.")
     if catalog is None:
         return None
     if not isinstance(table, str):

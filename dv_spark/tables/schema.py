@@ -67,7 +67,7 @@ class Column:
     holds_variant: bool = False  # Still true where it is shown as a struct.
     is_uuid: bool = False
     default: pa.Scalar | None = None  # Its value in files that lack it.
-    lineage: str | None = None  # What it inherits where a row stores none.
+    lineage: str | None = None  # Set where its value comes from the row's place; see places.py.
 
     @cached_property
     def arrow_type(self) -> pa.DataType:

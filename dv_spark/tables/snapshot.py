@@ -1,7 +1,7 @@
 """One version of a table, whatever its format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 import pyarrow as pa
@@ -33,6 +33,17 @@ class Snapshot(ABC):
     partitioned_by: Collection[str]  # Top-level columns that partitions are made from.
     hidden_columns: tuple[Column, ...] = ()  # Returned only when asked for by name.
     delete_rules = DeleteRules()
+    file_count: int
+    # For an audit: the data file, the vector file and a message.
+    misplaced_vectors: Sequence[tuple[str, str, str]] = ()
+
+    def _hide(self, columns: Sequence[Column]) -> None:
+        taken = {column.name.lower() for column in self.columns}
+        self.hidden_columns = tuple(column for column in columns if column.name not in taken)
+
+    def is_surely_latest(self) -> bool:
+        """True where that can be told for less than it costs to open the table again."""
+        return False
 
     @property
     def all_columns(self) -> tuple[Column, ...]:

@@ -59,7 +59,7 @@ def decode_native(data: memoryview) -> BitMap64:
 
 
 def container_bits(bitmap: BitMap64, base: int) -> memoryview | None:
-    """The container that starts at `base`, if it is a bitset. That is quicker than its positions."""
+    """The container at `base`, if it is a bitset. That is quicker to read than its positions."""
     if bitmap.range_cardinality(base, base + CONTAINER_ROWS) <= _LARGEST_ARRAY:
         return None
     window = BitMap64()

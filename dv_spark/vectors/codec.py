@@ -17,7 +17,8 @@ FRAME_OVERHEAD = 8
 _PORTABLE_MAGIC = 1681511377
 _NATIVE_MAGIC = 1681511376
 _SMALLEST_FRAME = FRAME_OVERHEAD + 4
-_LARGEST_FRAME = (1 << 31) - 1
+# Twice the densest vector of a file with 2^31 rows.
+_LARGEST_FRAME = 512 << 20
 
 
 def encode_frame(positions: BitMap64) -> bytes:
@@ -87,7 +88,9 @@ def _decode_payload(payload: memoryview, dv: DvDescriptor, data_file: str) -> Bi
 
 def _damage(dv: DvDescriptor, data_file: str, check: str, detail: str) -> CorruptVectorError:
     where = f"in {dv.path!r} at offset {dv.offset}" if dv.path else "inline in the log"
-    return CorruptVectorError(
+    error = CorruptVectorError(
         f"The deletion vector of {data_file!r}, {where}, failed the {check} check: {detail}. "
         "Restore the vector from a backup, or read a version of the table from before it."
     )
+    error._check = check
+    return error

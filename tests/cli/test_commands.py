@@ -1,3 +1,4 @@
+import csv
 import json
 import sys
 from pathlib import Path
@@ -5,9 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from click.testing import CliRunner
 
-from dv_spark.cli.main import main
 from tests.support.delta import DeltaTable, flip_bit, ids, struct
 from tests.support.environment import ROOT, run
 from tests.support.jars import SPARK_HOME
@@ -19,13 +18,6 @@ DV_SPARK = Path(sys.executable).with_name("dv-spark")
 def table(tmp_path):
     table = DeltaTable(tmp_path / "it's `t`")
     return table.commit(table.file(ids(10), {2, 5}))
-
-
-@pytest.fixture
-def cli(spark, monkeypatch):
-    """Runs a command in this process, on the shared session."""
-    monkeypatch.setattr(type(spark), "stop", lambda self: None)
-    return lambda *arguments: CliRunner().invoke(main, list(map(str, arguments)))
 
 
 def test_demo(tmp_path):
@@ -82,11 +74,26 @@ def test_long_work_shows_progress(cli, table, monkeypatch):
     assert "Scanning: 0 of 1 tasks" in cli("scan", table, "--sql", slow).stderr
 
 
-def test_the_job_under_spark_submit(table, tmp_path):
-    result = run(
-        *(SPARK_HOME / "bin" / "spark-submit", "--properties-file", ROOT / "conf/local.properties"),
-        *(ROOT / "jobs/scan.py", table, "--sql", "SELECT sum(id) FROM t", "--json"),
-        cwd=tmp_path,
+def submit(job, folder, *arguments, check=True):
+    properties = (
+        "--properties-file",
+        ROOT / "conf/local.properties",
+        "--conf=spark.ui.enabled=false",
     )
-    (line,) = (line for line in result.stdout.splitlines() if line.startswith('{"columns"'))
-    assert json.loads(line)["rows"] == [[38]]
+    command = (SPARK_HOME / "bin/spark-submit", *properties, ROOT / "jobs" / job, *arguments)
+    result = run(*command, "--json", cwd=folder, check=check)
+    (line,) = (line for line in result.stdout.splitlines() if line.startswith('{"'))
+    return json.loads(line), result.returncode
+
+
+def test_the_jobs_under_spark_submit(table, tmp_path):
+    assert submit("scan.py", tmp_path, table, "--sql", "SELECT sum(id) FROM t")[0]["rows"] == [[38]]
+    text = """SELECT id % 2 AS odd, concat(' "', id) AS text FROM t"""
+    submit("export.py", tmp_path, table, "out", "--format=csv", "--partition-by=odd", "--sql", text)
+    (file,) = (tmp_path / "out" / "odd=1").glob("*.csv")
+    assert [row["text"] for row in csv.DictReader(file.read_text().splitlines())] == [
+        f' "{n}' for n in (1, 3, 7, 9)
+    ]
+    flip_bit(table.last_vector_file, -5)
+    report, status = submit("verify.py", tmp_path, table, check=False)
+    assert (report["problems"][0]["kind"], status) == ("bad_crc", 1)

@@ -82,7 +82,7 @@ def test_a_cache_hit_is_checked_again(tmp_path):
 def test_a_false_vector_size_reads_only_what_is_there(tmp_path):
     table = DeltaTable(tmp_path)
     add = table.file(ids(3), {1})
-    add["add"]["deletionVector"]["sizeInBytes"] = 2**31 - 100
+    add["add"]["deletionVector"]["sizeInBytes"] = 2**27
     with pytest.raises(CorruptVectorError, match=r"range check: .* found 42"):
         read_all(table.commit(add))
 

@@ -1,3 +1,4 @@
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
@@ -226,3 +227,28 @@ def test_very_long_and_very_deep_filters(spark, table):
     assert spark_ids(frame.where(reduce(or_, tests))) == [0, 3, 6, 9]
     deep = reduce(lambda below, n: (below | tests[n]) & (F.col("id") != -n), range(1, 30), tests[0])
     assert spark_ids(frame.where(deep)) == [0, 3, 6, 9]
+
+
+def test_the_ui_shows_what_the_scan_did(spark, table):
+    table.commit(table.file(ids(3), partition={"p": "b"}))
+    dv_spark.read(spark, table).where("p = 'a' AND id >= 4").collect()
+    spark.sparkContext._jsc.sc().listenerBus().waitUntilEmpty()
+    store = spark._jsparkSession.sharedState().statusStore()
+    execution = store.executionsList().last()
+    values, shown = store.executionMetrics(execution.executionId()), {}
+    as_java = spark._jvm.scala.collection.JavaConverters.mapAsJavaMap(values)
+    values = json.loads(
+        spark._jvm.com.fasterxml.jackson.databind.ObjectMapper().writeValueAsString(as_java)
+    )
+    for metric in map(execution.metrics().apply, range(execution.metrics().size())):
+        shown[metric.name()] = values.get(str(metric.accumulatorId()))
+    counts = (
+        "vectors read",
+        "rows deleted",
+        "data files read",
+        "data files skipped",
+        "row groups skipped",
+    )
+    assert [shown[name] for name in counts] == ["1", "2", "1", "1", "2"]
+    others = ("bytes fetched", "range requests", "cache hits", "time waiting for storage (ms)")
+    assert all(shown[name].replace(",", "").isdecimal() for name in others)

@@ -48,11 +48,12 @@ def wait_for_port(port, process, seconds=60):
     raise RuntimeError(f"{process.args[0]} did not start listening")
 
 
-def run(*command, check=True, timeout=300, cwd=None, **env):
+def run(*command, check=True, timeout=300, cwd=None, text_in=None, **env):
     result = subprocess.run(
         [str(part) for part in command],
         env={**os.environ, **env},
         cwd=cwd,
+        input=text_in,
         capture_output=True,
         text=True,
         timeout=timeout,

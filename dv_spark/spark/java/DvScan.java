@@ -12,6 +12,7 @@ import org.apache.spark.rdd.RDD;
 import org.apache.spark.sql.connector.expressions.NamedReference;
 import org.apache.spark.sql.connector.expressions.filter.Predicate;
 import org.apache.spark.sql.connector.metric.CustomMetric;
+import org.apache.spark.sql.connector.metric.CustomTaskMetric;
 import org.apache.spark.sql.connector.read.Batch;
 import org.apache.spark.sql.connector.read.InputPartition;
 import org.apache.spark.sql.connector.read.PartitionReaderFactory;
@@ -31,6 +32,8 @@ public final class DvScan implements Batch, SupportsReportStatistics, SupportsRu
   private Statistics statistics;
   private InputPartition[] partitions;
   private RDD workers;
+  private volatile DvScan executed = this;
+  private CustomTaskMetric[] planningMetrics = new CustomTaskMetric[0];
 
   DvScan(DvTable table, ObjectNode pushed, StructType schema, String description) {
     this.table = table;
@@ -93,7 +96,8 @@ public final class DvScan implements Batch, SupportsReportStatistics, SupportsRu
     }
     ObjectNode narrowed = (ObjectNode) pushed.deepCopy();
     narrowed.set("runtime", filters);
-    return new DvScan(table, narrowed, schema, description);
+    executed = new DvScan(table, narrowed, schema, description);
+    return executed;
   }
 
   public synchronized InputPartition[] planInputPartitions() {
@@ -109,6 +113,7 @@ public final class DvScan implements Batch, SupportsReportStatistics, SupportsRu
         planned.add(new DvPartition(task, null));
       }
     }
+    planningMetrics = DvMetric.all((JsonNode) reply.path("metrics"));
     if (reply.has("batch")) {
       planned.add(new DvPartition(null, Base64.getDecoder().decode(reply.get("batch").asText())));
     }
@@ -123,6 +128,10 @@ public final class DvScan implements Batch, SupportsReportStatistics, SupportsRu
 
   public CustomMetric[] supportedCustomMetrics() {
     return DvMetric.all(table.metricLabels);
+  }
+
+  public CustomTaskMetric[] reportDriverMetrics() {
+    return executed.planningMetrics;
   }
 
   private JsonNode call(String name, List objects) {

@@ -4,11 +4,14 @@ import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.ArrayList;
 import java.util.Collections;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.WeakHashMap;
 import java.util.function.BiFunction;
 import org.apache.spark.sql.SparkSession;
+import org.apache.spark.sql.catalyst.QueryPlanningTracker$;
 import org.apache.spark.sql.connector.catalog.MetadataColumn;
 import org.apache.spark.sql.connector.catalog.SupportsMetadataColumns;
 import org.apache.spark.sql.connector.catalog.TableCapability;
@@ -25,11 +28,14 @@ import org.apache.spark.sql.util.CaseInsensitiveStringMap;
 
 /** One snapshot. It is a FileTable only because {@code inputFiles()} ignores any other kind. */
 public final class DvTable extends FileTable implements SupportsMetadataColumns {
+  private static final Map LATEST_BY_QUERY = Collections.synchronizedMap(new WeakHashMap());
+
   final Planner planner;
   final JsonNode metricLabels;
   private final SparkSession session;
   private final String name;
   private final String identity;
+  private final boolean follows;
   private final StructType schema;
   private final StructType hidden;
 
@@ -49,6 +55,7 @@ public final class DvTable extends FileTable implements SupportsMetadataColumns 
     this.planner = planner;
     metricLabels = opened.get("metrics");
     name = opened.get("name").asText();
+    follows = opened.get("follows").asBoolean();
     identity = opened.get("identity").asText();
     schema = (StructType) DataType.fromJson(opened.get("schema").toString());
     hidden = (StructType) DataType.fromJson(opened.get("hidden").toString());
@@ -67,17 +74,35 @@ public final class DvTable extends FileTable implements SupportsMetadataColumns 
             public DataType dataType() {
               return field.dataType();
             }
+
+            public boolean isNullable() {
+              return field.nullable();
+            }
           };
     }
     return columns;
   }
 
   public ScanBuilder newScanBuilder(CaseInsensitiveStringMap options) {
-    return new DvScanBuilder(this);
+    return new DvScanBuilder(follows ? latest() : this);
+  }
+
+  /** The table as it is now. All scans of it in one query get the same snapshot. */
+  private DvTable latest() {
+    scala.Option query = QueryPlanningTracker$.MODULE$.get();
+    Object key = query.isDefined() ? query.get() : new Object();
+    LATEST_BY_QUERY.putIfAbsent(key, new HashMap());
+    Map known = (Map) LATEST_BY_QUERY.get(key);
+    if (!known.containsKey(this)) {
+      List objects = new ArrayList();
+      JsonNode reply = planner.call("latest", Planner.JSON.createObjectNode(), objects);
+      known.put(this, new DvTable(session, new Planner((BiFunction) objects.get(0)), reply));
+    }
+    return (DvTable) known.get(this);
   }
 
   public WriteBuilder newWriteBuilder(LogicalWriteInfo write) {
-    throw new UnsupportedOperationException("format(\"dv\") only reads.");
+    throw readOnly();
   }
 
   public PartitioningAwareFileIndex fileIndex() {
@@ -114,7 +139,12 @@ public final class DvTable extends FileTable implements SupportsMetadataColumns 
 
   /** Spark asks for this to write plain files into the table's folder, which must never happen. */
   public Class fallbackFileFormat() {
-    throw new UnsupportedOperationException("format(\"dv\") only reads.");
+    throw readOnly();
+  }
+
+  private static RuntimeException readOnly() {
+    return new UnsupportedOperationException(
+        "dv_spark's DataFrame only reads. Name the table itself, or turn spark.dv.enabled off.");
   }
 
   public boolean equals(Object other) {

@@ -12,6 +12,7 @@ import pyarrow.json
 import pyarrow.parquet as pq
 
 from dv_spark.errors import DvError
+from dv_spark.tables.limits import MALFORMED, require_short_lines
 
 _DESCRIPTOR_FIELDS = {
     "storageType": pa.string(),
@@ -28,9 +29,9 @@ _JSON_BLOCK = 4 << 20
 def reading(path: str) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, ValueError, KeyError, TypeError, OSError, RecursionError) as error:
+    except MALFORMED as error:
         raise DvError(
-            f"The log file {path!r} is damaged ({type(error).__name__}: {str(error)[:200]}). "
+            f"The Delta log in {path!r} is damaged ({type(error).__name__}: {str(error)[:200]}). "
             "Restore it from a backup, or read an earlier version."
         ) from None
 
@@ -51,7 +52,9 @@ class LogFile:
         with reading(path):
             if not data or data.isspace():
                 raise ValueError("it is empty")
-            if not path.endswith(".json"):
+            if path.endswith(".json"):
+                require_short_lines(path, data)
+            else:
                 self._parquet = pq.ParquetFile(
                     pa.BufferReader(data),
                     coerce_int96_timestamp_unit="us",

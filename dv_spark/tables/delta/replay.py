@@ -19,8 +19,8 @@ from dv_spark.tables.delta.log import Log, Segment
 
 
 class Replay:
-    def __init__(self, log: Log, segment: Segment) -> None:
-        self._log = log
+    def __init__(self, log: Log, segment: Segment, keeps_faults: bool = False) -> None:
+        self._log, self._keeps_faults = log, keeps_faults
         files = self._read(segment.checkpoint + segment.commits)
         self._checkpoint = files[: len(segment.checkpoint)]
         self._commits = files[len(segment.checkpoint) :]
@@ -98,7 +98,12 @@ class Replay:
         is_live[added[added > removed]] = True
         counts = pc.value_counts(file.filter(is_live))
         repeated = counts.filter(pc.greater(counts.field("counts"), 1))
-        if len(repeated):
+        if self._keeps_faults:
+            # One spelling, so that the audit sees the two entries as one file's.
+            is_twin = pc.is_in(file, repeated.field("values"))
+            index = actions.schema.get_field_index("path")
+            actions = actions.set_column(index, "path", pc.if_else(is_twin, file, absolute))
+        elif len(repeated):
             raise CorruptVectorError(
                 f"The log of {self._log.root!r} has two live entries for "
                 f"{repeated[0]['values'].as_py()!r}, with different deletion vectors. Read or "
@@ -113,8 +118,10 @@ def _one_spelling(root: str, locations: pa.Array) -> pa.Array:
 
     def normalised(location: str) -> str:
         folder, _, name = paths.canonical(location).rpartition("/")
-        folder = real_folder(folder) if paths.is_local(location) else posixpath.normpath(folder)
-        return f"{folder}/{name}"
+        if paths.is_local(location):
+            return f"{real_folder(folder)}/{name}"
+        scheme, _, rest = folder.partition("://")
+        return f"{scheme}://{posixpath.normpath(rest)}/{name}"
 
     below_root = pc.utf8_slice_codeunits(locations, len(root))
     is_plain = pc.and_not(

@@ -19,6 +19,21 @@ _INTERNAL_METADATA = re.compile(
 _INTEGERS = ("byte", "short", "integer", "long")
 
 
+def metadata_column() -> Column:
+    """delta-spark's `_metadata`. Fields that could not match its values are refused."""
+    fields = [
+        ("file_path", "string", "input file name"),
+        ("file_name", "string", "file name"),
+        ("file_size", "long", "file size"),
+        ("file_block_start", "long", "unavailable"),
+        ("file_block_length", "long", "unavailable"),
+        ("file_modification_time", "timestamp", "unavailable"),
+        ("row_index", "long", "position"),
+    ]
+    children = tuple(Column(name, kind, False, lineage=lineage) for name, kind, lineage in fields)
+    return Column("_metadata", "struct", False, children, lineage="struct")
+
+
 def parse_columns(struct: Mapping[str, Any], mapped: bool) -> tuple[Column, ...]:
     return tuple(_parse_field(field, mapped) for field in struct["fields"])
 

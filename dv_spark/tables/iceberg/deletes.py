@@ -67,6 +67,8 @@ class DeleteIndex:
         self._vectors: dict[str, list[tuple[Hashable, Mapping[str, Any]]]] = defaultdict(list)
         self._scopes: dict[Hashable, _Scope] = defaultdict(_Scope)
         self.equality_ids: set[int] = set()
+        # An audit sets this, to have faults listed rather than raised.
+        self.faults: list[tuple[str, str, str]] | None = None
         for manifest in manifests:
             is_global = all(f.transform == "void" for f in metadata.specs[manifest.spec_id])
             bounds = (lookup(manifest.entries, s, _PATH_FIELD_ID) for s in _STATISTICS[2:])
@@ -124,14 +126,12 @@ class DeleteIndex:
         file = DeleteFile(self._locator.actual(path), size, sequence_number, ids)
         self._scopes[scope].add(file)
 
-    def columns(
-        self, paths: Sequence[str], partitions: Sequence[Hashable], sequence_numbers: Sequence[int]
-    ) -> dict[str, pa.Array]:
-        """For each data file, its vector and the scopes whose delete files apply to it."""
+    def columns(self, files: Iterable[tuple[str, Hashable, int]]) -> dict[str, pa.Array]:
+        """For each data file (path, partition, sequence number), its vector and its scopes."""
         vectors: list[Sequence[Any]] = []
         numbers: list[list[int | None]] = [[] for _ in SCOPES]
         used: list[_Scope] = []
-        for path, partition, age in zip(paths, partitions, sequence_numbers, strict=True):
+        for path, partition, age in files:
             vector = self._vector_of(path, partition, age)
             vectors.append(vector or (None,) * len(_VECTOR_COLUMNS))
             # A vector replaces the position files, but not the equality files.
@@ -162,22 +162,29 @@ class DeleteIndex:
                 columns[name] = pa.DictionaryArray.from_arrays(pa.array(column, pa.int32()), lists)
         return columns
 
+    def vectors_of(self, path: str) -> list[tuple[Hashable, Mapping[str, Any]]]:
+        return self._vectors.get(path, [])
+
     def _vector_of(self, path: str, partition: Hashable, age: int) -> Sequence[Any] | None:
-        found = self._vectors.get(path)
+        found = self.vectors_of(path)
         if not found:
             return None
-        own_partition, entry = found[0]
-        if len(found) > 1:
+        own_partition, entry = found[0] if self.faults is None else found.pop()
+        location, problem = self._locator.actual(entry["file_path"]), None
+        if len(found) > 1 and self.faults is None:
             places = (f"{e['file_path']!r} at offset {e['content_offset']}" for _, e in found)
             problem = f"{len(found)} live deletion vectors: {', '.join(places)}"
         elif entry["sequence_number"] < age:
             problem = f"a deletion vector older than itself, in {entry['file_path']!r}"
         elif own_partition != partition:
             problem = f"a deletion vector of another partition, in {entry['file_path']!r}"
-        else:
-            frame = (entry["content_offset"], entry["content_size_in_bytes"])
-            return self._locator.actual(entry["file_path"]), *frame, entry["record_count"]
-        raise CorruptVectorError(
-            f"The data file {path!r} has {problem}. Read, or roll back to, a snapshot from before "
-            "the commit that caused this."
-        )
+        if problem:
+            message = (
+                f"The data file {path!r} has {problem}. Read, or roll back to, a snapshot from "
+                "before the commit that caused this."
+            )
+            if self.faults is None:
+                raise CorruptVectorError(message)
+            self.faults.append((self._locator.actual(path), location, message))
+        frame = (entry["content_offset"], entry["content_size_in_bytes"])
+        return location, *frame, entry["record_count"]

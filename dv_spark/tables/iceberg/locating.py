@@ -8,7 +8,7 @@ from functools import cached_property
 from dv_spark.errors import ConfigError, MissingFileError
 from dv_spark.storage import paths
 from dv_spark.storage.store import Store
-from dv_spark.tables.iceberg.metadata import TableMetadata
+from dv_spark.tables.iceberg.metadata import TableMetadata, reading
 
 _METADATA_FILE = re.compile(r"(.+?)(\.gz)?\.metadata\.json(\.gz)?")
 _HINT = "version-hint.text"
@@ -68,9 +68,10 @@ class Locator:
         """For a table that was opened by path."""
         folder = metadata.path.rpartition("/")[0]
         root, _, name = folder.rpartition("/")
-        custom = metadata.properties.get("write.metadata.path")
-        if _same(root, metadata.location) or (custom and _same(folder, custom)):
-            return cls(metadata.location)
+        with reading(metadata.path):
+            custom = metadata.properties.get("write.metadata.path")
+            if _same(root, metadata.location) or (custom and _same(folder, custom)):
+                return cls(metadata.location)
         if name != "metadata":
             if relocate:
                 raise ConfigError(

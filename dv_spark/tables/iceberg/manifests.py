@@ -72,7 +72,7 @@ def read_manifest_list(store: Store, locator: Locator, snapshot: Json) -> list[J
     with reading(path):
         listed: list[Json] = [row for block in AvroFile(data).blocks() for row in block]
         for content, kind in enumerate(("data", "delete")):
-            counts = [_live_count(row) for row in listed if row.get("content", 0) == content]
+            counts = [live_count(row) for row in listed if row.get("content", 0) == content]
             expected = int((snapshot.get("summary") or {}).get(f"total-{kind}-files", 0))
             if None not in counts:
                 _check_count(expected, sum(filter(None, counts)))
@@ -105,7 +105,7 @@ def parse_manifest(path: str, data: bytes, listed: Json, metadata: TableMetadata
                 values = _partition_values(entry["data_file"]["partition"], readers)
                 # As text, NaN equals NaN and -0.0 differs from 0.0, as the spec wants.
                 numbers.append(partitions.setdefault(repr(values), (len(partitions), values))[0])
-        _check_count(_live_count(listed) or 0, len(numbers))
+        _check_count(live_count(listed) or 0, len(numbers))
         columns = pa.chunked_array(chunks, _FILE).combine_chunks().flatten()
         entries = pa.table([*columns, sequence_numbers, numbers], schema=ENTRY_SCHEMA)
         if entries["file_path"].null_count or entries["record_count"].null_count:
@@ -141,7 +141,7 @@ def _sequence_number(entry: Json, listed: Json) -> int:
     return inherited
 
 
-def _live_count(listed: Json) -> int | None:
+def live_count(listed: Json) -> int | None:
     counts = [
         listed.get(f"{kind}_files_count", listed.get(f"{kind}_data_files_count"))
         for kind in ("added", "existing")

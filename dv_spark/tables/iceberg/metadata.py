@@ -2,16 +2,14 @@
 
 import gzip
 import json
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import pyarrow as pa
-
 from dv_spark.errors import ConfigError, DvError, UnsupportedTableError, suggestion
 from dv_spark.storage.store import Store
+from dv_spark.tables.limits import MALFORMED
 from dv_spark.tables.times import format_millis
 
 Json = Mapping[str, Any]
@@ -24,10 +22,7 @@ _FIRST_PARTITION_FIELD_ID = 1000
 def reading(path: str) -> Iterator[None]:
     try:
         yield
-    except (
-        *(ArithmeticError, AttributeError, EOFError, LookupError, OSError, RecursionError),
-        *(TypeError, ValueError, pa.ArrowException, zlib.error),
-    ) as error:
+    except MALFORMED as error:
         raise DvError(
             f"The Iceberg metadata in {path!r} is damaged ({type(error).__name__}: "
             f"{str(error)[:200]}). Restore it from a backup, or read an earlier snapshot."

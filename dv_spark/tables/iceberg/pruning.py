@@ -25,7 +25,7 @@ def _by_partition(
     """`test` gets the index of each partition field on the column, and its projected predicate."""
     possible = np.ones(length, np.bool_)
     for index, field in enumerate(spec):
-        if field.source_id == condition.reference.leaf.field_id:
+        if field.source_id is not None and field.source_id == condition.reference.leaf.field_id:
             possible &= test(index, project(condition, field.transform))
     return possible
 

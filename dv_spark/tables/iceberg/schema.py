@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.tables.iceberg.metadata import Json, TableMetadata
+from dv_spark.tables.limits import require_shallow
 from dv_spark.tables.schema import VARIANT_PARTS, Column, Reference, primitive_type
 
 _KINDS = {
@@ -21,6 +22,10 @@ _KINDS = {
     "uuid": "string",
 }
 
+PLACE_COLUMNS = (
+    Column("_file", "string", False, lineage="input file name"),
+    Column("_pos", "long", False, lineage="position"),
+)
 LINEAGE_COLUMNS = tuple(
     Column(name, "long", stored_names=(name,), field_id=field_id, lineage=lineage)
     for name, field_id, lineage in (
@@ -33,6 +38,8 @@ LINEAGE_COLUMNS = tuple(
 class SchemaReader:
     def __init__(self, metadata: TableMetadata) -> None:
         self._metadata = metadata
+        for schema in metadata.schemas.values():
+            require_shallow(schema)
         mapping = metadata.properties.get("schema.name-mapping.default")
         self.has_name_mapping = mapping is not None
         self._mapped_names = dict(_mapped_names(json.loads(mapping or "[]")))

@@ -20,12 +20,13 @@ from dv_spark.tables.iceberg.manifests import (
     DATA,
     ENTRY_SCHEMA,
     Manifest,
+    live_count,
     parse_manifest,
     read_manifest_list,
 )
 from dv_spark.tables.iceberg.metadata import Json, TableMetadata, reading
 from dv_spark.tables.iceberg.pruning import files_that_may_match, manifests_that_may_match
-from dv_spark.tables.iceberg.schema import LINEAGE_COLUMNS, SchemaReader
+from dv_spark.tables.iceberg.schema import LINEAGE_COLUMNS, PLACE_COLUMNS, SchemaReader
 from dv_spark.tables.predicates import Predicate
 from dv_spark.tables.snapshot import Snapshot
 
@@ -38,7 +39,9 @@ class IcebergSnapshot(Snapshot):
         locator: Locator,
         version: int | str | None,
         timestamp_ms: int | None,
+        keeps_faults: bool = False,
     ) -> None:
+        self._keeps_faults = keeps_faults
         self.store, self._metadata, self._locator = store, metadata, locator
         self.location = locator.moved_to or metadata.location
         snapshot, schema = metadata.snapshot(version, timestamp_ms)
@@ -48,13 +51,13 @@ class IcebergSnapshot(Snapshot):
             reader = SchemaReader(metadata)
             self.columns, self._references = reader.columns(schema), reader.references(schema)
             self._listed = read_manifest_list(store, locator, snapshot) if snapshot else []
+            self._hide(PLACE_COLUMNS + (LINEAGE_COLUMNS if metadata.format_version >= 3 else ()))
         self.matching = "id or name" if reader.has_name_mapping else "id or position"
         sources = {field.source_id for spec in metadata.specs.values() for field in spec}
         self.partitioned_by = {c.name for c in self.columns if c.field_id in sources}
         self.delete_rules = DeleteRules(self._references, locator.ignores_origin)
-        if metadata.format_version >= 3:
-            names = {column.name.lower() for column in self.columns}
-            self.hidden_columns = tuple(c for c in LINEAGE_COLUMNS if c.name not in names)
+        counts = [live_count(row) for row in self._listed if row.get("content", DATA) == DATA]
+        self.file_count = sum(filter(None, counts))
         self._manifests: dict[str, Manifest] = {}
 
     def candidate_files(self, predicate: Predicate) -> pa.Table:
@@ -107,19 +110,30 @@ class IcebergSnapshot(Snapshot):
         if unknown := index.equality_ids - self._references.keys():
             raise ValueError(f"an equality delete has the key {min(unknown)}, which no schema has")
         partitions = [key for manifest in data for key in partition_keys(manifest)]
-        return pa.table(
+        targets = list(
+            zip(comparable, partitions, entries["sequence_number"].to_pylist(), strict=True)
+        )
+        files = pa.table(
             {
                 "path": pa.array(list(map(self._locator.actual, recorded)), pa.string()),
                 "size": entries["file_size_in_bytes"].fill_null(0),
                 "num_rows": entries["record_count"],
                 "dv_inline": pa.nulls(len(recorded), pa.string()),
-                "recorded_path": pa.array(comparable, pa.string()),
+                "recorded_path": entries["file_path"],
                 "sequence_number": entries["sequence_number"],
                 "first_row_id": entries["first_row_id"],
-                **index.columns(comparable, partitions, entries["sequence_number"].to_pylist()),
                 **self._constants(data),
             }
         )
+        if self._keeps_faults:
+            # A file with several vectors is listed once for each.
+            copies = (max(1, len(index.vectors_of(path))) for path in comparable)
+            rows = [row for row, count in enumerate(copies) for _ in range(count)]
+            files, targets = files.take(pa.array(rows, pa.int64())), [targets[n] for n in rows]
+            self.misplaced_vectors = index.faults = []
+        for name, column in index.columns(targets).items():
+            files = files.append_column(name, column)
+        return files
 
     def _constants(self, data: Sequence[Manifest]) -> dict[str, pa.Array]:
         """The values of identity partitions, each by the spec that its file was written with."""

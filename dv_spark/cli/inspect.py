@@ -1,0 +1,72 @@
+"""`dv-spark inspect`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import click
+from rich.filesize import decimal as size_text
+
+from dv_spark.cli.failures import reported
+from dv_spark.cli.output import json_option, print_json, print_table, say
+from dv_spark.cli.spark import conf_option
+from dv_spark.cli.table_options import snapshot_options
+from dv_spark.tables.opening import TableRequest, open_table
+from dv_spark.tables.summary import summarise
+
+_BAR_WIDTH = 40
+
+
+@click.command()
+@snapshot_options
+@click.option("--top", type=click.IntRange(0), default=10, show_default=True, help="Files to list.")
+@conf_option
+@json_option
+def inspect(top: int, conf: Mapping[str, str], as_json: bool, **snapshot: Any) -> None:
+    """Show how much of TABLE is deleted, and which files are most worth compacting.
+
+    It reads only metadata, and needs no Spark.
+    """
+    s3a = {key.removeprefix("spark.hadoop."): value for key, value in conf.items()}
+    with reported(as_json):
+        view = open_table(TableRequest(**snapshot, s3a=s3a, spark_catalogs=conf))
+        summary = summarise(view.snapshot, top)
+    if as_json:
+        print_json(summary)
+    else:
+        _print(summary)
+
+
+def _print(summary: Mapping[str, Any]) -> None:
+    rows, deleted = summary["rows"], summary["rows_deleted"]
+    say(f"{summary['table']!r} at version {summary['version']}")
+    say(f"{summary['files']:,} files, {size_text(summary['bytes'])}.")
+    say(
+        f"{summary['vectors']:,} vectors delete {deleted:,} of {rows:,} rows "
+        f"({deleted / max(rows, 1):.1%}), about {size_text(summary['bytes_reclaimable'])}."
+    )
+    if count := summary["files_without_row_count"]:
+        say(f"{count:,} files have no row count, so their rows are left out.")
+    if count := summary["files_with_delete_files"]:
+        say(f"Delete files apply to {count:,} files. Metadata cannot tell what they delete.")
+    say()
+    most = max(*summary["histogram"].values(), 1)
+    print_table(
+        ["deleted", "files", ""],
+        [
+            (bucket, f"{count:,}", "#" * -(-_BAR_WIDTH * count // most))
+            for bucket, count in summary["histogram"].items()
+        ],
+    )
+    if summary["candidates"]:
+        say("\nMost worth compacting:\n")
+        print_table(
+            ["frees", "deleted", "file"],
+            [
+                (
+                    size_text(file["bytes_reclaimable"]),
+                    f"{file['rows_deleted'] / file['rows']:.1%}",
+                    file["path"].removeprefix(f"{summary['table']}/"),
+                )
+                for file in summary["candidates"]
+            ],
+        )

@@ -1,0 +1,38 @@
+"""`dv-spark verify`."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+import dv_spark
+from dv_spark.cli.failures import reported
+from dv_spark.cli.output import json_option, print_json, say
+from dv_spark.cli.spark import spark_options, spark_session, task_progress
+from dv_spark.cli.table_options import snapshot_options
+
+
+@click.command()
+@snapshot_options
+@spark_options
+@json_option
+def verify(master: str | None, conf: Mapping[str, str], as_json: bool, **snapshot: Any) -> None:
+    """Check every live deletion vector of TABLE, and list all problems. Exits with 1 on damage."""
+    with (
+        reported(as_json),
+        spark_session("dv-spark verify", master, conf) as spark,
+        task_progress(spark, "Verifying"),
+    ):
+        report = dv_spark.verify(spark, **snapshot)
+    counts = report._counts
+    if as_json:
+        print_json({"ok": report.ok, **counts, "problems": list(map(asdict, report.problems))})
+    else:
+        for problem in report.problems:
+            say(f"{problem.kind}: {problem.message}")
+        say(
+            f"Checked {counts['vectors']:,} vectors and {counts['files']:,} data files at version "
+            f"{counts['version']}: {len(report.problems) or 'no'} problem(s)."
+        )
+    raise click.exceptions.Exit(0 if report.ok else 1)

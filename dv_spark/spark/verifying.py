@@ -1,0 +1,73 @@
+"""Runs the audit of a snapshot on executors."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import SparkSession
+
+from dv_spark.scan.audit import Problem, audit
+from dv_spark.scan.query import Query
+from dv_spark.scan.spec import ScanSpec
+from dv_spark.spark.batches import map_files
+from dv_spark.spark.conf import session_conf
+from dv_spark.tables.files import FileEntry, entries
+from dv_spark.tables.opening import TableRequest, open_table
+
+_NAMES = [each.name for each in fields(Problem)]
+# About 500 files to a task, so that progress can be seen.
+_TASK_BYTES = 128 << 20
+
+
+@dataclass(frozen=True)
+class Report:
+    problems: list[Problem]
+    _counts: dict[str, int | None] = field(repr=False)
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+
+def verify_table(spark: SparkSession, request: TableRequest) -> Report:
+    conf = session_conf(spark)
+    view = open_table(replace(conf.applied_to(request), keeps_faults=True))
+    query = Query.of(view, replace(conf.settings, task_bytes=_TASK_BYTES)).with_columns(())
+    schema = ", ".join(f"{name} string" for name in _NAMES)
+    found = map_files(spark, query, partial(_audit_batches, query.spec), schema).collect()
+    problems = [Problem(*row) for row in found] + list(_duplicates(query.files))
+    problems += [Problem("misplaced_vector", *fault) for fault in view.snapshot.misplaced_vectors]
+    vectors = len(query.files) - query.files["dv_size"].null_count
+    files = pc.count_distinct(query.files["path"]).as_py()
+    return Report(
+        sorted(
+            set(problems), key=lambda problem: (problem.data_file, problem.kind, problem.message)
+        ),
+        {"version": view.snapshot.version, "files": files, "vectors": vectors},
+    )
+
+
+def _audit_batches(spec: ScanSpec, files: Iterable[FileEntry]) -> Iterator[pa.RecordBatch]:
+    schema = pa.schema(dict.fromkeys(_NAMES, pa.string()))
+    yield pa.RecordBatch.from_pylist(list(map(asdict, audit(spec, files))), schema)
+
+
+def _duplicates(files: pa.Table) -> Iterator[Problem]:
+    counts = pc.value_counts(files["path"])
+    repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+    members = defaultdict(list)
+    for file in entries(files.filter(pc.is_in(files["path"], repeated))):
+        members[file.path].append(file)
+    for twins in members.values():
+        vectors = [twin.dv for twin in twins if twin.dv]
+        places = ", ".join(f"{dv.path!r} at offset {dv.offset}" for dv in vectors)
+        yield Problem(
+            "duplicate_vector",
+            twins[0].path,
+            vectors[-1].path if vectors else None,
+            f"{twins[0].path!r} is live {len(twins)} times, with the vectors {places}. Read or "
+            "restore a version from before the commit that added the second.",
+        )
