@@ -20,6 +20,14 @@ _WRAPPED = (
     ("pyspark.sql.streaming.readwriter", "DataStreamReader", "load", "native_only"),
     ("pyspark.sql.streaming.readwriter", "DataStreamWriter", "start", "native_only"),
     ("pyspark.sql.session", "SparkSession", "sql", "sql"),
+    *(
+        (module, "DataFrame", method, "cacheable")
+        for module in ("pyspark.sql.dataframe", "pyspark.sql.classic.dataframe")
+        for method in (
+            *("cache", "persist", "createTempView", "createOrReplaceTempView"),
+            *("createGlobalTempView", "createOrReplaceGlobalTempView"),
+        )
+    ),
 )
 _MODULES = {module for module, *_ in _WRAPPED}
 
@@ -42,7 +50,7 @@ def _wrapped(original: Any, handler: str) -> Any:
 
     @wraps(original)
     def method(self: Any, /, *arguments: Any, **named: Any) -> Any:
-        if not _is_on(getattr(self, "_spark", self)):
+        if not _is_on(self):
             return original(self, *arguments, **named)
         from dv_spark.spark import flag
 
@@ -52,8 +60,10 @@ def _wrapped(original: Any, handler: str) -> Any:
     return method
 
 
-def _is_on(spark: Any) -> bool:
+def _is_on(owner: Any) -> bool:
     try:
+        # Not by getattr, which a DataFrame answers with a column.
+        spark = vars(owner).get("_spark") or vars(owner).get("_session") or owner
         return spark.conf.get("spark.dv.enabled", "false").strip().lower() != "false"
     except Exception:  # The method itself will say what is wrong with the session.
         return False

@@ -11,6 +11,7 @@ from py4j.protocol import Py4JError
 from pyspark.sql import DataFrame, SparkSession
 
 from dv_spark.errors import CorruptVectorError, DvError, UnsupportedTableError
+from dv_spark.spark import cache_ties
 from dv_spark.spark.conf import java_of, session_conf
 from dv_spark.spark.session import install_source, load_bridge, read_view
 from dv_spark.spark.stand_in import FORMATS, open_in_place_of
@@ -32,7 +33,10 @@ def load(original: Method, reader: Any, arguments: tuple[Any, ...], named: Named
     conf, has_connector = session_conf(spark), _has_connector(spark, kind)
     try:
         options = _options(reader.format(kind).options(**given.get("options", {})), given)
-        return read_view(spark, open_in_place_of(spark, kind, options, conf, has_connector), conf)
+        view = open_in_place_of(spark, kind, options, conf, has_connector)
+        if has_connector:
+            cache_ties.remember(view.identity, kind, options)
+        return read_view(spark, view, conf)
     except Exception as reason:
         # The connector might read such a table, and return deleted rows.
         if not has_connector or isinstance(reason, CorruptVectorError):
@@ -54,6 +58,12 @@ def native_only(original: Method, owner: Any, arguments: tuple[Any, ...], named:
             raise UnsupportedTableError(f"{reason}. Add the {kind} connector's jar to the session.")
         _leave_to_connector(kind, reason)
     return original(owner, *arguments, **named)
+
+
+def cacheable(original: Method, frame: Any, arguments: tuple[Any, ...], named: Named) -> Any:
+    """A view counts too, since SQL can cache it."""
+    cache_ties.tie(frame)
+    return original(frame, *arguments, **named)
 
 
 def sql(original: Method, spark: SparkSession, arguments: tuple[Any, ...], named: Named) -> Any:

@@ -119,6 +119,30 @@ def test_a_dataframe_sees_later_commits_as_the_connectors_does(oracle, configure
     assert spark_ids(ours.union(ours)) == spark_ids(native.union(native))
 
 
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_the_connectors_writes_refresh_a_cache(oracle, configured, tmp_path, kind):
+    def script(enabled):
+        path = str(tmp_path / enabled)
+        if kind == "iceberg":
+            IcebergTable(path)
+        oracle.range(5).write.save(path, kind, "append")
+        with configured({"spark.dv.enabled": enabled}):
+            frame = oracle.read.load(path, kind).orderBy(F.desc("id")).cache()
+            oracle.read.load(path, kind).where("id > 0").createOrReplaceTempView("cached")
+            oracle.sql("CACHE TABLE cached")
+            seen = [[row.id for row in frame.collect()], oracle.table("cached").count()]
+            assert ("DvScan" in physical_plan(frame)) == (enabled == "true")
+            assert "Join" not in physical_plan(frame)
+            oracle.range(3).write.save(path, kind, "overwrite")
+            seen += [spark_ids(frame.select("id")), oracle.table("cached").count()]
+            frame.createOrReplaceTempView("sorted")
+            seen += [oracle.catalog.isCached("sorted"), frame.unpersist().storageLevel.useMemory]
+        oracle.catalog.clearCache()
+        return seen
+
+    assert script("true") == script("false") == [[4, 3, 2, 1, 0], 4, [0, 1, 2], 2, True, False]
+
+
 def test_damage_and_misspelt_settings_are_never_handed_on(oracle, configured, tmp_path):
     table = DeltaTable(tmp_path)
     add = table.file(ids(3))

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import threading
@@ -96,7 +95,8 @@ def test_a_shipped_environment_and_a_killed_executor(cluster, table, tmp_path, s
     (tmp_path / "excluded.txt").write_text("pyspark")
     install = (sys.executable, "-m", "uv", "--quiet", "pip", "install", "--python", sys.executable)
     run(*install, "--target", packages, "--excludes", tmp_path / "excluded.txt", ROOT, timeout=900)
-    archive = shutil.make_archive(tmp_path / "packages", "tar", packages)
+    run("sh", "-c", "tar -cf ../packages.tar *", cwd=packages)
+    archive = tmp_path / "packages.tar"
     killed, once = [], threading.Lock()
 
     def kill_the_executor(request, handler):

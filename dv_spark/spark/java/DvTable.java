@@ -5,6 +5,7 @@ import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
@@ -12,6 +13,7 @@ import java.util.WeakHashMap;
 import java.util.function.BiFunction;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.catalyst.QueryPlanningTracker$;
+import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.connector.catalog.MetadataColumn;
 import org.apache.spark.sql.connector.catalog.SupportsMetadataColumns;
 import org.apache.spark.sql.connector.catalog.TableCapability;
@@ -20,6 +22,7 @@ import org.apache.spark.sql.connector.read.ScanBuilder;
 import org.apache.spark.sql.connector.write.LogicalWriteInfo;
 import org.apache.spark.sql.connector.write.WriteBuilder;
 import org.apache.spark.sql.execution.datasources.PartitioningAwareFileIndex;
+import org.apache.spark.sql.execution.datasources.v2.DataSourceV2Relation;
 import org.apache.spark.sql.execution.datasources.v2.FileTable;
 import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.StructField;
@@ -59,6 +62,27 @@ public final class DvTable extends FileTable implements SupportsMetadataColumns 
     identity = opened.get("identity").asText();
     schema = (StructType) DataType.fromJson(opened.get("schema").toString());
     hidden = (StructType) DataType.fromJson(opened.get("hidden").toString());
+  }
+
+  /** The identities of a plan's tables, but for those that a column of `prefix` marks as tied. */
+  public static String[] untied(LogicalPlan plan, String prefix) {
+    Set identities = new HashSet();
+    Set tied = new HashSet();
+    scala.collection.Iterator leaves = plan.collectLeaves().iterator();
+    while (leaves.hasNext()) {
+      LogicalPlan leaf = (LogicalPlan) leaves.next();
+      Object table = leaf instanceof DataSourceV2Relation ? ((DataSourceV2Relation) leaf).table() : null;
+      if (table instanceof DvTable) {
+        identities.add(((DvTable) table).identity);
+      }
+      for (String name : leaf.schema().fieldNames()) {
+        if (name.startsWith(prefix)) {
+          tied.add(name.substring(prefix.length()));
+        }
+      }
+    }
+    identities.removeAll(tied);
+    return (String[]) identities.toArray(new String[0]);
   }
 
   public MetadataColumn[] metadataColumns() {
