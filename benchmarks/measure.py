@@ -34,7 +34,7 @@ class Figure:
         return statistics.median(self.seconds)
 
     def __str__(self) -> str:
-        times = "not run"
+        times = "not timed"
         if self.seconds:
             times = f"{self.median:.2f} ({min(self.seconds):.2f} to {max(self.seconds):.2f})"
         memory = ", ".join(f"{name} {size} MB" for name, size in self.peak_mb.items())
@@ -83,9 +83,7 @@ def peak_memory(peaks: dict[str, int]) -> Iterator[None]:
         for process in processes:
             with suppress(psutil.Error, OSError, TypeError):
                 if role := _role(process):
-                    status = Path(f"/proc/{process.pid}/status").read_text()
-                    peak = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 // 10**6
-                    peaks[role] = max(peaks.get(role, 0), peak)
+                    peaks[role] = max(peaks.get(role, 0), peak_mb(process.pid))
 
     def watch() -> None:
         while not finished.is_set():
@@ -100,6 +98,11 @@ def peak_memory(peaks: dict[str, int]) -> Iterator[None]:
     finally:
         finished.set()
         watcher.join()
+
+
+def peak_mb(pid: int) -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 // 10**6
 
 
 def _role(process: psutil.Process) -> str | None:

@@ -30,9 +30,9 @@ def spark_session(
     os.environ.update(AWS_EC2_METADATA_DISABLED="true")
     conf = {
         **jars.CONNECTOR_CONF,
-        # hadoop-aws has its own AWS SDK, which Iceberg uses too.
+        # Iceberg's AWS SDK is the newer one, so it goes first.
         "spark.driver.extraClassPath": jars.class_path(
-            [*jars.DELTA, jars.ICEBERG[0], *_S3A, *_COMET]
+            [*jars.DELTA, *jars.ICEBERG, *_S3A, *_COMET]
         ),
         "spark.driver.memory": "8g",
         "spark.default.parallelism": str(CORES),

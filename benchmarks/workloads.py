@@ -4,7 +4,7 @@ import traceback
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import equality, local, planning, remote
+from benchmarks import equality, local, planning, remote, writes
 
 WORKLOADS = {
     "sums": local.sums,
@@ -18,6 +18,7 @@ WORKLOADS = {
     "planning": planning.run,
     "spark-planning": planning.on_spark,
     "equality": equality.run,
+    "writes": writes.run,
 }
 
 

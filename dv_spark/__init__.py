@@ -14,6 +14,7 @@ from dv_spark.errors import (
 )
 from dv_spark.tables.files import FileScan
 from dv_spark.vectors.descriptor import DvDescriptor
+from dv_spark.writers import delete, migrate, upsert
 
 __all__ = [
     "CommitConflictError",
@@ -25,8 +26,11 @@ __all__ = [
     "MissingFileError",
     "Plan",
     "UnsupportedTableError",
+    "delete",
     "install",
+    "migrate",
     "plan",
     "read",
+    "upsert",
     "verify",
 ]

@@ -6,14 +6,16 @@ from dv_spark.cli.demo import demo
 from dv_spark.cli.inspect import inspect
 from dv_spark.cli.scan import scan
 from dv_spark.cli.verify import verify
+from dv_spark.cli.write import delete, migrate, upsert
 
 
 @click.group(
-    commands=[demo, inspect, scan, verify], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[demo, scan, inspect, verify, delete, upsert, migrate],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="dv-spark")
 def main() -> None:
-    """Scan and audit tables with deletion vectors on Spark.
+    """Scan, audit and change tables with deletion vectors on Spark.
 
     Exit status: 0 done, 1 the table is damaged or the job failed, 2 wrong usage.
     """

@@ -25,7 +25,7 @@ from dv_spark.tables.files import FileEntry
 from dv_spark.tables.predicates import TRUE
 from dv_spark.tables.schema import Column, Reference
 
-_POSITION_COLUMNS = (
+POSITION_COLUMNS = (
     Column("file_path", "string", False, stored_names=("file_path",), field_id=2147483546),
     Column("pos", "long", False, stored_names=("pos",), field_id=2147483545),
 )
@@ -63,7 +63,7 @@ class DeleteLoader:
         self._recent: dict[Hashable, Any] = {}
         self._in_use: dict[Hashable, Any] = {}
         self._plain = replace(spec, predicate=TRUE, limit=None, reads_deletes=True)
-        self._position_spec = replace(self._plain, columns=_POSITION_COLUMNS, matching="id or name")
+        self._position_spec = replace(self._plain, columns=POSITION_COLUMNS, matching="id or name")
         uncached = {
             need.key: need
             for file in data_files

@@ -92,7 +92,7 @@ class Projection:
         def checked(parent: pa.RecordBatch | None, length: int) -> pa.Array:
             # Spark trusts NOT NULL, and would show such a null as 0.
             values = get(parent, length)
-            if _has_forbidden_null(values, column):
+            if has_forbidden_null(values, column):
                 raise self._unsupported(f"the column {column.name!r} has a null where none may be")
             return values
 
@@ -274,7 +274,7 @@ def _with_items(lists: pa.Array, column: Column, items: pa.Array) -> pa.Array:
     )
 
 
-def _has_forbidden_null(values: pa.Array, column: Column) -> bool:
+def has_forbidden_null(values: pa.Array, column: Column) -> bool:
     if values.null_count and not column.nullable:
         return True
     if all(part.nullable for child in column.children for part in child.walk()):
@@ -283,7 +283,7 @@ def _has_forbidden_null(values: pa.Array, column: Column) -> bool:
     if column.kind in ("array", "map"):
         present = present.values[present.offsets[0].as_py() : present.offsets[-1].as_py()]
     parts = [present] if column.kind == "array" else present.flatten()
-    return any(map(_has_forbidden_null, parts, column.children))
+    return any(map(has_forbidden_null, parts, column.children))
 
 
 def _narrowed(value: pa.Scalar, column: Column) -> Any:

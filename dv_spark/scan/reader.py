@@ -50,15 +50,18 @@ def scan_batches(spec: ScanSpec, files: Iterable[FileEntry]) -> Iterator[pa.Reco
             yield rows.to_batch(schema)
 
 
-def load_positions(spec: ScanSpec, file: FileEntry) -> BitMap64:
-    """The checked positions that are deleted from one file, for the caller to keep."""
+def load_positions(spec: ScanSpec, file: FileEntry, counting: bool = False) -> tuple[BitMap64, int]:
+    """The checked positions that are deleted from one file, and its row count.
+
+    `counting` takes that from the file itself: a writer must not remove a file on hearsay.
+    """
     by_position = tuple(scope for scope in file.scopes if not scope.key_groups)
     (reader,) = _file_readers(spec, [replace(file, scopes=by_position)], Metrics())
     num_rows = file.num_rows
-    if num_rows is None and file.dv is not None:
+    if counting or (num_rows is None and file.dv is not None):
         num_rows = count_rows(spec.store, file.path, file.size)
     reader.load_deletes(num_rows or 0)
-    return reader.deleted.copy()
+    return reader.deleted.copy(), num_rows or 0
 
 
 def _file_readers(

@@ -51,7 +51,7 @@ def pack_tasks(files: pa.Table, slots: int, share_read: float, task_bytes: int) 
         task = without_unused_scopes(files.take(owners[opens[start:end]]))
         for name, values in shares.items():
             task = task.append_column(name, pa.array(values[start:end]))
-        tasks.append(_serialize(task))
+        tasks.append(serialize_task(task))
     return tasks
 
 
@@ -61,7 +61,7 @@ def enough_for(files: pa.Table, limit: int) -> pa.Table:
     return files.slice(0, int(np.searchsorted(np.cumsum(rows), limit)) + 1)
 
 
-def _serialize(task: pa.Table) -> bytes:
+def serialize_task(task: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
     with pa.ipc.new_stream(sink, task.schema, options=options) as writer:

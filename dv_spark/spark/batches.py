@@ -29,6 +29,10 @@ FileFunction = Callable[[Iterator[FileEntry]], Iterable[pa.RecordBatch]]
 _CONNECT_SLOTS = 64
 
 
+def slots_of(spark: SparkSession) -> int:
+    return spark.sparkContext.defaultParallelism if has_jvm(spark) else _CONNECT_SLOTS
+
+
 def task_rdd(context: SparkContext, query: Query) -> RDD[bytes]:
     """One task to a partition, so that each partition carries its own files and no others."""
     tasks = query.tasks(context.defaultParallelism)

@@ -97,13 +97,13 @@ class Store:
         self._client_for(path)
 
     def size(self, path: str) -> int:
-        filesystem, name = self._open(path)
+        filesystem, name = self.filesystem(path)
         with self.explained(path):
             return int(filesystem.size(name))
 
     def list(self, folder: str) -> list[Listed]:
         """The files directly inside a folder. A folder that is not there has none."""
-        filesystem, name = self._open(folder)
+        filesystem, name = self.filesystem(folder)
         with self.explained(folder):
             try:
                 entries = filesystem.ls(name, detail=True)
@@ -116,7 +116,7 @@ class Store:
         ]
 
     @contextmanager
-    def explained(self, path: str) -> Iterator[None]:
+    def explained(self, path: str, verb: str = "read") -> Iterator[None]:
         """Turns any storage failure into an error that names the file and shows no secret."""
         try:
             yield
@@ -136,7 +136,7 @@ class Store:
                     "storage options."
                 ) from None
             raise DvError(
-                f"Cannot read {path!r} ({cause}). Check that the store is reachable, then retry."
+                f"Cannot {verb} {path!r} ({cause}). Check that the store is reachable, then retry."
             ) from None
 
     def _read_local(self, path: str, start: int, end: int | None) -> bytes:
@@ -169,7 +169,7 @@ class Store:
             )
         return data
 
-    def _open(self, path: str) -> tuple[Any, str]:
+    def filesystem(self, path: str) -> tuple[Any, str]:
         """The filesystem that serves a path, and the path as it expects it."""
         return self._client_for(path).filesystem, paths.canonical(path)
 

@@ -115,7 +115,7 @@ def _open_snapshot(request: TableRequest) -> Snapshot:
     location = (
         paths.without_file_scheme(listing.location) if listing else paths.from_user(request.table)
     )
-    store = _store(request, location, listing)
+    store = store_in(request, listing.settings if listing else {}, location)
     if listing and listing.metadata:
         metadata = TableMetadata(location, listing.metadata)
     elif may_be_iceberg and locating.is_metadata_file(location):
@@ -139,12 +139,27 @@ def _open_snapshot(request: TableRequest) -> Snapshot:
         locator = locating.Locator(metadata.location)
     else:
         locator = locating.Locator.of(metadata, request.relocate)
-    return IcebergSnapshot(
+    if listing:
+        metadata.recorded_path = listing.location
+    snapshot = IcebergSnapshot(
         store, metadata, locator, request.version, timestamp_ms, request.keeps_faults
     )
+    snapshot.listing = listing
+    return snapshot
+
+
+def catalog_of(request: TableRequest) -> tuple[Any, str]:
+    """The connected catalog of a table that was given by name, and its name in there."""
+    catalog, table = _name_of(request)
+    return catalogs.connect(catalog, request.spark_catalogs), table
 
 
 def _look_up(request: TableRequest) -> catalogs.Listing | None:
+    catalog, table = _name_of(request)
+    return None if catalog is None else catalogs.look_up(catalog, table, request.spark_catalogs)
+
+
+def _name_of(request: TableRequest) -> tuple[Any, str]:
     table, catalog = request.table, request.catalog
     if catalog is None and isinstance(table, str) and "/" not in table:
         first, _, rest = table.partition(".")
@@ -155,14 +170,14 @@ def _look_up(request: TableRequest) -> catalogs.Listing | None:
         elif request.format == "iceberg":
             raise ConfigError(f"Give {table!r} as catalog.namespace.name, or as a path.")
     if catalog is None:
-        return None
+        return None, ""
     if not isinstance(table, str):
         raise ConfigError('With catalog=, give the table as a name such as "db.orders".')
-    return catalogs.look_up(catalog, table, request.spark_catalogs)
+    return catalog, table
 
 
-def _store(request: TableRequest, location: str, listing: catalogs.Listing | None) -> Store:
-    handed_out = catalog_settings.to_s3a(listing.settings) if listing else {}
+def store_in(request: TableRequest, settings: Mapping[str, Any], location: str) -> Store:
+    handed_out = catalog_settings.to_s3a(settings)
     return Store(
         paths.protocol(location), dict(request.storage_options or {}), request.s3a, handed_out
     )

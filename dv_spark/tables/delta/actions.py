@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -72,6 +72,18 @@ class LogFile:
                 return []
             column = self._parquet.read([kind], use_threads=False)[kind]
             return column.drop_null().to_pylist()
+
+    def adds_of(self, paths: Collection[str]) -> list[dict[str, Any]]:
+        """The whole add actions of some files, by their paths as the log spells them."""
+        if self._parquet is None:
+            return [add for add in self.actions("add") if add.get("path") in paths]
+        wanted, found = pa.array(list(paths), pa.string()), []
+        with reading(self.path):
+            for batch in self._parquet.iter_batches(columns=["add"], use_threads=False):
+                adds = batch["add"].filter(pc.is_in(child(batch["add"], "path"), wanted))
+                names = [field.name for field in adds.type if not field.name.endswith("_parsed")]
+                found += pa.table({name: child(adds, name) for name in names}).to_pylist()
+        return found
 
     def _lines_with(self, needle: bytes) -> Iterator[bytes]:
         end = 0

@@ -5,7 +5,7 @@ from typing import Any
 
 from dv_spark.errors import UnsupportedTableError
 
-_READER_FEATURES = {
+READER_FEATURES = {
     "columnMapping",
     "deletionVectors",
     "timestampNtz",
@@ -33,7 +33,7 @@ def check_protocol(root: str, protocol: Mapping[str, Any]) -> None:
         )
     if version not in (1, 2, 3):
         needs = f"reader version {version!r}"
-    elif unknown := features - _READER_FEATURES:
+    elif unknown := features - READER_FEATURES:
         needs = f"the reader feature {', '.join(map(repr, sorted(unknown)))}"
     else:
         return

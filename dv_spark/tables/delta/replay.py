@@ -2,7 +2,8 @@
 
 import os
 import posixpath
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from functools import cache, cached_property
 from typing import Any
 from urllib.parse import unquote
@@ -60,7 +61,8 @@ class Replay:
             for sidecar in file.actions("sidecar")
         ]
         tables, parsed_stats, parsed_rows = [], [], 0
-        for file in self._checkpoint + self._read(sidecars):
+        self._sidecars = self._read(sidecars)
+        for file in self._checkpoint + self._sidecars:
             actions, parsed = file.file_actions(partition_keys)
             rows = pa.nulls(actions.num_rows, pa.int64())
             if parsed is not None:
@@ -74,9 +76,32 @@ class Replay:
         source = np.repeat(np.arange(len(tables)), [table.num_rows for table in tables])
         return self._reconcile(pa.concat_tables(tables), source), parsed_stats
 
+    def add_actions(self, data_files: Collection[str]) -> dict[str, dict[str, Any]]:
+        """The live add action of each of these files, whole, for a writer to copy."""
+        live = self.live_files(())[0]
+        live = live.filter(pc.is_in(live["path"], pa.array(list(data_files), pa.string())))
+        by_source: dict[int, dict[tuple[Any, ...], str]] = defaultdict(dict)
+        for row in live.select(
+            ["source", "path", "spelling", "pathOrInlineDv", "offset"]
+        ).to_pylist():
+            by_source[row["source"]][row["spelling"], row["pathOrInlineDv"], row["offset"]] = row[
+                "path"
+            ]
+        sources, found = self._checkpoint + self._sidecars + self._commits, {}
+        for source, wanted in by_source.items():
+            for add in sources[source].adds_of({key[0] for key in wanted}):
+                vector = add.get("deletionVector") or {}
+                key = (add["path"], vector.get("pathOrInlineDv"), vector.get("offset"))
+                if key in wanted:
+                    found[wanted[key]] = add
+        return found
+
     def _reconcile(self, actions: pa.Table, source: NDArray[np.int_]) -> pa.Table:
         """The newest action on each file and vector wins. `source` numbers their log files."""
         absolute = resolve_uris(self._log.root, actions["path"].combine_chunks())
+        actions = actions.append_column("spelling", actions["path"]).append_column(
+            "source", pa.array(source)
+        )
         actions = actions.set_column(actions.schema.get_field_index("path"), "path", absolute)
         file = _one_spelling(self._log.root, absolute)
         keys = actions.select(["storageType", "pathOrInlineDv", "offset"])

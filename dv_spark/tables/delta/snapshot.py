@@ -24,6 +24,8 @@ from dv_spark.tables.snapshot import Snapshot
 
 
 class DeltaSnapshot(Snapshot):
+    version: int
+
     @classmethod
     def open(
         cls,

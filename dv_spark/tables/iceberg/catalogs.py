@@ -6,13 +6,16 @@ it cannot parse every v3 schema, and it reads the metadata file without the user
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from dv_spark.errors import ConfigError, DvError, MissingFileError
 from dv_spark.storage import paths
 from dv_spark.storage.secrets import scrub
 from dv_spark.tables.iceberg import catalog_settings
+
+_REST_SECONDS = 120
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,45 +25,67 @@ class Listing:
     location: str
     settings: Mapping[str, Any] = field(default_factory=dict)
     metadata: Mapping[str, Any] | None = None
+    catalog: Any = None
+    table: str = ""
+
+
+def connect(catalog: Any, spark_conf: Mapping[str, str]) -> Any:
+    """The pyiceberg catalog of that name, or the one given."""
+    if not isinstance(catalog, str):
+        if not hasattr(catalog, "name"):
+            raise ConfigError("Give catalog= as a pyiceberg catalog, or as the name of a catalog.")
+        return catalog
+    settings = _spark_settings(catalog, spark_conf)
+    with explained(catalog, "", settings):
+        from pyiceberg.catalog import load_catalog
+
+        return load_catalog(catalog, **settings)
+
+
+def _spark_settings(catalog: Any, spark_conf: Mapping[str, str]) -> Mapping[str, str]:
+    is_sparks = isinstance(catalog, str) and catalog_settings.is_spark_catalog(catalog, spark_conf)
+    return catalog_settings.from_spark(catalog, spark_conf) if is_sparks else {}
 
 
 def look_up(catalog: Any, table: str, spark_conf: Mapping[str, str]) -> Listing:
-    settings: Mapping[str, Any] = getattr(catalog, "properties", {})
-    name = catalog if isinstance(catalog, str) else getattr(catalog, "name", None)
-    if name is None:
-        raise ConfigError("Give catalog= as a pyiceberg catalog, or as the name of a catalog.")
-    if isinstance(catalog, str) and catalog_settings.is_spark_catalog(name, spark_conf):
-        settings = catalog_settings.from_spark(name, spark_conf)
-        if settings["type"] == "hadoop":
-            warehouse = paths.from_user(settings.get("warehouse", ""))
-            return Listing("/".join([warehouse, *table.split(".")]), settings)
-    with _explained(name, table, settings):
-        if isinstance(catalog, str):
-            from pyiceberg.catalog import load_catalog
+    settings = _spark_settings(catalog, spark_conf)
+    if settings.get("type") == "hadoop":
+        warehouse = paths.from_user(settings.get("warehouse", ""))
+        return Listing("/".join([warehouse, *table.split(".")]), settings)
+    catalog = connect(catalog, spark_conf)
+    with explained(catalog.name, table, catalog.properties):
+        return replace(_in_catalog(catalog, table), catalog=catalog, table=table)
 
-            catalog = load_catalog(name, **settings)
-    with _explained(name, table, catalog.properties):
-        kinds = [kind.__name__ for kind in type(catalog).__mro__]
-        if "RestCatalog" in kinds:
-            return _in_rest(catalog, table)
-        locate = next((_LOCATORS[kind] for kind in kinds if kind in _LOCATORS), None)
-        if locate is None:
-            loaded = catalog.load_table(table)
-            return Listing(loaded.metadata_location, loaded.io.properties)
-        location = locate(catalog, table)
-    if not location:
-        raise _absent(name, table)
-    return Listing(location, catalog.properties)
+
+def _in_catalog(catalog: Any, table: str) -> Listing:
+    kinds = [kind.__name__ for kind in type(catalog).__mro__]
+    if "RestCatalog" in kinds:
+        return _in_rest(catalog, table)
+    locate = next((_LOCATORS[kind] for kind in kinds if kind in _LOCATORS), None)
+    if locate is None:
+        loaded = catalog.load_table(table)
+        return Listing(loaded.metadata_location, loaded.io.properties)
+    if location := locate(catalog, table):
+        return Listing(location, catalog.properties)
+    raise _absent(catalog.name, table)
+
+
+def call_rest(catalog: Any, method: str, endpoint: str, table: str, body: Any = None) -> Any:
+    url = catalog.url(endpoint, **catalog._split_identifier_for_path(table))
+    # A redirected POST would arrive as a GET, and be answered as if it had succeeded.
+    options = {"json": body, "timeout": _REST_SECONDS, "allow_redirects": method == "GET"}
+    send = partial(catalog._session.request, method, url, **options)
+    response = send()
+    if response.status_code in (401, 419):
+        catalog._refresh_token()
+        response = send()
+    return response
 
 
 def _in_rest(catalog: Any, table: str) -> Listing:
     from pyiceberg.catalog.rest import Endpoints
 
-    url = catalog.url(Endpoints.load_table, **catalog._split_identifier_for_path(table))
-    response = catalog._session.get(url)
-    if response.status_code in (401, 419):
-        catalog._refresh_token()
-        response = catalog._session.get(url)
+    response = call_rest(catalog, "GET", Endpoints.load_table, table)
     if response.status_code == 404:
         raise _absent(catalog.name, table)
     if not response.ok:
@@ -120,13 +145,15 @@ _LOCATORS = {"SqlCatalog": _in_sql, "GlueCatalog": _in_glue, "HiveCatalog": _in_
 
 
 def _absent(catalog: str, table: str) -> MissingFileError:
-    return MissingFileError(
+    error = MissingFileError(
         f"The catalog {catalog!r} has no Iceberg table {table!r}. Give it as namespace.name."
     )
+    error._is_unlisted = True
+    return error
 
 
 @contextmanager
-def _explained(catalog: str, table: str, settings: Mapping[str, Any]) -> Iterator[None]:
+def explained(catalog: str, table: str, settings: Mapping[str, Any]) -> Iterator[None]:
     try:
         yield
     except DvError:

@@ -20,7 +20,7 @@ from dv_spark.tables.iceberg.manifests import (
 )
 from dv_spark.tables.iceberg.metadata import TableMetadata
 
-_PATH_FIELD_ID = 2147483546
+PATH_FIELD_ID = 2147483546
 _STATISTICS = ["null_value_counts", "nan_value_counts", "lower_bounds", "upper_bounds"]
 _VECTOR_COLUMNS = ("dv_path", "dv_offset", "dv_size", "dv_cardinality")
 
@@ -71,7 +71,7 @@ class DeleteIndex:
         self.faults: list[tuple[str, str, str]] | None = None
         for manifest in manifests:
             is_global = all(f.transform == "void" for f in metadata.specs[manifest.spec_id])
-            bounds = (lookup(manifest.entries, s, _PATH_FIELD_ID) for s in _STATISTICS[2:])
+            bounds = (lookup(manifest.entries, s, PATH_FIELD_ID) for s in _STATISTICS[2:])
             for entry, partition, lower, upper in zip(
                 manifest.entries.drop_columns(_STATISTICS).to_pylist(),
                 partition_keys(manifest),

@@ -1,6 +1,6 @@
 """Reads a snapshot's manifest list, and its manifests as Arrow columns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from dv_spark.tables.iceberg.metadata import Json, TableMetadata, reading
 from dv_spark.tables.iceberg.values import Days
 
 DATA, POSITION_DELETES, EQUALITY_DELETES = 0, 1, 2
-_ADDED, _DELETED = 1, 2
+EXISTING, ADDED, DELETED = 0, 1, 2
 
 
 def _by_field_id(kind: pa.DataType) -> pa.DataType:
@@ -82,27 +82,48 @@ def read_manifest_list(store: Store, locator: Locator, snapshot: Json) -> list[J
     return listed
 
 
+def live_entries(
+    path: str, data: bytes, listed: Json, metadata: TableMetadata
+) -> Iterator[tuple[Json, tuple[Any, ...]]]:
+    """Each as it is stored but with its sequence number filled in, and its partition's values."""
+    with reading(path):
+        file = AvroFile(data)
+        for block in _live_blocks(file, listed, metadata):
+            yield from block
+
+
+def _spec_id(file: AvroFile, listed: Json) -> int:
+    return int(listed.get("partition_spec_id", file.header.get("partition-spec-id", 0)))
+
+
+def _live_blocks(
+    file: AvroFile, listed: Json, metadata: TableMetadata
+) -> Iterator[list[tuple[Json, tuple[Any, ...]]]]:
+    stored = field_type(field_type(file.schema, "data_file"), "partition")["fields"]
+    by_id = {field.get("field-id"): field for field in stored}
+    spec = metadata.specs[_spec_id(file, listed)]
+    if all(field.field_id in by_id for field in spec):
+        stored = [by_id[field.field_id] for field in spec]
+    elif len(stored) != len(spec):
+        raise ValueError(f"its partition tuples do not fit spec {_spec_id(file, listed)}")
+    readers = [(field["name"], _partition_reader(field)) for field in stored]
+    for block in file.blocks():
+        live = [entry for entry in block if entry["status"] != DELETED]
+        for entry in live:
+            entry["sequence_number"] = _sequence_number(entry, listed)
+        yield [(e, _partition_values(e["data_file"]["partition"], readers)) for e in live]
+
+
 def parse_manifest(path: str, data: bytes, listed: Json, metadata: TableMetadata) -> Manifest:
     with reading(path):
         file = AvroFile(data)
-        spec_id = int(listed.get("partition_spec_id", file.header.get("partition-spec-id", 0)))
-        stored = field_type(field_type(file.schema, "data_file"), "partition")["fields"]
-        by_id = {field.get("field-id"): field for field in stored}
-        spec = metadata.specs[spec_id]
-        if all(field.field_id in by_id for field in spec):
-            stored = [by_id[field.field_id] for field in spec]
-        elif len(stored) != len(spec):
-            raise ValueError(f"its partition tuples do not fit spec {spec_id}")
-        readers = [(field["name"], _partition_reader(field)) for field in stored]
-
+        spec_id = _spec_id(file, listed)
         partitions: dict[str, tuple[int, tuple[Any, ...]]] = {}
         chunks, sequence_numbers, numbers = [], [], []
-        for block in file.blocks():
-            live = [entry for entry in block if entry["status"] != _DELETED]
-            chunks.append(pa.array([entry["data_file"] for entry in live], _FILE))
-            for entry in live:
-                sequence_numbers.append(_sequence_number(entry, listed))
-                values = _partition_values(entry["data_file"]["partition"], readers)
+        for block in _live_blocks(file, listed, metadata):
+            chunks.append(pa.array([entry["data_file"] for entry, _ in block], _FILE))
+            for entry, values in block:
+                sequence_numbers.append(entry["sequence_number"])
                 # As text, NaN equals NaN and -0.0 differs from 0.0, as the spec wants.
                 numbers.append(partitions.setdefault(repr(values), (len(partitions), values))[0])
         _check_count(live_count(listed) or 0, len(numbers))
@@ -136,7 +157,7 @@ def _sequence_number(entry: Json, listed: Json) -> int:
     if entry.get("sequence_number") is not None:
         return entry["sequence_number"]
     inherited = listed.get("sequence_number") or 0
-    if inherited and entry["status"] != _ADDED:
+    if inherited and entry["status"] != ADDED:
         raise ValueError("an existing entry has no sequence number")
     return inherited
 

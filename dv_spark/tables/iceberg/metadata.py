@@ -45,7 +45,8 @@ class TableMetadata:
         return cls(path, content)
 
     def __init__(self, path: str, content: Json) -> None:
-        self.path, self.content = path, content
+        self.path = self.recorded_path = path
+        self.content = content
         with reading(path):
             self.format_version: int = content["format-version"]
             if not 1 <= self.format_version <= _NEWEST_FORMAT:
@@ -63,6 +64,32 @@ class TableMetadata:
             ]
             self.specs = {spec["spec-id"]: _partition_fields(spec) for spec in specs}
             self._snapshots = {s["snapshot-id"]: s for s in content.get("snapshots") or ()}
+
+    @property
+    def current_snapshot(self) -> Json | None:
+        return self.snapshot(None, None)[0]
+
+    @property
+    def unpartitioned_spec_id(self) -> int | None:
+        return next((spec_id for spec_id, fields in self.specs.items() if not fields), None)
+
+    def folder(self, kind: str) -> str:
+        """Where new "data" or "metadata" files belong."""
+        return self.properties.get(f"write.{kind}.path", f"{self.location}/{kind}").rstrip("/")
+
+    def has_snapshot(self, snapshot_id: int) -> bool:
+        return snapshot_id in self._snapshots
+
+    def operations_since(self, ancestor: int | None) -> set[str] | None:
+        """None if that snapshot is not known to be an ancestor of the current one."""
+        operations, snapshot = set(), self.current_snapshot
+        current = snapshot and snapshot["snapshot-id"]
+        while current != ancestor:
+            if current not in self._snapshots:
+                return None
+            operations.add((self._snapshots[current].get("summary") or {}).get("operation", ""))
+            current = self._snapshots[current].get("parent-snapshot-id")
+        return operations
 
     def snapshot(self, version: int | str | None, at_ms: int | None) -> tuple[Json | None, Json]:
         """A snapshot and its schema. A branch has the current schema, and the past its own."""

@@ -50,6 +50,12 @@ class SchemaReader:
             if field.transform == "identity"
         }
 
+    @classmethod
+    def columns_of(cls, schema: Json) -> tuple[Column, ...]:
+        """For a table that does not exist yet."""
+        content = {"format-version": 2, "location": "", "schema": schema, "partition-spec": []}
+        return cls(TableMetadata("", content)).columns(schema)
+
     def columns(self, struct: Json) -> tuple[Column, ...]:
         return tuple(map(self._field, struct["fields"]))
 

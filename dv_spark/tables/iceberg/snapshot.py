@@ -14,11 +14,13 @@ from dv_spark.storage.store import Store
 from dv_spark.tables.delete_files import DeleteRules
 from dv_spark.tables.files import as_constants, constant_column
 from dv_spark.tables.iceberg import values
+from dv_spark.tables.iceberg.catalogs import Listing
 from dv_spark.tables.iceberg.deletes import DeleteIndex, partition_keys, require_readable
 from dv_spark.tables.iceberg.locating import Locator
 from dv_spark.tables.iceberg.manifests import (
     DATA,
     ENTRY_SCHEMA,
+    EQUALITY_DELETES,
     Manifest,
     live_count,
     parse_manifest,
@@ -32,6 +34,8 @@ from dv_spark.tables.snapshot import Snapshot
 
 
 class IcebergSnapshot(Snapshot):
+    listing: Listing | None = None  # Set if it was opened through a catalog.
+
     def __init__(
         self,
         store: Store,
@@ -42,7 +46,7 @@ class IcebergSnapshot(Snapshot):
         keeps_faults: bool = False,
     ) -> None:
         self._keeps_faults = keeps_faults
-        self.store, self._metadata, self._locator = store, metadata, locator
+        self.store, self.metadata, self.locator = store, metadata, locator
         self.location = locator.moved_to or metadata.location
         snapshot, schema = metadata.snapshot(version, timestamp_ms)
         with reading(metadata.path):
@@ -61,7 +65,7 @@ class IcebergSnapshot(Snapshot):
         self._manifests: dict[str, Manifest] = {}
 
     def candidate_files(self, predicate: Predicate) -> pa.Table:
-        with reading(self._metadata.path):
+        with reading(self.metadata.path):
             data, deletes = [], []
             for manifest in self._read(self._manifests_for(predicate)):
                 is_data = pc.equal(manifest.entries["content"], DATA)
@@ -70,26 +74,40 @@ class IcebergSnapshot(Snapshot):
             data = [self._pruned(manifest, predicate) for manifest in _merged_by_spec(data)]
             return self._file_table(data, _merged_by_spec(deletes))
 
+    def manifests(self) -> list[tuple[Json, Manifest]]:
+        """All of them, each with its row of the manifest list."""
+        with reading(self.metadata.path):
+            return list(zip(self._listed, self._read(self._listed), strict=True))
+
+    def delete_file_kinds(self) -> tuple[str, ...]:
+        """Which of "equality" and "position" are live. Vectors are neither."""
+        kinds = set()
+        for _, manifest in self.manifests():
+            for entry in manifest.entries.select(["content", "file_format"]).to_pylist():
+                if entry["content"] != DATA and entry["file_format"].lower() != "puffin":
+                    kinds.add("equality" if entry["content"] == EQUALITY_DELETES else "position")
+        return tuple(sorted(kinds))
+
     def _manifests_for(self, predicate: Predicate) -> list[Json]:
         by_spec = defaultdict(list)
         for row in self._listed:
             by_spec[row.get("partition_spec_id")].append(row)
         wanted = []
         for spec_id, rows in by_spec.items():
-            spec = () if spec_id is None else self._metadata.specs[spec_id]
+            spec = () if spec_id is None else self.metadata.specs[spec_id]
             possible = manifests_that_may_match(predicate, spec, rows)
             wanted += [rows[index] for index in np.flatnonzero(possible)]
         return wanted
 
     def _read(self, listed: Sequence[Json]) -> list[Manifest]:
-        paths = [self._locator.actual(row["manifest_path"]) for row in listed]
+        paths = [self.locator.actual(row["manifest_path"]) for row in listed]
         unread = {p: row for p, row in zip(paths, listed, strict=True) if p not in self._manifests}
         for (path, row), data in zip(unread.items(), self.store.read_each(unread), strict=True):
-            self._manifests[path] = parse_manifest(path, data, row, self._metadata)
+            self._manifests[path] = parse_manifest(path, data, row, self.metadata)
         return [self._manifests[path] for path in paths]
 
     def _pruned(self, manifest: Manifest, predicate: Predicate) -> Manifest:
-        spec = self._metadata.specs[manifest.spec_id]
+        spec = self.metadata.specs[manifest.spec_id]
         possible = files_that_may_match(predicate, spec, manifest.entries, manifest.partitions)
         return _filtered(manifest, possible)
 
@@ -99,14 +117,14 @@ class IcebergSnapshot(Snapshot):
         formats, keys = (entries[name].to_pylist() for name in ("file_format", "key_metadata"))
         for path, file_format, key in zip(recorded, formats, keys, strict=True):
             require_readable(path, file_format, key)
-        comparable = list(map(self._locator.comparable, recorded))
+        comparable = list(map(self.locator.comparable, recorded))
         counts = Counter(comparable)
         if len(counts) < len(comparable):
             raise DvError(
                 f"{self.location!r} lists the data file {counts.most_common(1)[0][0]!r} twice. "
                 "Read, or roll back to, a snapshot from before the commit that added it again."
             )
-        index = DeleteIndex(deletes, self._metadata, self._locator, counts)
+        index = DeleteIndex(deletes, self.metadata, self.locator, counts)
         if unknown := index.equality_ids - self._references.keys():
             raise ValueError(f"an equality delete has the key {min(unknown)}, which no schema has")
         partitions = [key for manifest in data for key in partition_keys(manifest)]
@@ -115,7 +133,7 @@ class IcebergSnapshot(Snapshot):
         )
         files = pa.table(
             {
-                "path": pa.array(list(map(self._locator.actual, recorded)), pa.string()),
+                "path": pa.array(list(map(self.locator.actual, recorded)), pa.string()),
                 "size": entries["file_size_in_bytes"].fill_null(0),
                 "num_rows": entries["record_count"],
                 "dv_inline": pa.nulls(len(recorded), pa.string()),
@@ -143,7 +161,7 @@ class IcebergSnapshot(Snapshot):
             if column.constant_key is None:
                 continue
             for manifest in data:
-                spec = [(f.source_id, f.transform) for f in self._metadata.specs[manifest.spec_id]]
+                spec = [(f.source_id, f.transform) for f in self.metadata.specs[manifest.spec_id]]
                 if (field_id, "identity") in spec:
                     index = spec.index((field_id, "identity"))
                     distinct = values.from_partition(

@@ -1,20 +1,63 @@
-"""Projects a condition on a column onto a partition field, so that no matching row is lost."""
+"""Partition transforms: of values, and of conditions such that no matching row is lost."""
 
 import re
 from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
+from typing import Any
 
 import mmh3
 import numpy as np
 import pyarrow as pa
 
+from dv_spark.errors import UnsupportedTableError
+from dv_spark.tables.iceberg.values import to_stored, unscaled
 from dv_spark.tables.predicates import TRUE, AnyOf, Condition, Predicate
 from dv_spark.tables.schema import Column, Reference
 
 _TIME_UNITS = {"year": "Y", "month": "M", "day": "D", "hour": "h"}
 _INCLUSIVE = {"<": "<=", "<=": "<=", ">": ">=", ">=": ">=", "=": "in", "in": "in"}
+_TRANSFORM = re.compile(r"(year|month|day|hour)|(bucket|truncate)\[([1-9]\d*)\]")
 _NUMBER = Column("partition", "long")
+
+
+def result_column(source: Column | None, transform: str) -> Column:
+    """The type of a partition field."""
+    if transform in ("year", "month", "day", "hour") or transform.startswith("bucket["):
+        return Column("partition", "date" if transform == "day" else "integer")
+    if transform == "void":
+        return source or Column("partition", "integer")
+    if source is None or not (transform == "identity" or _TRANSFORM.fullmatch(transform)):
+        raise _unknown(transform)
+    return source
+
+
+def transformed(values: pa.Array, transform: str) -> list[Any]:
+    """Each value's partition, in the form that `values.to_stored` gives."""
+    if transform in ("identity", "void"):
+        return to_stored(values) if transform == "identity" else [None] * len(values)
+    match, present = _TRANSFORM.fullmatch(transform), values.drop_null()
+    if match is None:
+        raise _unknown(transform)
+    size = int(match[3] or 0)
+    if match[1]:
+        moments = present.to_numpy(zero_copy_only=False)
+        found = moments.astype(f"datetime64[{_TIME_UNITS[match[1]]}]").astype(np.int64).tolist()
+    elif match[2] == "bucket":
+        found = [(mmh3.hash(data) & 0x7FFFFFFF) % size for data in _hashed_bytes(present)]
+    else:
+        found = [v // size * size if isinstance(v, int) else v[:size] for v in to_stored(present)]
+        if pa.types.is_integer(values.type):  # The lowest numbers wrap round, as in Java.
+            half = 1 << (values.type.bit_width - 1)
+            found = [(number + half) % (2 * half) - half for number in found]
+    results = iter(found)
+    return [next(results) if is_valid else None for is_valid in values.is_valid().to_pylist()]
+
+
+def _unknown(transform: str) -> UnsupportedTableError:
+    return UnsupportedTableError(
+        f"dv_spark cannot write the transform {transform!r}. Use the Iceberg Spark runtime."
+    )
 
 
 def project(condition: Condition, transform: str) -> Predicate:
@@ -22,7 +65,7 @@ def project(condition: Condition, transform: str) -> Predicate:
     source, values = condition.reference.leaf, condition.values
     if transform == "identity":
         return condition
-    match = re.fullmatch(r"(year|month|day|hour)|(bucket|truncate)\[([1-9]\d*)\]", transform)
+    match = _TRANSFORM.fullmatch(transform)
     if match is None or source.is_uuid:
         return TRUE
     name, size = match[1] or match[2], int(match[3] or 0)
@@ -38,8 +81,7 @@ def project(condition: Condition, transform: str) -> Predicate:
         if name == "bucket":
             if operator != "in":
                 return Condition(target, "is not null")
-            buckets = [(mmh3.hash(data) & 0x7FFFFFFF) % size for data in _hashed_bytes(values)]
-            return Condition(target, "in", pa.array(buckets))
+            return Condition(target, "in", pa.array(transformed(values, transform)))
         if name == "truncate":
             return _truncated(Condition(target, operator, values), size)
         return _in_time_unit(Condition(target, operator, values), _TIME_UNITS[name])
@@ -47,17 +89,12 @@ def project(condition: Condition, transform: str) -> Predicate:
         return TRUE
 
 
-def _unscaled(value: Decimal) -> int:
-    sign, digits, _ = value.as_tuple()
-    return int(Decimal((sign, digits, 0)))
-
-
 def _hashed_bytes(values: pa.Array) -> list[bytes]:
     kind = values.type
     if kind in (pa.string(), pa.binary()):
         return values.cast(pa.binary()).to_pylist()
     if pa.types.is_decimal(kind):
-        numbers = map(_unscaled, values.to_pylist())
+        numbers = map(unscaled, values.to_pylist())
         return [n.to_bytes(max(n, ~n).bit_length() // 8 + 1, "big", signed=True) for n in numbers]
     if not pa.types.is_integer(kind) and not pa.types.is_temporal(kind):
         raise TypeError(kind)
@@ -76,9 +113,7 @@ def _truncated(condition: Condition, width: int) -> Predicate:
     if kind in (pa.string(), pa.binary()):
         return with_each(lambda value: value[:width])
     if pa.types.is_decimal(kind):
-        return with_each(
-            lambda value: Decimal(f"{_unscaled(value) // width * width}e-{kind.scale}")
-        )
+        return with_each(lambda value: Decimal(f"{unscaled(value) // width * width}e-{kind.scale}"))
     # Truncating the lowest numbers wraps round to the highest, also before a promotion to long.
     if min(values) < -(2**31) + width:
         return TRUE

@@ -1,8 +1,9 @@
 """Partition values and bounds, which keep the type that their column had when they were written."""
 
+import math
 import struct
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -70,3 +71,40 @@ def _integer(data: bytes | None, kind: pa.DataType) -> int | None:
     if len(data) == 4 and isinstance(kind, pa.TimestampType):  # It was a date.
         return value * MICROS_PER_DAY * (1000 if kind.unit == "ns" else 1)
     return value
+
+
+def to_stored(values: pa.Array) -> list[Any]:
+    """The reverse of `from_partition`."""
+    kind = values.type
+    if pa.types.is_decimal(kind):
+        return [None if value is None else unscaled(value) for value in values.to_pylist()]
+    if pa.types.is_temporal(kind):
+        values = values.view(pa.int32() if kind.bit_width == 32 else pa.int64())
+    return values.to_pylist()
+
+
+def unscaled(value: Decimal) -> int:
+    sign, digits, _ = value.as_tuple()
+    return int(Decimal((sign, digits, 0)))
+
+
+def to_bound(stored: Any, column: Column) -> bytes:
+    kind = column.arrow_type
+    if column.is_uuid and isinstance(stored, str):
+        return uuid.UUID(stored).bytes
+    if isinstance(stored, str | bytes):
+        return stored.encode() if isinstance(stored, str) else stored
+    if pa.types.is_decimal(kind):
+        return stored.to_bytes(max(stored, ~stored).bit_length() // 8 + 1, "big", signed=True)
+    if pa.types.is_floating(kind):
+        return struct.pack("<f" if kind.bit_width == 32 else "<d", stored)
+    return int(stored).to_bytes(max(1, kind.bit_width // 8), "little", signed=True)
+
+
+def java_order(column: Column) -> Callable[[Any], Any]:
+    """A sort key for stored values. Java puts -0.0 below 0.0, and orders UUIDs by signed halves."""
+    if column.is_uuid:
+        return lambda value: struct.unpack(">qq", to_bound(value, column))
+    if pa.types.is_floating(column.arrow_type):
+        return lambda value: (value, math.copysign(1, value))
+    return lambda value: value

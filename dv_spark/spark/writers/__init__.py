@@ -1,0 +1,1 @@
+"""The Spark jobs behind `delete`, `upsert` and `migrate`."""

@@ -1,0 +1,46 @@
+"""`delete` and `migrate`: the writers that add no rows."""
+
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+
+from dv_spark.errors import ConfigError
+from dv_spark.spark.conf import session_conf
+from dv_spark.spark.writers.positions import Positions
+from dv_spark.spark.writers.running import Result, begin, begin_on_iceberg, run
+from dv_spark.tables.changes import Change, Transaction
+from dv_spark.tables.opening import TableRequest
+
+
+def delete_rows(
+    spark: SparkSession, request: TableRequest, predicate: str, upgrade: bool, dry_run: bool
+) -> Result:
+    if not isinstance(predicate, str) or not predicate.strip():
+        raise ConfigError(
+            'Give the predicate as Spark SQL, such as "id < 10", or "true" for all rows.'
+        )
+    conf = session_conf(spark)
+
+    def plan() -> tuple[Transaction, Change]:
+        transaction = begin(conf.applied_to(request), conf, "dv", upgrade)
+        positions = Positions(spark, conf, transaction, dry_run)
+        matches = positions.rows(transaction.snapshot.columns).where(F.expr(predicate))
+        return transaction, Change("delete", positions.delete(matches), predicate=predicate)
+
+    return run(plan, dry_run)
+
+
+def migrate_deletes(
+    spark: SparkSession, request: TableRequest, to: str, upgrade: bool, dry_run: bool
+) -> Result:
+    if to not in ("dv", "pos"):
+        raise ConfigError(f'Cannot migrate to {to!r}. Choose "dv" or "pos".')
+    conf = session_conf(spark)
+
+    def plan() -> tuple[Transaction, Change]:
+        transaction = begin_on_iceberg(conf.applied_to(request), conf, to, upgrade)
+        kinds = transaction.snapshot.delete_file_kinds()
+        absorbs = tuple(kind for kind in kinds if to == "dv" or kind == "equality")
+        deletes = Positions(spark, conf, transaction, dry_run).delete(None, absorbs)
+        return transaction, Change("migrate", deletes, absorbs=absorbs)
+
+    return run(plan, dry_run)

@@ -1,0 +1,194 @@
+"""Builds the snapshot that follows the current one by a change."""
+
+import secrets
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from dv_spark.tables.changes import Change, NewDeletes, NewFile
+from dv_spark.tables.iceberg.deletes import PATH_FIELD_ID
+from dv_spark.tables.iceberg.manifest_writer import Entry, ManifestWriter
+from dv_spark.tables.iceberg.manifests import (
+    ADDED,
+    DATA,
+    DELETED,
+    EQUALITY_DELETES,
+    POSITION_DELETES,
+    Manifest,
+    live_count,
+)
+from dv_spark.tables.iceberg.metadata import Json, TableMetadata
+from dv_spark.tables.iceberg.snapshot import IcebergSnapshot
+
+_ENTRIES_PER_MANIFEST = 10_000
+_SMALL_MANIFEST = 1 << 20
+_MERGE_FROM = 100
+
+
+class NewSnapshot:
+    """`metadata` has the format version and specs of the commit. `spec_id` is that of new data."""
+
+    def __init__(
+        self, base: IcebergSnapshot, metadata: TableMetadata, change: Change, spec_id: int
+    ) -> None:
+        self._base, self._metadata, self._change, self._spec_id = base, metadata, change, spec_id
+        self._targets = {base.locator.comparable(d.recorded_data_file): d for d in change.deletes}
+        self._counts: Counter[str] = Counter()
+        self.json: dict[str, Any] = {
+            "snapshot-id": secrets.randbits(63),
+            "sequence-number": metadata.content.get("last-sequence-number", 0) + 1,
+            "timestamp-ms": max(int(time.time() * 1000), metadata.content["last-updated-ms"] + 1),
+            "schema-id": metadata.schema.get("schema-id", 0),
+            **({} if base.version is None else {"parent-snapshot-id": base.version}),
+        }
+        self.writer = ManifestWriter(base.store, metadata, base.delete_rules.fields, self.json)
+
+    def write(self) -> None:
+        manifests, kept = self._base.manifests(), []
+        entries: dict[tuple[int, int], list[Entry]] = defaultdict(list)
+        small = Counter(_kind(row, m) for row, m in manifests if _is_small(row))
+        for row, manifest in manifests:
+            # Without merging, a stream of commits would leave thousands of tiny manifests.
+            is_merged = _is_small(row) and small[_kind(row, manifest)] >= _MERGE_FROM
+            if is_merged or any(map(self._retires, _files(manifest))):
+                entries[_kind(row, manifest)] += [
+                    replace(entry, status=DELETED) if self._retires(entry.file) else entry
+                    for entry in self.writer.carried_over(row)
+                ]
+            elif manifest.entries.num_rows:
+                kept.append(row)
+        for spec_id, entry in self._additions([manifest for _, manifest in manifests]):
+            entries[min(entry.file["content"], 1), spec_id].append(entry)
+        written = []
+        for (content, spec_id), members in entries.items():
+            for entry in members:
+                self._count(entry)
+            for start in range(0, len(members), _ENTRIES_PER_MANIFEST):
+                chunk = members[start : start + _ENTRIES_PER_MANIFEST]
+                written.append(self.writer.manifest(content, spec_id, chunk))
+        self.json |= self.writer.manifest_list(written + kept)
+        self.json["summary"] = self._summary(written + kept)
+
+    def _retires(self, file: Json) -> bool:
+        comparable = self._base.locator.comparable
+        if file["content"] == DATA:
+            deletes = self._targets.get(comparable(file["file_path"]))
+            return deletes is not None and deletes.path is None
+        if file["content"] == EQUALITY_DELETES:
+            return "equality" in self._change.absorbs
+        if "position" in self._change.absorbs and not _is_vector(file):
+            return True
+        # A position file that several data files share stays, since the others still need it.
+        lower, upper = (
+            next((p["value"] for p in file.get(side) or () if p["key"] == PATH_FIELD_ID), b"")
+            for side in ("lower_bounds", "upper_bounds")
+        )
+        only_path = lower.decode(errors="replace") if lower == upper else ""
+        target = file.get("referenced_data_file") or only_path
+        return bool(target) and comparable(target) in self._targets
+
+    def _additions(self, manifests: Sequence[Manifest]) -> Iterator[tuple[int, Entry]]:
+        for file in self._change.files:
+            spec_id = self._metadata.unpartitioned_spec_id if file.equality_ids else self._spec_id
+            assert spec_id is not None
+            yield spec_id, Entry(ADDED, _describe_file(file), file.partition)
+        # Positions go by their data file's own spec and partition.
+        for manifest in manifests if self._targets else ():
+            for file in manifest.entries.select(["content", "file_path", "partition"]).to_pylist():
+                deletes = self._targets.get(self._base.locator.comparable(file["file_path"]))
+                if file["content"] == DATA and deletes and deletes.path:
+                    partition = manifest.partitions[file["partition"]]
+                    yield manifest.spec_id, Entry(ADDED, _describe_deletes(deletes), partition)
+
+    def _count(self, entry: Entry) -> None:
+        file, counts = entry.file, self._counts
+        if entry.status not in (ADDED, DELETED):
+            return
+        verb = "added" if entry.status == ADDED else "removed"
+        size = file["content_size_in_bytes"] if _is_vector(file) else file["file_size_in_bytes"]
+        counts[f"{verb}-files-size"] += size
+        if file["content"] == DATA:
+            verb = verb.replace("removed", "deleted")
+            counts.update({f"{verb}-data-files": 1, f"{verb}-records": file["record_count"]})
+            return
+        kind = "position" if file["content"] == POSITION_DELETES else "equality"
+        counts.update({f"{verb}-delete-files": 1, f"{verb}-{kind}-deletes": file["record_count"]})
+        counts[f"{verb}-dvs" if _is_vector(file) else f"{verb}-{kind}-delete-files"] += 1
+
+    def _summary(self, listed: Sequence[Json]) -> dict[str, str]:
+        counts, parent = dict(self._counts), self._metadata.current_snapshot
+        before: Mapping[str, Any] = (parent.get("summary") or {}) if parent else defaultdict(int)
+        for name in ("records", "files-size", "position-deletes", "equality-deletes"):
+            if parent is None or f"total-{name}" in before:
+                removed = self._counts[f"removed-{name}"] + self._counts[f"deleted-{name}"]
+                total = int(before[f"total-{name}"]) + self._counts[f"added-{name}"] - removed
+                counts |= {f"total-{name}": total} if total >= 0 else {}
+        for content, name in enumerate(("total-data-files", "total-delete-files")):
+            counts[name] = sum(live_count(r) or 0 for r in listed if r.get("content", 0) == content)
+        summary = {name: str(count) for name, count in counts.items()}
+        return {"operation": self._operation(), **summary, "engine-name": "dv_spark"}
+
+    def _operation(self) -> str:
+        change = self._change
+        if change.operation == "migrate":
+            # A compaction looks for new deletes only in overwrites and deletes. One that began
+            # before an equality delete must see the positions that now stand for it.
+            is_plain = change.absorbs == ("position",) and not self._counts["deleted-data-files"]
+            return "replace" if is_plain else "overwrite"
+        if not self._counts["added-data-files"]:
+            return "delete"
+        deletes = change.deletes or change.absorbs or self._counts["added-delete-files"]
+        return "overwrite" if deletes else "append"
+
+
+def _kind(row: Json, manifest: Manifest) -> tuple[int, int]:
+    return row.get("content", DATA), manifest.spec_id
+
+
+def _is_small(row: Json) -> bool:
+    return row["manifest_length"] < _SMALL_MANIFEST
+
+
+def _is_vector(file: Json) -> bool:
+    return file["file_format"].lower() == "puffin"
+
+
+def _files(manifest: Manifest) -> list[Json]:
+    names = ["content", "file_path", "file_format", "referenced_data_file"]
+    has_deletes = any(manifest.entries["content"].to_pylist())
+    return manifest.entries.select(
+        names + ["lower_bounds", "upper_bounds"] * has_deletes
+    ).to_pylist()
+
+
+def _pairs(by_id: Mapping[int, Any]) -> list[Json]:
+    return [{"key": key, "value": value} for key, value in by_id.items()]
+
+
+def _describe_file(file: NewFile) -> Json:
+    return {
+        "content": EQUALITY_DELETES if file.equality_ids else DATA,
+        "file_path": file.path,
+        "file_format": "PARQUET",
+        "record_count": file.num_rows,
+        "file_size_in_bytes": file.size,
+        "equality_ids": list(file.equality_ids) or None,
+        **{name: _pairs(by_id) for name, by_id in file.statistics.items()},
+    }
+
+
+def _describe_deletes(deletes: NewDeletes) -> Json:
+    file = {
+        "content": POSITION_DELETES,
+        "file_path": deletes.path,
+        "record_count": deletes.cardinality,
+        "file_size_in_bytes": deletes.file_size,
+        "referenced_data_file": deletes.recorded_data_file,
+    }
+    if deletes.offset is not None:
+        place = {"content_offset": deletes.offset, "content_size_in_bytes": deletes.size}
+        return {**file, "file_format": "PUFFIN", **place}
+    bounds = _pairs({PATH_FIELD_ID: deletes.recorded_data_file.encode()})
+    return {**file, "file_format": "PARQUET", "lower_bounds": bounds, "upper_bounds": bounds}

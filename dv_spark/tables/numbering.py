@@ -1,0 +1,29 @@
+"""A snapshot whose rows tell their file's number and their position. A path would be far longer."""
+
+import uuid
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dv_spark.tables.files import as_constants, constant_column
+from dv_spark.tables.predicates import TRUE, Predicate
+from dv_spark.tables.schema import Column
+from dv_spark.tables.snapshot import Snapshot
+
+
+class NumberedSnapshot(Snapshot):
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot, unique = snapshot, uuid.uuid4().hex
+        self.location, self.version, self.identity = snapshot.location, snapshot.version, unique
+        self.store, self.matching = snapshot.store, snapshot.matching
+        self.columns, self.hidden_columns = snapshot.columns, snapshot.hidden_columns
+        self.delete_rules, self.partitioned_by = snapshot.delete_rules, snapshot.partitioned_by
+        self.files, self.file_count = snapshot.select(TRUE)[0], snapshot.file_count
+        self.number = Column(f"file_{unique}", "long", False, constant_key=unique, lineage="number")
+        self.position = Column(f"position_{unique}", "long", False, lineage="position")
+
+    def candidate_files(self, predicate: Predicate) -> pa.Table:
+        files = self._snapshot.candidate_files(predicate)
+        numbers = pc.index_in(files["path"].combine_chunks(), self.files["path"].combine_chunks())
+        constants = as_constants(numbers.cast(pa.int64()))
+        return files.append_column(constant_column(self.identity), constants)

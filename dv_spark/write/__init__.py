@@ -1,0 +1,1 @@
+"""What executors do to produce vectors, delete files and data files."""

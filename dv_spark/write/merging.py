@@ -1,0 +1,80 @@
+"""Merges new positions with all that was deleted before, and writes the result."""
+
+from array import array
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+from pyroaring import BitMap64
+
+from dv_spark.errors import DvError
+from dv_spark.scan.metrics import Metrics
+from dv_spark.scan.reader import load_positions, scan
+from dv_spark.scan.spec import ScanSpec
+from dv_spark.tables.changes import NewDeletes
+from dv_spark.tables.files import FileEntry
+from dv_spark.tables.schema import Column
+from dv_spark.write.delete_files import Destination, write_deletes
+
+_POSITION = Column("position", "long", False, lineage="position")
+_ROWS_HELD = 1 << 25
+
+
+@dataclass(frozen=True)
+class Merge:
+    spec: ScanSpec
+    destination: Destination
+    absorbs: tuple[str, ...]
+
+
+def to_bitmap(positions: pa.Array | np.ndarray) -> BitMap64:
+    return BitMap64(array("Q", np.asarray(positions, np.int64).tobytes()))
+
+
+def to_bitmaps(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, bytes]]:
+    """From rows of a file's number and a position. A file may come out more than once."""
+    held: dict[int, BitMap64] = {}
+    rows = 0
+    for batch in batches:
+        files, positions = map(np.asarray, batch.columns)
+        order = np.argsort(files, kind="stable")
+        numbers, starts = np.unique(files[order], return_index=True)
+        for number, run in zip(
+            numbers.tolist(), np.split(positions[order], starts[1:]), strict=False
+        ):
+            held.setdefault(number, BitMap64()).update(to_bitmap(run))
+        rows += batch.num_rows
+        if rows > _ROWS_HELD:
+            yield from ((number, bitmap.serialize()) for number, bitmap in held.items())
+            held, rows = {}, 0
+    yield from ((number, bitmap.serialize()) for number, bitmap in held.items())
+
+
+def merge(job: Merge, files: Iterable[tuple[FileEntry, BitMap64]]) -> Iterator[NewDeletes]:
+    merged = (_merged(job, file, positions) for file, positions in files)
+    return write_deletes(job.destination, filter(None, merged))
+
+
+def _merged(job: Merge, file: FileEntry, new: BitMap64) -> tuple[NewDeletes, BitMap64] | None:
+    """None where the file's deletes can stay as they are."""
+    before, num_rows = load_positions(job.spec, file, counting=True)
+    deleted = before | new
+    has_keys = any(scope.key_groups for scope in file.scopes)
+    if has_keys and "equality" in job.absorbs:
+        deleted |= _live_positions(job.spec, file).flip(0, num_rows)
+    if deleted and deleted.max() >= num_rows:
+        raise DvError(f"{file.path!r} has no row {deleted.max()}. Check that it was not replaced.")
+    has_position_files = not all(scope.key_groups for scope in file.scopes)
+    must_move = bool(deleted) and has_position_files and "position" in job.absorbs
+    if len(deleted) == len(before) and not must_move:
+        return None
+    counts = num_rows, len(deleted), len(new - before)
+    return NewDeletes(file.path, file.recorded_path, *counts, file.dv is not None), deleted
+
+
+def _live_positions(spec: ScanSpec, file: FileEntry) -> BitMap64:
+    live = BitMap64()
+    for rows in scan(replace(spec, columns=(_POSITION,)), [file], Metrics()):
+        live |= to_bitmap(rows.compacted().columns[0])
+    return live
