@@ -101,9 +101,13 @@ def scan(spark, real_s3, proxy, local_table):
     proxy.s3 = real_s3.client
     frame = dv_spark.read(spark, url, storage_options=storage_options(proxy.url) | IMPATIENT)
 
+    def is_own(request):
+        """The other tasks of an earlier test's failed query may still be fetching."""
+        return request.path.startswith(url.removeprefix("s3:/"))
+
     def run(fault=None, when=lambda request: True):
         def intercept(request, handler):
-            if hit := fault and when(request):
+            if hit := fault and is_own(request) and when(request):
                 run.faults += 1
                 fault(handler)
             return hit
@@ -111,7 +115,8 @@ def scan(spark, real_s3, proxy, local_table):
         proxy.intercept = intercept
         return spark_ids(frame.select("id"))
 
-    run.faults, run.url = 0, url
+    run.faults = 0
+    run.vector_requests = lambda: list(filter(is_own, proxy.requests_for(".bin")))
     yield run
     proxy.reset()
     assert spark_ids(dv_spark.read(spark, local_table)) == LIVE
@@ -147,13 +152,13 @@ def test_a_flipped_byte_is_fetched_again_once(scan, proxy):
         return request.path.endswith(".bin") and proxy.requests.count(request) == 1
 
     assert scan(flip_byte, is_first_try) == LIVE
-    assert len(proxy.requests_for(".bin")) == 2 * scan.faults == 80
+    assert len(scan.vector_requests()) == 2 * scan.faults == 80
 
 
 def test_a_byte_that_is_always_flipped_is_damage(scan, proxy):
     with pytest.raises(Exception, match=r"CorruptVectorError: .*CRC"):
         scan(flip_byte, lambda request: request.path.endswith(".bin"))
-    assert max(map(proxy.requests.count, proxy.requests_for(".bin"))) == 2
+    assert max(map(proxy.requests.count, scan.vector_requests())) == 2
 
 
 @pytest.mark.parametrize(("status", "code"), [(403, "AccessDenied"), (400, "ExpiredToken")])
