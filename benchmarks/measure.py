@@ -81,9 +81,9 @@ def peak_memory(peaks: dict[str, int]) -> Iterator[None]:
 
     def sample(processes: list[psutil.Process]) -> None:
         for process in processes:
-            with suppress(psutil.Error, OSError, TypeError):
-                if role := _role(process):
-                    peaks[role] = max(peaks.get(role, 0), peak_mb(process.pid))
+            with suppress(OSError, TypeError):
+                if name := role(process):
+                    peaks[name] = max(peaks.get(name, 0), peak_mb(process.pid))
 
     def watch() -> None:
         while not finished.is_set():
@@ -105,8 +105,11 @@ def peak_mb(pid: int) -> int:
     return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 // 10**6
 
 
-def _role(process: psutil.Process) -> str | None:
-    command = process.cmdline()
+def role(process: psutil.Process) -> str | None:
+    try:
+        command = process.cmdline()
+    except psutil.Error:
+        return None
     if "org.apache.spark.deploy.SparkSubmit" in command:
         return "JVM"
     return "worker" if "pyspark.daemon" in command else None

@@ -17,7 +17,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 import dv_spark
 from benchmarks.arms import COMET, ICEBERG, OURS_DELTA, OURS_ICEBERG, Reader, readers, sum_arms
-from benchmarks.measure import Arm, Figure, alternate
+from benchmarks.measure import Arm, Figure, alternate, role
 from benchmarks.session import COMET_CONF, CORES, spark_session
 from benchmarks.tables import Shape, Tables, build, built_once
 from tests.support.environment import free_port, wait_for_port
@@ -104,6 +104,31 @@ def _serial_driver(remote: Remote, url: str) -> Reader:
     return Reader(remote.spark, load)
 
 
+def _with_workers(arm: Arm, reader: Reader) -> Arm:
+    """Spark ends Python workers that idle for a minute, as ours do while the peers run.
+
+    The peers' JVM stays up, so a small scan, which caches nothing, starts ours before the clock.
+    """
+
+    def prepare() -> None:
+        arm.prepare()
+        reader.load().where(f"ticket < {64 * _SHAPE.rows}").groupBy().sum("quantity").collect()
+
+    return replace(arm, prepare=prepare)
+
+
+def _without_workers(arm: Arm) -> Arm:
+    def prepare() -> None:
+        arm.prepare()
+        daemons = [p for p in psutil.Process().children(recursive=True) if role(p) == "worker"]
+        workers = [process for process in daemons if process.parent() in daemons]
+        for worker in workers:
+            worker.terminate()
+        psutil.wait_procs(workers, timeout=5)
+
+    return replace(arm, prepare=prepare)
+
+
 def timed(remote: Remote, query: str, arms: dict[str, Arm], rounds: int, skip: int) -> list[Figure]:
     """Notes the requests and the server's CPU time of each arm's last round."""
     notes = {}
@@ -154,8 +179,10 @@ def run(data: Path, rounds: int) -> Iterator[Figure]:
             f"serial driver, {kind.title()}": _serial_driver(remote, _URLS[kind])
             for kind in ("delta", "iceberg")
         }
-        for query, keys in (("sum", ()), ("grouped sum", ("store",))):
+        for query, keys, skip in (("sum", (), 1), ("grouped sum", ("store",), 0)):
             arms = sum_arms(remote.readers | serial, remote.tables, keys, "quantity", True)
+            arms[f"{OURS_DELTA}, new workers"] = _without_workers(arms[OURS_DELTA])
+            arms |= {name: _with_workers(arms[name], ours[OURS_DELTA]) for name in ours | serial}
             # A baseline's time is nearly all waiting, and hardly varies.
             arms |= {name: replace(arms[name], is_slow=True) for name in serial}
-            yield from timed(remote, query, arms, rounds, 0)
+            yield from timed(remote, query, arms, rounds, skip)

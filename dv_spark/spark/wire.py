@@ -29,6 +29,8 @@ Frame: TypeAlias = bytes | pa.Buffer
 
 # Below this share of kept rows, copying them is cheaper than sending the others too.
 _COMPACT_BELOW = 0.6
+# A frame becomes one Java array, and from 512 KiB on G1 may treat that as a costly humongous one.
+_FRAME_BYTES = 480 << 10
 
 
 def describe_error(error: Exception) -> str:
@@ -61,13 +63,22 @@ def _row_frames(scanned: Iterable[MaskedRows]) -> Iterator[Frame]:
             yield _note(file={"uri": input_file_name(current), "size": max(current.size, 0)})
         if rows.kept < rows.length * _COMPACT_BELOW:
             rows = rows.compacted()
-        yield batch_frame(rows.columns, rows.length, rows.keep)
+        batch = _batch(rows.columns, rows.length, rows.keep)
+        # A multiple of 8 rows, so that no bitmap has to be shifted.
+        step = max(8, rows.length * _FRAME_BYTES // max(batch.nbytes, 1) // 8 * 8)
+        for start in range(0, rows.length, step):
+            if rows.keep is None or rows.keep[start : start + step].any():
+                yield batch.slice(start, step).serialize()
 
 
-def batch_frame(columns: Sequence[pa.Array], length: int, keep: Mask | None = None) -> pa.Buffer:
+def batch_frame(columns: Sequence[pa.Array], length: int) -> pa.Buffer:
+    return _batch(columns, length, None).serialize()
+
+
+def _batch(columns: Sequence[pa.Array], length: int, keep: Mask | None) -> pa.RecordBatch:
     flags = pa.nulls(length, pa.bool_()) if keep is None else to_arrow_mask(keep)
     arrays = [flags, *(decimals.unscaled(c) if decimals.is_compact(c.type) else c for c in columns)]
-    return pa.RecordBatch.from_arrays(arrays, [""] * len(arrays)).serialize()
+    return pa.RecordBatch.from_arrays(arrays, [""] * len(arrays))
 
 
 def _note(**content: object) -> bytes:

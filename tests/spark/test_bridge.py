@@ -7,6 +7,7 @@ from functools import reduce
 from operator import or_
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pyspark.errors import IllegalArgumentException
 from pyspark.sql import functions as F
@@ -73,6 +74,29 @@ def test_fields_bind_by_name_and_every_arrow_type_is_conformed(spark, tmp_path):
         *((1, 2), "y", datetime(1970, 1, 1, 0, 0, 1, 500_000), [Decimal("-0.5"), None], "é"),
         *(Decimal("-1.25"), timedelta(microseconds=5), None),
     )
+
+
+def test_a_batch_that_crosses_in_many_frames(spark, tmp_path):
+    values = {
+        "flag": "id % 3 = 0",
+        "text": "repeat(string(id), int(id % 5))",
+        "money": "CAST(id / 100 AS DECIMAL(7, 2))",
+        "wide": "CAST(id / 7 AS DECIMAL(30, 4))",
+        "list": "transform(sequence(0, id % 4), n -> IF(n = 2, NULL, array(string(id + n))))",
+        "lookup": "map(string(id), named_struct('odd', IF(id % 5 = 0, NULL, id % 2 = 1)))",
+        "record": "named_struct('a', IF(id % 13 = 0, NULL, id), 'b', binary(string(id)))",
+    }
+    rows = spark.range(0, 50_001, 1, 1).selectExpr(
+        "id", *(f"IF(hash(id, '{n}') % 9 = 0, NULL, {v}) AS {n}" for n, v in values.items())
+    )
+    rows.write.parquet(str(tmp_path / "plain"))
+    plain = spark.read.parquet(str(tmp_path / "plain"))
+    table = DeltaTable(tmp_path / "t", plain.schema.jsonValue())
+    # The run covers whole frames, yet leaves too many rows for the batch to be compacted.
+    deleted = {*range(0, 50_001, 17), *range(20_000, 31_000)}
+    table.commit(table.file(pq.read_table(tmp_path / "plain"), deleted))
+    expected = plain.where("id % 17 != 0 AND id NOT BETWEEN 20000 AND 30999")
+    assert dv_spark.read(spark, table).collect() == expected.collect()
 
 
 def test_a_scan_without_columns_keeps_its_rows(spark, table):
