@@ -158,6 +158,35 @@ def test_a_text_files_numbers_are_compared_as_numbers(table, tmp_path):
     assert table.values() == {1: 9}
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("c.csv", b"id,v,op\n1,a,D\r\n", "mixes LF and CRLF"),
+        ("c.csv", b"id,v,op\n1,Zo\xeb,U\n", "not UTF-8"),
+        ("c.json", b'{"id": 1, "v": "Zo\xeb", "op": "U"}\n', "not JSON Lines"),
+        ("c.csv", b"id;v;op\n1;a;D\n", "needs the column 'id'.*id;v;op"),
+    ],
+)
+def test_a_text_file_that_spark_would_misread_is_refused(table, tmp_path, name, content, message):
+    table.register(
+        IcebergTable(tmp_path / "t", [column(1, "id", "long"), column(2, "v", "string")])
+    )
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ConfigError, match=message):
+        table.upsert(tmp_path / name, order_by=None)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_csv_file_may_have_a_byte_order_mark_and_any_one_line_end(table, tmp_path, end):
+    table.register(
+        IcebergTable(tmp_path / "t", [column(1, "id", "long"), column(2, "v", "string")])
+    )
+    lines = ["\ufeffid,v,op", "1,Zo\xeb \ufffd \U0001f600,U", "2,b,D", ""]
+    (tmp_path / "c.csv").write_bytes(end.join(lines).encode())
+    table.upsert(tmp_path / "c.csv", order_by=None)
+    assert table.values() == {1: "Zo\xeb \ufffd \U0001f600"}
+
+
 def test_a_batch_that_changes_no_row_is_still_recorded(table):
     table.upsert([(1, "a", 1, 1, "I")])
     retried = partial(table.upsert, [(2, "a", 1, 1, "D")], app_id="sink", batch_id=0)

@@ -1,13 +1,11 @@
-"""Reads an upsert's changes once, fits them to the table, and keeps the last one for each key."""
+"""Evaluates an upsert's changes once, fits them to the table, and keeps each key's last one."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column as SparkColumn
-from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -15,35 +13,11 @@ from dv_spark.errors import ConfigError, suggestion
 from dv_spark.spark.writers.casts import fitted
 from dv_spark.tables.schema import Column
 
-_FORMATS = {".csv": "csv", ".json": "json", ".jsonl": "json", ".ndjson": "json", ".orc": "orc"}
 IS_DELETE = "is_delete"
 
 
 def quoted(name: str) -> SparkColumn:
     return F.col("`" + name.replace("`", "``") + "`")
-
-
-def read_changes(spark: SparkSession, source: Any, columns: Sequence[Column]) -> DataFrame:
-    if hasattr(source, "localCheckpoint"):
-        return source
-    if not isinstance(source, str | os.PathLike):
-        raise ConfigError("Give the changes as a DataFrame, or as the path of a file.")
-    path = os.fspath(source)
-    kind = _FORMATS.get(os.path.splitext(path.lower().removesuffix(".gz"))[1], "parquet")
-    options = {"mode": "FAILFAST", "header": "true", "escape": '"', "multiLine": str(kind == "csv")}
-    frame = spark.read.load(path, kind, inferSchema=True, **options)
-    if kind not in ("csv", "json"):
-        return frame
-    # Guessing would turn the key 007 into 7, and round long decimals.
-    known = {column.name.lower(): column for column in columns if column.is_primitive}
-    fields = [
-        T.StructField(f.name, T.StringType() if f.name.lower() in known else f.dataType)
-        for f in frame.schema
-    ]
-    # Cast at once, so that `deleted` compares numbers as numbers.
-    return spark.read.load(path, kind, T.StructType(fields), **options).withColumns(
-        {f.name: fitted(f, known[f.name.lower()]) for f in fields if f.name.lower() in known}
-    )
 
 
 @dataclass(frozen=True)
@@ -66,9 +40,9 @@ class Changes:
     ) -> "Changes":
         is_delete = F.coalesce(F.expr(deleted), F.lit(False)) if deleted else F.lit(False)
         order = [_field(given, name, "order_by") for name in order_by]
+        values = [fitted(_field(given, c.name, "The table"), c) for c in columns]
         _require_nothing_lost(given, columns, [field.name for field in order], is_delete)
         by_name = {column.name.lower(): column for column in columns}
-        values = [fitted(_field(given, c.name, "The table"), c) for c in columns]
         ranks = [
             fitted(f, by_name[f.name.lower()]) if f.name.lower() in by_name else quoted(f.name)
             for f in order

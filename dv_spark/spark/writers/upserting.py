@@ -14,7 +14,8 @@ from pyspark.sql import functions as F
 from dv_spark.errors import ConfigError, MissingFileError, UnsupportedTableError
 from dv_spark.spark.conf import SessionConf, session_conf
 from dv_spark.spark.worker import Task
-from dv_spark.spark.writers.changes import IS_DELETE, Changes, quoted, read_changes
+from dv_spark.spark.writers.change_files import read_changes
+from dv_spark.spark.writers.changes import IS_DELETE, Changes, quoted
 from dv_spark.spark.writers.positions import Positions, collected
 from dv_spark.spark.writers.running import Result, begin_on_iceberg, run
 from dv_spark.tables.changes import Change, NewFile, Transaction
