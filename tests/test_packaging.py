@@ -38,15 +38,15 @@ def test_installed_outside_the_checkout(tmp_path, source):
         timeout=900,
     )
     shutil.rmtree(copy)
-    result = run(
-        "env",
-        "-u",
-        "PYSPARK_PYTHON",
-        "-u",
-        "SPARK_HOME",
-        env / "bin/dv-spark",
-        "demo",
-        "--json",
-        cwd=tmp_path,
-    )
-    assert json.loads(result.stdout)["fetched"]["vectors_read"] == 4
+
+    def dv_spark(*arguments):
+        command = ("env", "-u", "PYSPARK_PYTHON", "-u", "SPARK_HOME", env / "bin/dv-spark")
+        return json.loads(run(*command, *arguments, "--json", cwd=tmp_path).stdout)
+
+    assert dv_spark("demo", "--keep", "orders")["fetched"]["vectors_read"] == 4
+    # The audit and the writers need more of pyspark than a scan does.
+    if source == "wheel":
+        assert dv_spark("verify", "orders")["problems"] == []
+    else:
+        # The demo has deleted every seventh row.
+        assert dv_spark("delete", "orders", "id < 14")["rows_deleted"] == 12
