@@ -87,10 +87,18 @@ def test_two_deletes_from_one_snapshot_on_one_file(target, monkeypatch):
 
 def test_a_conflict_that_lasts_is_an_error(target, monkeypatch):
     monkeypatch.setattr(running, "_PLANS", 1)
+    monkeypatch.setattr(running, "_PATIENCE_SECONDS", 0)
     just_before_the_commit(monkeypatch, target, lambda: target.delete("id = 2"))
     with pytest.raises(CommitConflictError, match="Nothing was committed"):
         target.delete("id = 1")
     assert target.gone() == {2}
+
+
+def test_a_writer_outlasts_a_rivals_burst(target, monkeypatch):
+    monkeypatch.setattr(running, "_PLANS", 1)
+    just_before_the_commit(monkeypatch, target, lambda: target.delete("id = 2"))
+    target.delete("id = 1")
+    assert target.gone() == {1, 2}
 
 
 def test_a_delete_passes_an_append_without_a_new_plan(target, monkeypatch):

@@ -16,6 +16,8 @@ from dv_spark.tables.iceberg.transaction import IcebergTransaction
 from dv_spark.tables.opening import TableRequest, open_table
 
 _PLANS = 10
+# A rival that commits back to back wins every round, so a writer must outlast its burst.
+_PATIENCE_SECONDS = 300
 _PAUSE_SECONDS = 0.25
 
 
@@ -65,7 +67,7 @@ def _on_iceberg(
 
 
 def run(plan: Callable[[], tuple[Transaction, Change]], dry_run: bool) -> Result:
-    attempt = 0
+    attempt, deadline = 0, time.monotonic() + _PATIENCE_SECONDS
     while True:
         transaction, change = plan()
         if dry_run or change.is_empty:
@@ -75,9 +77,9 @@ def run(plan: Callable[[], tuple[Transaction, Change]], dry_run: bool) -> Result
         except CommitConflictError:
             transaction.discard(change)
             attempt += 1
-            if attempt == _PLANS:
+            if attempt >= _PLANS and time.monotonic() >= deadline:
                 raise
-        time.sleep(random.uniform(0, _PAUSE_SECONDS * attempt))
+        time.sleep(random.uniform(0, _PAUSE_SECONDS * min(attempt, _PLANS)))
 
 
 def _result(change: Change, version: int | None) -> Result:
