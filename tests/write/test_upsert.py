@@ -150,56 +150,6 @@ def test_casts_that_would_alter_a_value(table, tmp_path):
     assert table.rows("d", "b", "s") == {(date(2020, 1, 2), True, None): 1}
 
 
-def test_a_text_files_numbers_are_compared_as_numbers(table, tmp_path):
-    columns = [column(n, name, "long") for n, name in enumerate(("id", "v", "quota"), 1)]
-    table.register(IcebergTable(tmp_path / "t", columns))
-    (tmp_path / "changes.csv").write_text("id,v,quota\n1,9,10\n2,10,9\n")
-    table.upsert(tmp_path / "changes.csv", order_by=None, deleted="v > quota")
-    assert table.values() == {1: 9}
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "message"),
-    [
-        ("c.csv", b"id,v,op\n1,a,D\r\n", "mixes LF and CRLF"),
-        ("c.csv", b"op,id,v\nU,1,007\r\n", "mixes LF and CRLF"),
-        ("c.csv", b"id,op,v\n1,D\r,a\n", "mixes LF and CRLF"),
-        ("c.csv", b"id\r\n1\n2\r\n", "mixes LF and CRLF"),
-        ("c.csv", b"id,v,op\r\n1,a,D\n2,b,D\r\n", "mixes LF and CRLF"),
-        ("c.csv", b"id,v,op\n1,Zo\xeb,U\n", "not UTF-8"),
-        ("c.json", b'{"id": 1, "v": "Zo\xeb", "op": "U"}\n', "not JSON Lines"),
-        ("c.csv", b"id;v;op\n1;a;D\n", "needs the column 'id'.*id;v;op"),
-    ],
-)
-def test_a_text_file_that_spark_would_misread_is_refused(table, tmp_path, name, content, message):
-    table.register(
-        IcebergTable(tmp_path / "t", [column(1, "id", "long"), column(2, "v", "string")])
-    )
-    (tmp_path / name).write_bytes(content)
-    with pytest.raises(ConfigError, match=message):
-        table.upsert(tmp_path / name, order_by=None)
-
-
-@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
-def test_a_csv_file_may_have_a_byte_order_mark_and_any_one_line_end(table, tmp_path, end):
-    table.register(
-        IcebergTable(tmp_path / "t", [column(1, "id", "long"), column(2, "v", "string")])
-    )
-    lines = ["\ufeffid,v,op", "1,Zo\xeb \ufffd \U0001f600,U", "2,b,D", ""]
-    (tmp_path / "c.csv").write_bytes(end.join(lines).encode())
-    table.upsert(tmp_path / "c.csv", order_by=None)
-    assert table.values() == {1: "Zo\xeb \ufffd \U0001f600"}
-
-
-def test_line_ends_within_quotes_are_text(table, tmp_path):
-    table.register(
-        IcebergTable(tmp_path / "t", [column(1, "id", "long"), column(2, "v", "string")])
-    )
-    (tmp_path / "c.csv").write_bytes(b'op,id,v\r\nU,1,"a\r"\r\n\r\nU,2,"b\nc\n"\r\nU,3,\r\n')
-    table.upsert(tmp_path / "c.csv", order_by=None)
-    assert table.values() == {1: "a\r", 2: "b\nc\n", 3: None}
-
-
 def test_a_batch_that_changes_no_row_is_still_recorded(table):
     table.upsert([(1, "a", 1, 1, "I")])
     retried = partial(table.upsert, [(2, "a", 1, 1, "D")], app_id="sink", batch_id=0)

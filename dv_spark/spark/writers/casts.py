@@ -92,7 +92,11 @@ def _is_altered(value: str, cast: str, kind: T.DataType, target: T.DataType) -> 
         return f"(abs({cast}) = {infinity} AND NOT string({value}) RLIKE '(?i)inf')"
     if isinstance(kind, T.StringType):
         wider = {T.DecimalType: "DOUBLE", T.DateType: "TIMESTAMP_NTZ"}.get(type(target))
-        return f"CAST({cast} AS {wider}) != try_cast({value} AS {wider})" if wider else "false"
+        differs = f"CAST({cast} AS {wider}) != try_cast({value} AS {wider})" if wider else "false"
+        if isinstance(target, T.DecimalType):
+            # A double holds too few digits to show every loss.
+            return f"({differs} OR {value} RLIKE '[.][0-9]{{{target.scale},}}[1-9][0-9]* *$')"
+        return differs
     if isinstance(target, T.StringType):
         return "false"
     return f"NOT try_cast({cast} AS {kind.simpleString()}) <=> {value}"

@@ -2,79 +2,153 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+from pyspark.sql import Column as SparkColumn
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from dv_spark.errors import ConfigError
+from dv_spark.spark.worker import Task
 from dv_spark.spark.writers.casts import fitted
 from dv_spark.spark.writers.changes import quoted
 from dv_spark.tables.schema import Column
+from dv_spark.write.text_records import RECORDS, Parser, check_json, csv_fields, parsed
 
 _FORMATS = {".csv": "csv", ".json": "json", ".jsonl": "json", ".ndjson": "json", ".orc": "orc"}
-_CSV = {"header": "true", "escape": '"'}
+_WHOLE, _DAY = "-?(0|[1-9][0-9]*)", "[0-9]{4}-[0-9]{2}-[0-9]{2}"
+# The first that fits every value. Leading zeros make text, or the keys 007 and 7 would be one.
+_GUESSES = {
+    "bigint": _WHOLE,
+    "decimal(38,0)": _WHOLE,
+    "double": _WHOLE + "([.][0-9]+)?([eE][+-]?[0-9]+)?",
+    "boolean": "(?i)true|false",
+    "date": _DAY,
+    "timestamp": _DAY + "([ T].+)?",
+}
 
 
-def read_changes(spark: SparkSession, source: Any, columns: Sequence[Column]) -> DataFrame:
+def read_changes(
+    spark: SparkSession, source: Any, columns: Sequence[Column], order_by: Sequence[str]
+) -> DataFrame:
     if hasattr(source, "localCheckpoint"):
         return source
     if not isinstance(source, str | os.PathLike):
         raise ConfigError("Give the changes as a DataFrame, or as the path of a file.")
     path = os.fspath(source)
     kind = _FORMATS.get(os.path.splitext(path.lower().removesuffix(".gz"))[1], "parquet")
-    options = {"mode": "FAILFAST", **_CSV, "multiLine": str(kind == "csv")}
-    try:
-        frame = spark.read.load(path, kind, inferSchema=True, **options)
-    except Exception as error:  # Its class differs between Spark's versions.
-        if kind != "json" or "Malformed records" not in str(error):
-            raise
-        raise ConfigError(
-            "The file of changes is not JSON Lines. Save it as UTF-8, with one object a line."
-        ) from error
     if kind not in ("csv", "json"):
-        return frame
-    if kind == "csv":
-        _require_plain_text(spark, path)
-    # Guessing would turn the key 007 into 7, and round long decimals.
-    known = {column.name.lower(): column for column in columns if column.is_primitive}
-    fields = [
-        T.StructField(f.name, T.StringType() if f.name.lower() in known else f.dataType)
-        for f in frame.schema
-    ]
+        return spark.read.load(path, kind)
+    # The table's columns are read as text, as a guessed type could round them.
+    known = {column.name.lower(): column for column in columns}
+    frame = (_read_csv if kind == "csv" else _read_json)(spark, path, known)
+    ranks = {name.lower() for name in order_by} - known.keys()
+    for field in frame.schema:
+        if field.name.lower() in ranks and isinstance(field.dataType, T.StringType):
+            _require_sortable_text(frame, field.name)
     # Cast at once, so that `deleted` compares numbers as numbers.
-    return spark.read.load(path, kind, T.StructType(fields), **options).withColumns(
-        {f.name: fitted(f, known[f.name.lower()]) for f in fields if f.name.lower() in known}
+    return frame.withColumns(
+        {f.name: fitted(f, known[f.name.lower()]) for f in frame.schema if f.name.lower() in known}
     )
 
 
-def _require_plain_text(spark: SparkSession, path: str) -> None:
-    """Spark would replace foreign bytes, and keep a stray line end as part of a key or a mark."""
-    line = F.col("value")
-    # Formatting passes through a Java string, which changes only what is not UTF-8.
-    found = F.count_if(F.format_string("%s", line) != line), F.count_if(line.contains("\r"))
-    foreign, returns = spark.read.text(path, lineSep="\n").select(*found).collect()[0]
-    if foreign:
-        raise ConfigError("The file of changes is not UTF-8. Save it as UTF-8.")
-    if not returns:
-        return
-    # Spark splits by the first line end that it meets. Splitting at every LF and trimming finds
-    # the others, but none within quotes.
-    rows, ends = _rows_and_ends(spark, path)
-    all_rows, quoted_ends = _rows_and_ends(spark, path, lineSep="\n", ignoreTrailingWhiteSpace=True)
-    if all_rows > rows or ends > quoted_ends:
-        raise ConfigError("The file of changes mixes LF and CRLF line ends. Save it with one kind.")
+def _read_csv(spark: SparkSession, path: str, known: dict[str, Column]) -> DataFrame:
+    records = _records(spark, path, csv_fields)
+    headers = records.where("is_header").select("fields").distinct().take(2)
+    if len(headers) != 1:
+        raise ConfigError(
+            f"The files of changes have {'different headers' if headers else 'no header'}. "
+            "Give each the same columns, in the same order."
+        )
+    names = [name or f"_c{index}" for index, name in enumerate(headers[0][0])]
+    if len({name.lower() for name in names}) < len(names):
+        raise ConfigError(f"The header {names} names a column twice. Keep one.")
+    texts = records.where("NOT is_header").select(
+        *(F.col("fields")[index].alias(name) for index, name in enumerate(names))
+    )
+    kinds = {name: known[name.lower()].kind for name in names if name.lower() in known}
+    guessed = _guessed_types(texts, [name for name in names if name not in kinds])
+    # Exports that quote every field write a null number as "".
+    return texts.withColumns(
+        {name: _unless_empty(name).cast(kind) for name, kind in guessed.items()}
+        | {name: _unless_empty(name) for name in kinds if kinds[name] not in ("string", "binary")}
+    )
 
 
-def _rows_and_ends(spark: SparkSession, path: str, **options: Any) -> tuple[int, int]:
-    """Counts the rows that hold anything, and those with a value that ends in a line end."""
-    frame = spark.read.load(
-        path, "csv", multiLine=True, recursiveFileLookup=True, **_CSV, **options
+def _unless_empty(name: str) -> SparkColumn:
+    return F.when(quoted(name) != "", quoted(name))
+
+
+def _guessed_types(texts: DataFrame, names: Sequence[str]) -> dict[str, str]:
+    """Of those columns that are not text."""
+    if not names:
+        return {}
+    # Grouping by column keeps the plan small, however wide the file.
+    cells = texts.select(F.posexplode(F.array(*map(quoted, names)))).where("col != ''")
+    fits = (
+        F.min(
+            F.col("col").rlike(rf"\A({shape})\z") & F.expr(f"try_cast(col AS {kind}) IS NOT NULL")
+        )
+        for kind, shape in _GUESSES.items()
     )
-    values = F.array(*(quoted(name) for name in frame.columns)).cast("array<string>")
-    counts = (
-        F.count_if(F.exists(values, lambda value: value.rlike(r"\S"))),
-        F.count_if(F.exists(values, lambda value: value.rlike(r"[\r\n]\z"))),
+    return {
+        names[index]: list(_GUESSES)[found.index(True)]
+        for index, *found in cells.groupBy("pos").agg(*fits).collect()
+        if True in found
+    }
+
+
+def _read_json(spark: SparkSession, path: str, known: dict[str, Column]) -> DataFrame:
+    _records(spark, path, partial(check_json, spark.version.startswith("3.")))
+    options = {"mode": "FAILFAST", "recursiveFileLookup": "true"}
+    fields = [
+        T.StructField(f.name, _as_text(f.dataType, known.get(f.name.lower())))
+        for f in spark.read.load(path, "json", None, **options).schema
+    ]
+    return spark.read.load(path, "json", T.StructType(fields), **options)
+
+
+def _as_text(guess: T.DataType, column: Column | None) -> T.DataType:
+    if column is not None and column.is_primitive:
+        return T.StringType()
+    if column is not None and isinstance(guess, T.ArrayType):
+        return T.ArrayType(_as_text(guess.elementType, column.children[0]))
+    if column is not None and isinstance(guess, T.StructType):
+        known = {child.name.lower(): child for child in column.children}
+        return T.StructType(
+            [T.StructField(f.name, _as_text(f.dataType, known.get(f.name.lower()))) for f in guess]
+        )
+    return guess
+
+
+def _records(spark: SparkSession, path: str, parse: Parser) -> DataFrame:
+    lines = spark.read.text(path, lineSep="\n", recursiveFileLookup=True).select(
+        F.col("_metadata.file_path").alias("path"),
+        F.col("_metadata.file_block_start").alias("block"),
+        F.col("value").cast("binary").alias("line"),
     )
-    return tuple(frame.select(*counts).collect()[0])
+    # A quoted value may span lines, so one task reads a file from its start.
+    numbered = lines.withColumn("number", F.monotonically_increasing_id())
+    ordered = numbered.repartition("path").sortWithinPartitions("path", "block", "number")
+    records = ordered.select("path", "line").mapInArrow(Task(partial(parsed, parse)), RECORDS)
+    records = records.localCheckpoint()
+    if problem := records.select(F.min("problem")).collect()[0][0]:
+        raise ConfigError(problem)
+    return records
+
+
+def _require_sortable_text(frame: DataFrame, name: str) -> None:
+    """One NULL among numbers makes their column text, in which 9 comes after 10."""
+    value = quoted(name)
+    has_numbers, is_hex, has_one_width = frame.select(
+        F.max(value.rlike(r"\A\s*[+-]?[0-9.]+\s*\z")),
+        F.min(value.rlike(r"\A[0-9a-fA-F]+\z")),
+        F.min(F.length(value)) == F.max(F.length(value)),
+    ).collect()[0]
+    if has_numbers and not (is_hex and has_one_width):
+        raise ConfigError(
+            f"The order_by column {name!r} holds numbers that would be sorted as text. Give only "
+            "plain numbers, or read the file with Spark, cast the column and pass the DataFrame."
+        )

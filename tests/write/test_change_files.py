@@ -1,0 +1,153 @@
+import gzip
+import random
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+
+import dv_spark
+from dv_spark import ConfigError
+from dv_spark.write.text_records import csv_fields, parsed
+from tests.support.iceberg import IcebergTable, column
+from tests.support.writing import CatalogTable
+
+
+@pytest.fixture
+def table(spark, tmp_path):
+    return CatalogTable(spark, tmp_path)
+
+
+def with_columns(table, **kinds):
+    columns = [column(n, *pair) for n, pair in enumerate(kinds.items(), 1)]
+    return table.register(IcebergTable(table.folder / "t", columns))
+
+
+def upsert(table, name, content, order_by=None, **options):
+    (table.folder / name).write_bytes(content)
+    return table.upsert(table.folder / name, order_by=order_by, **options)
+
+
+def random_csv(seed, count):
+    """Rows of (id, v), and their CSV with every kind of line end."""
+    rng = random.Random(seed)
+    pieces = ["a", " ", ",", '"', "\n", "\r", "\r\n", "\\", "#", "\u2028", "\ufffd", "\U0001f600"]
+    rows, text = [], "id,v\n"
+    for key in range(count):
+        value = "".join(rng.choices(pieces, k=rng.randrange(5))) if rng.random() < 0.9 else None
+        is_bare = value and not set(value) & set(",\r\n") and value[0] != '"' and key % 2
+        field = value or "" if is_bare or value is None else '"' + value.replace('"', '""') + '"'
+        text += rng.choice([f"{key}", f'"{key}"']) + f",{field}"
+        text += rng.choice(["\n", "\r\n", "\r", "\n\n"])
+        rows.append((key, value))
+    return rows, text.encode()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_csv_fields_are_what_was_written(seed):
+    rows, content = random_csv(seed, 200)
+    lines = content.split(b"\n")
+    batch = pa.record_batch({"path": ["c.csv"] * len(lines), "line": lines})
+    records = pa.Table.from_batches(parsed(csv_fields, [batch[:7], batch[7:]]))
+    assert records["fields"].to_pylist() == [["id", "v"], *([str(k), v] for k, v in rows)]
+
+
+@pytest.mark.parametrize("name", ["c.csv", "c.csv.gz"])
+def test_a_csv_file_that_spark_splits_within_quotes(table, name):
+    rows, content = random_csv(0, 3000)
+    content = b"\xef\xbb\xbf" + content.rstrip(b"\r\n")
+    table.spark.conf.set("spark.sql.files.maxPartitionBytes", "2000")
+    try:
+        content = gzip.compress(content) if name.endswith("gz") else content
+        upsert(with_columns(table, id="long", v="string"), name, content, deleted=None)
+    finally:
+        table.spark.conf.unset("spark.sql.files.maxPartitionBytes")
+    assert table.values() == dict(rows)
+
+
+def test_a_stray_line_end_is_no_part_of_a_mark_and_an_empty_key_is_not_null(table):
+    with_columns(table, id="string", v="long")
+    upsert(table, "a.csv", b'id,v,op\n"",1,I\n,"",I\n"a\n",3,I\n')
+    assert table.values() == {"": 1, None: None, "a\n": 3}
+    upsert(table, "b.csv", b'id,v,op\n"",,D\n"a\n",,D\r\n')
+    assert table.values() == {None: None}
+
+
+def test_numbers_are_compared_as_numbers(table):
+    with_columns(table, id="long", v="long", quota="long")
+    content = b"id,v,quota,lsn\n1,8,10,9\n1,9,10,10\n2,10,9,\n"
+    upsert(table, "c.csv", content, order_by="lsn", deleted="v > quota")
+    assert table.values() == {1: 9}
+
+
+def test_text_of_one_width_can_order_changes(table):
+    content = b"id,v,lsn\n1,b,0A\n1,a,09\n"
+    upsert(with_columns(table, id="long", v="string"), "c.csv", content, "lsn", deleted=None)
+    assert table.values() == {1: "b"}
+
+
+def test_the_types_of_a_new_table(table):
+    content = (
+        b"id,v,big,f,b,d,t,odd\n"
+        b"007,1,12345678901234567890,1,true,2020-01-02,2020-01-02,2020-13-01\n"
+        b'7,"",1,-2.5e3,FALSE,,2020-01-02T03:04:05Z,\n'
+    )
+    upsert(table, "c.csv", content, deleted=None)
+    kinds = [field["type"].replace(" ", "") for field in table.metadata["schemas"][0]["fields"]]
+    assert " ".join(kinds) == "string long decimal(38,0) double boolean date timestamptz string"
+    assert table.values() == {"007": 1, "7": None}
+
+
+def test_a_folders_files_need_the_same_header(table, tmp_path):
+    with_columns(table, id="long", v="long")
+    (folder := tmp_path / "changes.csv").mkdir()
+    (folder / "a.csv").write_text("id,v\n1,2\n")
+    (folder / "b.csv").write_text("v,id\n3,4\n")
+    with pytest.raises(ConfigError, match="different headers"):
+        table.upsert(folder, order_by=None, deleted=None)
+    (folder / "b.csv").write_text("id,v\n3,4\n")
+    table.upsert(folder, order_by=None, deleted=None)
+    assert table.values() == {1: 2, 3: 4}
+
+
+def test_json_numbers_keep_their_digits_at_every_depth(table):
+    money = "decimal(20,2)"
+    listed = {"type": "list", "element-id": 9, "element": money, "element-required": False}
+    nest = {"type": "struct", "fields": [column(8, "a", listed)]}
+    with_columns(table, id="long", v=money, s=nest)
+    amount = "12345678901234567.89"
+    content = b'{"id": 1, "v": X, "s": {"a": [X, 0.5]}}\r\n\n{"id": 2}'
+    if table.spark.version.startswith("3."):
+        with pytest.raises(ConfigError, match="Spark 3 would round"):
+            upsert(table, "c.json", content.replace(b"X", amount.encode()), deleted=None)
+        content = content.replace(b"X", b'"X"')
+    upsert(table, "c.json", content.replace(b"X", amount.encode()), deleted=None)
+    found = dv_spark.plan("db.t", catalog=table.catalog).batches().read_all().sort_by("id")
+    assert found.to_pylist() == [
+        {"id": 1, "v": Decimal(amount), "s": {"a": [Decimal(amount), Decimal("0.5")]}},
+        {"id": 2, "v": None, "s": None},
+    ]
+    with pytest.raises(Exception, match="does not fit the column"):
+        upsert(table, "c.json", content.replace(b"X", f"{amount}1".encode()), deleted=None)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("c.csv", b"id,op,v\n1,D\r,a\n", "Line 2 of 'c.csv' has 2 fields"),
+        ("c.csv", b'id,op,v\n1,U,"a\n2,D,x\n', "Close every quote"),
+        ("c.csv", b'id,op,v\n1,U,"a\n2,D,x\n3,U,"b\n', "Line 4 .* Close every quote"),
+        ("c.csv", b"id,v,op\n1,Zo\xeb,U\n", "not UTF-8"),
+        ("c.csv", b"", "no header"),
+        ("c.csv", b"id,v,V,lsn,op\n1,a,b,1,U\n", "names a column twice"),
+        ("c.csv", b"id;v;op\n1;a;D\n", "needs the column .*id;v;op"),
+        ("c.csv", b"id,v,lsn,op\n1,a,9,U\n1,a,10,D\n2,b,NULL,U\n", "sorted as text"),
+        ("c.json", b'{"id": 1, "lsn": 9}\n{"id": 1, "lsn": "10"}\n', "sorted as text"),
+        ("c.json", b'{"id": 1, "v": "Zo\xeb", "op": "U"}\n', "not UTF-8"),
+        ("c.json", b'{"id": 1}{"id": 2, "op": "D"}\n', "not JSON Lines"),
+        ("c.json", b'{\n"id": 1\n}\n', "not JSON Lines"),
+        ("c.json", b'{"id": 1, "id": 2}\n', "one name twice"),
+    ],
+)
+def test_a_text_file_that_could_be_misread_is_refused(table, name, content, message):
+    with pytest.raises(ConfigError, match=message):
+        upsert(with_columns(table, id="long", v="string"), name, content, "lsn")
