@@ -4,6 +4,7 @@ import csv
 import json
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
+from functools import partial
 from itertools import groupby, islice
 from operator import itemgetter
 from typing import Any
@@ -16,6 +17,7 @@ _RECORD = pa.struct(
 )
 _BATCH_ROWS = 4096
 _FIELD_CHARACTERS = 1 << 27
+_NEEDS_QUOTES = "has a number that Spark 3 would alter. Put it in quotes, or use Spark 4."
 
 Fields = list[str | None]
 Parser = Callable[[Iterable[str]], Iterable[Fields]]
@@ -76,7 +78,8 @@ def csv_fields(lines: Iterable[str]) -> Iterator[Fields]:
             taken.clear()
     except csv.Error as error:
         raise _Fault(
-            f"is not CSV ({error}). Close every quote, and double the quotes within it."
+            f"is not CSV ({error}). Close every quote, and double the quotes within it, as Spark "
+            "does with escape='\"'."
         ) from None
     finally:
         csv.field_size_limit(usual_limit)
@@ -95,10 +98,12 @@ def _with_nulls(fields: list[str], text: str) -> Fields:
     return values
 
 
-def check_json(reads_doubles: bool, lines: Iterable[str]) -> Iterable[Fields]:
-    """Gives no records: Spark reads a sound file itself."""
+def check_json(reads_doubles: bool, texts: set[str], lines: Iterable[str]) -> Iterable[Fields]:
+    """Gives no records: Spark reads a sound file itself. `texts` names the columns of text."""
     decoder = json.JSONDecoder(
-        object_pairs_hook=_object, parse_int=len, parse_float=_double if reads_doubles else len
+        object_pairs_hook=partial(_object, texts if reads_doubles else set()),
+        parse_int=len,
+        parse_float=_double if reads_doubles else len,
     )
     for line in filter(str.strip, lines):
         try:
@@ -110,14 +115,17 @@ def check_json(reads_doubles: bool, lines: Iterable[str]) -> Iterable[Fields]:
     return ()
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _object(texts: set[str], pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(members := dict(pairs)) < len(pairs):
         raise _Fault("gives one name twice. Keep one.")
+    for name, value in pairs if texts else ():
+        if name.lower() in texts and float in map(type, value if type(value) is list else [value]):
+            raise _Fault(_NEEDS_QUOTES)
     return members
 
 
 def _double(text: str) -> float:
     # Older Javas print some large doubles with other digits.
     if abs(number := float(text)) >= 1e16 or Decimal(repr(number)) != Decimal(text):
-        raise _Fault("has a number that Spark 3 would round. Put it in quotes, or use Spark 4.")
+        raise _Fault(_NEEDS_QUOTES)
     return number

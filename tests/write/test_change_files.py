@@ -1,4 +1,5 @@
 import gzip
+import json
 import random
 from decimal import Decimal
 
@@ -79,10 +80,42 @@ def test_numbers_are_compared_as_numbers(table):
     assert table.values() == {1: 9}
 
 
-def test_text_of_one_width_can_order_changes(table):
-    content = b"id,v,lsn\n1,b,0A\n1,a,09\n"
-    upsert(with_columns(table, id="long", v="string"), "c.csv", content, "lsn", deleted=None)
-    assert table.values() == {1: "b"}
+@pytest.mark.parametrize(
+    ("earlier", "later"),
+    [
+        ("09", "0A"),
+        ("9", "10"),
+        ("2024-01-01T10:00:00Z", "2024-01-01T10:00:00.250Z"),
+        ("2024-10-27T02:50:00+02:00", "2024-10-27T02:10:00+01:00"),
+    ],
+)
+def test_text_orders_changes_by_its_meaning(table, earlier, later):
+    lines = [json.dumps({"id": 1, "v": v, "lsn": lsn}) for v, lsn in ((2, later), (1, earlier))]
+    with_columns(table, id="long", v="long")
+    upsert(table, "c.json", "\n".join(lines).encode(), "lsn", deleted=None)
+    assert table.values() == {1: 2}
+
+
+def test_an_export_that_quotes_its_nulls_deletes_nothing_by_them(table):
+    with_columns(table, id="long", v="long")
+    content = b'"id","v","gone"\n"1","5.0",""\n"2","",""\n'
+    upsert(table, "c.csv", content, deleted="gone IS NOT NULL")
+    with pytest.raises(ConfigError, match='whether "" means null'):
+        upsert(table, "c.csv", content + b'"3","","yes"\n', deleted="gone IS NOT NULL")
+    assert table.values() == {1: 5, 2: None}
+
+
+def test_bytes_and_on_spark_3_fractions_as_text_are_refused(table):
+    with_columns(table, id="long", v="string", b="binary")
+    with pytest.raises(ConfigError, match="no known encoding"):
+        upsert(table, "c.json", b'{"id": 1, "v": "a", "b": "QUI="}', deleted=None)
+    content = b'{"id": 1, "v": 1.10, "b": null}'
+    if table.spark.version.startswith("3."):
+        with pytest.raises(ConfigError, match="Spark 3 would alter"):
+            upsert(table, "c.json", content, deleted=None)
+        content = content.replace(b"1.10", b'"1.10"')
+    upsert(table, "c.json", content, deleted=None)
+    assert table.values() == {1: "1.10"}
 
 
 def test_the_types_of_a_new_table(table):
@@ -107,6 +140,10 @@ def test_a_folders_files_need_the_same_header(table, tmp_path):
     (folder / "b.csv").write_text("id,v\n3,4\n")
     table.upsert(folder, order_by=None, deleted=None)
     assert table.values() == {1: 2, 3: 4}
+    (folder := tmp_path / "parts.csv" / "region=eu").mkdir(parents=True)
+    (folder / "a.csv").write_text("id,v\n1,2\n")
+    with pytest.raises(ConfigError, match="is partitioned"):
+        table.upsert(folder.parent, order_by=None, deleted=None)
 
 
 def test_json_numbers_keep_their_digits_at_every_depth(table):
@@ -117,7 +154,7 @@ def test_json_numbers_keep_their_digits_at_every_depth(table):
     amount = "12345678901234567.89"
     content = b'{"id": 1, "v": X, "s": {"a": [X, 0.5]}}\r\n\n{"id": 2}'
     if table.spark.version.startswith("3."):
-        with pytest.raises(ConfigError, match="Spark 3 would round"):
+        with pytest.raises(ConfigError, match="Spark 3 would alter"):
             upsert(table, "c.json", content.replace(b"X", amount.encode()), deleted=None)
         content = content.replace(b"X", b'"X"')
     upsert(table, "c.json", content.replace(b"X", amount.encode()), deleted=None)
@@ -141,7 +178,8 @@ def test_json_numbers_keep_their_digits_at_every_depth(table):
         ("c.csv", b"id,v,V,lsn,op\n1,a,b,1,U\n", "names a column twice"),
         ("c.csv", b"id;v;op\n1;a;D\n", "needs the column .*id;v;op"),
         ("c.csv", b"id,v,lsn,op\n1,a,9,U\n1,a,10,D\n2,b,NULL,U\n", "sorted as text"),
-        ("c.json", b'{"id": 1, "lsn": 9}\n{"id": 1, "lsn": "10"}\n', "sorted as text"),
+        ("c.csv", b"id,v,lsn,op\n1,a,0/FF,U\n1,a,0/100,D\n", "sorted as text"),
+        ("c.csv", b"id,v,lsn,op\n1,a,12/31/2024,U\n1,a,01/01/2025,D\n", "sorted as text"),
         ("c.json", b'{"id": 1, "v": "Zo\xeb", "op": "U"}\n', "not UTF-8"),
         ("c.json", b'{"id": 1}{"id": 2, "op": "D"}\n', "not JSON Lines"),
         ("c.json", b'{\n"id": 1\n}\n', "not JSON Lines"),

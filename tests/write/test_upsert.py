@@ -1,6 +1,6 @@
 import json
 import random
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
 
@@ -128,26 +128,33 @@ def test_nothing_is_lost_on_the_way_into_the_table(table, tmp_path):
 
 def test_casts_that_would_alter_a_value(table, tmp_path):
     kinds = {"f": "float", "d": "date", "b": "boolean", "t": "timestamptz"}
+    kinds |= {"n": "timestamp", "i": "long"}
     nest = {"type": "struct", "fields": [column(9, "a", "string", required=True)]}
     columns = [column(n, *pair) for n, pair in enumerate({"id": "int", **kinds}.items(), 1)]
     table.register(IcebergTable(tmp_path / "t", [*columns, column(8, "s", nest)]))
     sound = {"f": "0.1D", "d": "timestamp'2020-01-02'", "b": "'true'", "t": "date'2020-01-02'"}
+    sound |= {"n": "'2020-01-02T03:04:05.123456000Z'", "i": "'5.0'"}
 
     def upsert(**values):
         row = ", ".join(f"{value} AS {name}" for name, value in (sound | values).items())
         changes = table.spark.sql(f"SELECT 1 id, CAST(NULL AS struct<a: string>) s, {row}")
         table.upsert(changes, order_by=None, deleted=None)
 
+    upsert(t="'2020-01-02 03:04:05.5+02'", n="'2020-01-02 03:04'")
     upsert()
     for name, value in [
         *(("f", value) for value in ("1e300D", "'1e300'", "16777217")),
         *(("d", f"{kind}'2020-01-02 03:00:00'") for kind in ("timestamp", "")),
         ("b", "7"),
-        ("t", "1700000000000"),
+        ("d", "'19723'"),
+        *(("t", v) for v in ("1700000000000", "'12:30:00'", "'2020-01-02 03:04:05.123456789Z'")),
+        ("n", "'2020-01-02 03:04:05+02'"),
+        *(("i", value) for value in ("'5.5'", "'9007199254740992.0'")),
     ]:
         with pytest.raises(Exception, match=f"(fit the column|changes hold) '{name}'"):
             upsert(**{name: value})
-    assert table.rows("d", "b", "s") == {(date(2020, 1, 2), True, None): 1}
+    time = datetime(2020, 1, 2, 3, 4, 5, 123456)
+    assert table.rows("d", "b", "s", "n", "i") == {(date(2020, 1, 2), True, None, time, 5): 1}
 
 
 def test_a_batch_that_changes_no_row_is_still_recorded(table):

@@ -11,6 +11,9 @@ from dv_spark.tables.schema import Column, find, spark_struct
 
 _FLOATS = T.FloatType | T.DoubleType
 _TIMES = T.DateType | T.TimestampType | T.TimestampNTZType
+# Spark would also take 19723 for a year and 12:30 for today, and drop nanoseconds and offsets.
+_TIME = "^ *[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}([ T]([0-9:]+([.][0-9]{0,6}0*)?)?(%s)?)? *$"
+_ANY_ZONE, _UTC = " *[A-Z+-].*", " *(Z|UTC|[+-]00(:?00)?)"
 
 
 def spark_type(column: Column) -> T.DataType:
@@ -66,6 +69,9 @@ def _cast(value: str, kind: T.DataType, column: Column) -> str:
     target = spark_type(column)
     if kind == target:
         return value
+    if isinstance(kind, T.StringType) and isinstance(target, T.IntegralType):
+        # pandas writes 5.0 in a column with nulls. Longer numbers it may have rounded.
+        value = f"regexp_replace({value}, '^(-?[0-9]{{1,15}})[.]0+$', '$1')"
     cast = f"try_cast({value} AS {target.simpleString()})"
     is_lost = f"{cast} IS NULL OR {_is_altered(value, cast, kind, target)}"
     # As hex, a name cannot end the literal.
@@ -96,6 +102,9 @@ def _is_altered(value: str, cast: str, kind: T.DataType, target: T.DataType) -> 
         if isinstance(target, T.DecimalType):
             # A double holds too few digits to show every loss.
             return f"({differs} OR {value} RLIKE '[.][0-9]{{{target.scale},}}[1-9][0-9]* *$')"
+        if isinstance(target, _TIMES):
+            zone = _UTC if isinstance(target, T.TimestampNTZType) else _ANY_ZONE
+            return f"({differs} OR NOT {value} RLIKE '{_TIME % zone}')"
         return differs
     if isinstance(target, T.StringType):
         return "false"

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from pyspark.errors import AnalysisException
 from pyspark.sql import Column as SparkColumn
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -28,10 +30,17 @@ _GUESSES = {
     "date": _DAY,
     "timestamp": _DAY + "([ T].+)?",
 }
+# Hexadecimal positions, ULIDs and numbered log files sort as text, if they have one width.
+_CODE = r"\A([0-9A-Za-z:]+|[A-Za-z][\w-]*[.][0-9]+)\z"
+_ADVICE = "Read the changes with Spark, cast the columns, and pass the DataFrame."
 
 
 def read_changes(
-    spark: SparkSession, source: Any, columns: Sequence[Column], order_by: Sequence[str]
+    spark: SparkSession,
+    source: Any,
+    columns: Sequence[Column],
+    order_by: Sequence[str],
+    deleted: str | None,
 ) -> DataFrame:
     if hasattr(source, "localCheckpoint"):
         return source
@@ -45,13 +54,22 @@ def read_changes(
     known = {column.name.lower(): column for column in columns}
     frame = (_read_csv if kind == "csv" else _read_json)(spark, path, known)
     ranks = {name.lower() for name in order_by} - known.keys()
-    for field in frame.schema:
-        if field.name.lower() in ranks and isinstance(field.dataType, T.StringType):
-            _require_sortable_text(frame, field.name)
+    for name, type_name in frame.dtypes:
+        if name.lower() in ranks and type_name == "string":
+            frame = frame.withColumn(name, _sortable(frame, name))
+        elif name.lower() in known and any(c.kind == "binary" for c in known[name.lower()].walk()):
+            _refuse(
+                frame, quoted(name).isNotNull(), f"The bytes of {name!r} have no known encoding."
+            )
     # Cast at once, so that `deleted` compares numbers as numbers.
-    return frame.withColumns(
+    frame = frame.withColumns(
         {f.name: fitted(f, known[f.name.lower()]) for f in frame.schema if f.name.lower() in known}
     )
+    if kind == "csv" and deleted:
+        # `Changes` explains a missing column or a faulty condition.
+        with suppress(AnalysisException):
+            _require_one_meaning(frame, deleted)
+    return frame
 
 
 def _read_csv(spark: SparkSession, path: str, known: dict[str, Column]) -> DataFrame:
@@ -70,11 +88,17 @@ def _read_csv(spark: SparkSession, path: str, known: dict[str, Column]) -> DataF
     )
     kinds = {name: known[name.lower()].kind for name in names if name.lower() in known}
     guessed = _guessed_types(texts, [name for name in names if name not in kinds])
-    # Exports that quote every field write a null number as "".
+    # Exports that quote every field write a null as "".
     return texts.withColumns(
-        {name: _unless_empty(name).cast(kind) for name, kind in guessed.items()}
-        | {name: _unless_empty(name) for name in kinds if kinds[name] not in ("string", "binary")}
+        {name: _typed(name, guessed.get(name)) for name in names if name not in kinds}
+        | {name: _unless_empty(name) for name in kinds if kinds[name] != "string"}
     )
+
+
+def _typed(name: str, kind: str | None) -> SparkColumn:
+    if kind == "string":
+        return quoted(name)
+    return _unless_empty(name).cast(kind or "string")
 
 
 def _unless_empty(name: str) -> SparkColumn:
@@ -82,7 +106,7 @@ def _unless_empty(name: str) -> SparkColumn:
 
 
 def _guessed_types(texts: DataFrame, names: Sequence[str]) -> dict[str, str]:
-    """Of those columns that are not text."""
+    """Of those columns that hold anything."""
     if not names:
         return {}
     # Grouping by column keeps the plan small, however wide the file.
@@ -94,20 +118,24 @@ def _guessed_types(texts: DataFrame, names: Sequence[str]) -> dict[str, str]:
         for kind, shape in _GUESSES.items()
     )
     return {
-        names[index]: list(_GUESSES)[found.index(True)]
+        names[index]: [*_GUESSES, "string"][[*found, True].index(True)]
         for index, *found in cells.groupBy("pos").agg(*fits).collect()
-        if True in found
     }
 
 
 def _read_json(spark: SparkSession, path: str, known: dict[str, Column]) -> DataFrame:
-    _records(spark, path, partial(check_json, spark.version.startswith("3.")))
-    options = {"mode": "FAILFAST", "recursiveFileLookup": "true"}
+    texts = {
+        part.name.lower()
+        for column in known.values()
+        for part in column.walk()
+        if (part.children[0] if part.kind == "array" else part).kind == "string"
+    }
+    _records(spark, path, partial(check_json, spark.version.startswith("3."), texts))
     fields = [
         T.StructField(f.name, _as_text(f.dataType, known.get(f.name.lower())))
-        for f in spark.read.load(path, "json", None, **options).schema
+        for f in spark.read.json(path, mode="FAILFAST").schema
     ]
-    return spark.read.load(path, "json", T.StructType(fields), **options)
+    return spark.read.json(path, T.StructType(fields), mode="FAILFAST")
 
 
 def _as_text(guess: T.DataType, column: Column | None) -> T.DataType:
@@ -124,7 +152,10 @@ def _as_text(guess: T.DataType, column: Column | None) -> T.DataType:
 
 
 def _records(spark: SparkSession, path: str, parse: Parser) -> DataFrame:
-    lines = spark.read.text(path, lineSep="\n", recursiveFileLookup=True).select(
+    text = spark.read.text(path, lineSep="\n")
+    if len(text.columns) > 1:
+        raise ConfigError(f"The folder of changes is partitioned. {_ADVICE}")
+    lines = text.select(
         F.col("_metadata.file_path").alias("path"),
         F.col("_metadata.file_block_start").alias("block"),
         F.col("value").cast("binary").alias("line"),
@@ -139,16 +170,28 @@ def _records(spark: SparkSession, path: str, parse: Parser) -> DataFrame:
     return records
 
 
-def _require_sortable_text(frame: DataFrame, name: str) -> None:
-    """One NULL among numbers makes their column text, in which 9 comes after 10."""
+def _sortable(frame: DataFrame, name: str) -> SparkColumn:
+    """As text, 9 comes after 10, and 10:00:00Z after 10:00:00.250Z."""
     value = quoted(name)
-    has_numbers, is_hex, has_one_width = frame.select(
-        F.max(value.rlike(r"\A\s*[+-]?[0-9.]+\s*\z")),
-        F.min(value.rlike(r"\A[0-9a-fA-F]+\z")),
-        F.min(F.length(value)) == F.max(F.length(value)),
-    ).collect()[0]
-    if has_numbers and not (is_hex and has_one_width):
-        raise ConfigError(
-            f"The order_by column {name!r} holds numbers that would be sorted as text. Give only "
-            "plain numbers, or read the file with Spark, cast the column and pass the DataFrame."
-        )
+    if (kind := _guessed_types(frame, [name]).get(name)) != "string":
+        return _typed(name, kind)
+    width = frame.select(F.max(F.length(value))).collect()[0][0]
+    is_code = value.rlike(_CODE) & (F.length(value) == width) & (F.lower(value) != "null")
+    _refuse(frame, ~is_code, f"The order_by column {name!r} would be sorted as text.")
+    return value
+
+
+def _require_one_meaning(frame: DataFrame, deleted: str) -> None:
+    is_delete = F.coalesce(F.expr(deleted), F.lit(False))
+    nulls = {name: _unless_empty(name) for name, kind in frame.dtypes if kind == "string"}
+    mark = "dv_spark.is_delete"
+    _refuse(
+        frame.withColumn(mark, is_delete).withColumns(nulls),
+        quoted(mark) != is_delete,
+        'Whether a row is deleted depends on whether "" means null, as it does in some exports.',
+    )
+
+
+def _refuse(frame: DataFrame, condition: SparkColumn, reason: str) -> None:
+    if frame.where(condition).take(1):
+        raise ConfigError(f"{reason} {_ADVICE}")

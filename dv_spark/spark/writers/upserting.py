@@ -92,9 +92,9 @@ def upsert_changes(spark: SparkSession, request: TableRequest, source: Any, job:
         if job.is_applied(first[0].metadata):
             return Result()
         columns = first[0].snapshot.columns
-        given = read_changes(spark, source, columns, job.order_by)
+        given = read_changes(spark, source, columns, job.order_by, job.deleted)
     else:
-        given = read_changes(spark, source, (), job.order_by)
+        given = read_changes(spark, source, (), job.order_by, job.deleted)
         version = 3 if job.mode == "dv" else 2
         definition = table_definition(given.schema.jsonValue(), job.partition_by or (), version)
         columns = SchemaReader.columns_of(definition["schema"])
