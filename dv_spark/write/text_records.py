@@ -102,7 +102,7 @@ def check_json(reads_doubles: bool, texts: set[str], lines: Iterable[str]) -> It
     """Gives no records: Spark reads a sound file itself. `texts` names the columns of text."""
     decoder = json.JSONDecoder(
         object_pairs_hook=partial(_object, texts if reads_doubles else set()),
-        parse_int=len,
+        parse_int=len,  # The value is unused, and `int` refuses very long numbers.
         parse_float=_double if reads_doubles else len,
     )
     for line in filter(str.strip, lines):

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import compress
 from typing import Any
 
 from pyspark.errors import AnalysisException
@@ -52,8 +53,10 @@ def read_changes(
         return spark.read.load(path, kind)
     # The table's columns are read as text, as a guessed type could round them.
     known = {column.name.lower(): column for column in columns}
-    frame = (_read_csv if kind == "csv" else _read_json)(spark, path, known)
     ranks = {name.lower() for name in order_by} - known.keys()
+    frame = (
+        _read_csv(spark, path, known, ranks) if kind == "csv" else _read_json(spark, path, known)
+    )
     for name, type_name in frame.dtypes:
         if name.lower() in ranks and type_name == "string":
             frame = frame.withColumn(name, _sortable(frame, name))
@@ -72,7 +75,10 @@ def read_changes(
     return frame
 
 
-def _read_csv(spark: SparkSession, path: str, known: dict[str, Column]) -> DataFrame:
+def _read_csv(
+    spark: SparkSession, path: str, known: dict[str, Column], ranks: set[str]
+) -> DataFrame:
+    """`ranks` stay text, for `_sortable` to type."""
     records = _records(spark, path, csv_fields)
     headers = records.where("is_header").select("fields").distinct().take(2)
     if len(headers) != 1:
@@ -87,10 +93,11 @@ def _read_csv(spark: SparkSession, path: str, known: dict[str, Column]) -> DataF
         *(F.col("fields")[index].alias(name) for index, name in enumerate(names))
     )
     kinds = {name: known[name.lower()].kind for name in names if name.lower() in known}
-    guessed = _guessed_types(texts, [name for name in names if name not in kinds])
+    others = [name for name in names if name not in kinds and name.lower() not in ranks]
+    guessed = _guessed_types(texts, others)
     # Exports that quote every field write a null as "".
     return texts.withColumns(
-        {name: _typed(name, guessed.get(name)) for name in names if name not in kinds}
+        {name: _typed(name, guessed.get(name)) for name in others}
         | {name: _unless_empty(name) for name in kinds if kinds[name] != "string"}
     )
 
@@ -118,7 +125,7 @@ def _guessed_types(texts: DataFrame, names: Sequence[str]) -> dict[str, str]:
         for kind, shape in _GUESSES.items()
     )
     return {
-        names[index]: [*_GUESSES, "string"][[*found, True].index(True)]
+        names[index]: next(compress(_GUESSES, found), "string")
         for index, *found in cells.groupBy("pos").agg(*fits).collect()
     }
 
@@ -131,11 +138,14 @@ def _read_json(spark: SparkSession, path: str, known: dict[str, Column]) -> Data
         if (part.children[0] if part.kind == "array" else part).kind == "string"
     }
     _records(spark, path, partial(check_json, spark.version.startswith("3."), texts))
-    fields = [
-        T.StructField(f.name, _as_text(f.dataType, known.get(f.name.lower())))
-        for f in spark.read.json(path, mode="FAILFAST").schema
-    ]
-    return spark.read.json(path, T.StructType(fields), mode="FAILFAST")
+    guess = spark.read.json(path, mode="FAILFAST").schema
+    return spark.read.json(path, _fields_as_text(guess, known), mode="FAILFAST")
+
+
+def _fields_as_text(guess: T.StructType, known: dict[str, Column]) -> T.StructType:
+    return T.StructType(
+        [T.StructField(f.name, _as_text(f.dataType, known.get(f.name.lower()))) for f in guess]
+    )
 
 
 def _as_text(guess: T.DataType, column: Column | None) -> T.DataType:
@@ -144,10 +154,7 @@ def _as_text(guess: T.DataType, column: Column | None) -> T.DataType:
     if column is not None and isinstance(guess, T.ArrayType):
         return T.ArrayType(_as_text(guess.elementType, column.children[0]))
     if column is not None and isinstance(guess, T.StructType):
-        known = {child.name.lower(): child for child in column.children}
-        return T.StructType(
-            [T.StructField(f.name, _as_text(f.dataType, known.get(f.name.lower()))) for f in guess]
-        )
+        return _fields_as_text(guess, {child.name.lower(): child for child in column.children})
     return guess
 
 
