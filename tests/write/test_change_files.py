@@ -85,6 +85,9 @@ def test_numbers_are_compared_as_numbers(table):
     [
         ("09", "0A"),
         ("9", "10"),
+        ("9.5", "1.0E1"),
+        ("Zz", "aA"),
+        ("4" * 55 + "1", "4" * 55 + "2"),
         ("2024-01-01T10:00:00Z", "2024-01-01T10:00:00.250Z"),
         ("2024-10-27T02:50:00+02:00", "2024-10-27T02:10:00+01:00"),
     ],
@@ -94,6 +97,31 @@ def test_text_orders_changes_by_its_meaning(table, earlier, later):
     with_columns(table, id="long", v="long")
     upsert(table, "c.json", "\n".join(lines).encode(), "lsn", deleted=None)
     assert table.values() == {1: 2}
+
+
+@pytest.mark.parametrize("name", ["c.csv", "c.json"])
+@pytest.mark.parametrize(
+    ("earlier", "later"),
+    [
+        ("1e10", "2000"),
+        ("0a", "0B"),
+        ("1700000000.123456781", "1700000000.123456782"),
+        ("2024-01-01T10:00:00.123456781Z", "2024-01-01T10:00:00.123456782Z"),
+    ],
+)
+def test_an_order_that_could_outrank_a_later_delete_is_refused(table, name, earlier, later):
+    names, rows = ("id", "lsn", "n", "op"), [("1", earlier, "2", "U"), ("1", later, "1", "D")]
+    lines = [json.dumps(dict(zip(names, row, strict=True))) for row in rows]
+    if name == "c.csv":
+        lines = map(",".join, [names, *rows])
+    with pytest.raises(ConfigError, match="The order_by column 'lsn'"):
+        upsert(with_columns(table, id="long"), name, "\n".join(lines).encode(), ["lsn", "n"])
+
+
+def test_a_new_table_keeps_nanoseconds_and_very_long_numbers_as_text(table):
+    time, number = "2024-01-01T10:00:00.123456789Z", "4" * 56
+    upsert(table, "c.csv", f"id,v\n{number},{time}\n".encode(), deleted=None)
+    assert table.values() == {number: time}
 
 
 def test_an_export_that_quotes_its_nulls_deletes_nothing_by_them(table):

@@ -23,13 +23,14 @@ from dv_spark.write.text_records import RECORDS, Parser, check_json, csv_fields,
 _FORMATS = {".csv": "csv", ".json": "json", ".jsonl": "json", ".ndjson": "json", ".orc": "orc"}
 _WHOLE, _DAY = "-?(0|[1-9][0-9]*)", "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 # The first that fits every value. Leading zeros make text, or the keys 007 and 7 would be one.
+# So do nanoseconds and numbers too long for a decimal, which would lose digits.
 _GUESSES = {
     "bigint": _WHOLE,
     "decimal(38,0)": _WHOLE,
-    "double": _WHOLE + "([.][0-9]+)?([eE][+-]?[0-9]+)?",
+    "double": "(?!-?[0-9]{39})" + _WHOLE + "([.][0-9]+)?([eE][+-]?[0-9]+)?",
     "boolean": "(?i)true|false",
     "date": _DAY,
-    "timestamp": _DAY + "([ T].+)?",
+    "timestamp": _DAY + "(?!.*[.][0-9]{6}0*[1-9])([ T].+)?",
 }
 # Hexadecimal positions, ULIDs and numbered log files sort as text, if they have one width.
 _CODE = r"\A([0-9A-Za-z:]+|[A-Za-z][\w-]*[.][0-9]+)\z"
@@ -180,11 +181,24 @@ def _records(spark: SparkSession, path: str, parse: Parser) -> DataFrame:
 def _sortable(frame: DataFrame, name: str) -> SparkColumn:
     """As text, 9 comes after 10, and 10:00:00Z after 10:00:00.250Z."""
     value = quoted(name)
-    if (kind := _guessed_types(frame, [name]).get(name)) != "string":
+    subject = f"The order_by column {name!r}"
+    kind = _guessed_types(frame, [name]).get(name)
+    if kind == "double":
+        _refuse(frame, value.rlike(r"\A[0-9]+[eE][0-9]+\z"), f"{subject} may be hexadecimal.")
+        # A false tie would let the next order_by column decide.
+        counts = (F.count_distinct(each) for each in (_unless_empty(name), _typed(name, kind)))
+        texts, numbers = frame.select(*counts).collect()[0]
+        if numbers < texts:
+            raise ConfigError(f"{subject} has values that are equal only as doubles. {_ADVICE}")
+    if kind != "string":
         return _typed(name, kind)
-    width = frame.select(F.max(F.length(value))).collect()[0][0]
+    is_lower, is_upper = value != F.upper(value), value != F.lower(value)
+    facts = F.length(value), is_lower & ~is_upper, is_upper & ~is_lower
+    width, has_lower, has_upper = frame.select(*map(F.max, facts)).collect()[0]
     is_code = value.rlike(_CODE) & (F.length(value) == width) & (F.lower(value) != "null")
-    _refuse(frame, ~is_code, f"The order_by column {name!r} would be sorted as text.")
+    _refuse(frame, ~is_code, f"{subject} would be sorted as text.")
+    if has_lower and has_upper:
+        raise ConfigError(f"{subject} mixes lower-case and upper-case codes. {_ADVICE}")
     return value
 
 
