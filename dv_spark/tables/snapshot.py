@@ -6,6 +6,7 @@ from typing import Literal
 
 import pyarrow as pa
 
+from dv_spark.errors import DvError
 from dv_spark.storage.store import Store
 from dv_spark.tables.delete_files import DeleteRules
 from dv_spark.tables.files import constants_of
@@ -36,6 +37,8 @@ class Snapshot(ABC):
     file_count: int
     # For an audit: the data file, the vector file and a message.
     misplaced_vectors: Sequence[tuple[str, str, str]] = ()
+    # For an audit: each metadata file that could not be used, and why. Its files are left out.
+    metadata_faults: Sequence[tuple[str, DvError]] = ()
 
     def _hide(self, columns: Sequence[Column]) -> None:
         taken = {column.name.lower() for column in self.columns}

@@ -217,7 +217,10 @@ class IcebergTable:
         }
         header["partition-spec"] = json.dumps(self.metadata["partition-specs"][spec_id]["fields"])
         with path.open("wb") as file:
-            records = ({"status": 1, "data_file": entry} for entry in entries)
+            records = (
+                {"status": 1, "sequence_number": entry.get("sequence_number"), "data_file": entry}
+                for entry in entries
+            )
             schema = _entry_schema(self._partition_fields[spec_id])
             fastavro.writer(file, schema, records, codec="deflate", metadata=header)
         count = sum(entry["record_count"] for entry in entries)

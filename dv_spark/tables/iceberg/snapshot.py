@@ -1,7 +1,8 @@
 """A snapshot of an Iceberg table. Manifests are read once a query needs them, and then kept."""
 
+import copy
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,6 +36,7 @@ from dv_spark.tables.snapshot import Snapshot
 
 class IcebergSnapshot(Snapshot):
     listing: Listing | None = None  # Set if it was opened through a catalog.
+    _newer_than: int | None = None
 
     def __init__(
         self,
@@ -60,17 +62,36 @@ class IcebergSnapshot(Snapshot):
         sources = {field.source_id for spec in metadata.specs.values() for field in spec}
         self.partitioned_by = {c.name for c in self.columns if c.field_id in sources}
         self.delete_rules = DeleteRules(self._references, locator.ignores_origin)
-        counts = [live_count(row) for row in self._listed if row.get("content", DATA) == DATA]
-        self.file_count = sum(filter(None, counts))
-        self._manifests: dict[str, Manifest] = {}
+        self.file_count = _file_count(self._listed)
+        self._manifests: dict[Hashable, Manifest] = {}
+
+    def appended_after(self, sequence_number: int) -> "IcebergSnapshot":
+        """A view of the data files with a higher data sequence number, with their deletes."""
+        view = copy.copy(self)
+        # No entry is newer than its manifest, and no delete is older than its data.
+        view._listed = [
+            row for row in self._listed if (row.get("sequence_number") or 0) > sequence_number
+        ]
+        view._newer_than, view.file_count = sequence_number, _file_count(view._listed)
+        view.identity = repr((self.identity, sequence_number))
+        return view
+
+    def reuse_manifests_of(self, other: "IcebergSnapshot") -> None:
+        """Takes over the parsed manifests that both snapshots list."""
+        for key in map(self._key, self._listed):
+            if key in other._manifests:
+                self._manifests[key] = other._manifests[key]
 
     def candidate_files(self, predicate: Predicate) -> pa.Table:
         with reading(self.metadata.path):
             data, deletes = [], []
             for manifest in self._read(self._manifests_for(predicate)):
                 is_data = pc.equal(manifest.entries["content"], DATA)
-                data.append(_filtered(manifest, is_data))
                 deletes.append(_filtered(manifest, pc.invert(is_data)))
+                if self._newer_than is not None:
+                    is_new = pc.greater(manifest.entries["sequence_number"], self._newer_than)
+                    is_data = pc.and_(is_data, is_new)
+                data.append(_filtered(manifest, is_data))
             data = [self._pruned(manifest, predicate) for manifest in _merged_by_spec(data)]
             return self._file_table(data, _merged_by_spec(deletes))
 
@@ -99,12 +120,18 @@ class IcebergSnapshot(Snapshot):
             wanted += [rows[index] for index in np.flatnonzero(possible)]
         return wanted
 
+    def _key(self, row: Json) -> tuple[str, Hashable]:
+        """A manifest's path, and what its entries inherit. An upgrade adds row ids to old ones."""
+        inherited = row.get("sequence_number") or 0, row.get("first_row_id")
+        return self.locator.actual(row["manifest_path"]), inherited
+
     def _read(self, listed: Sequence[Json]) -> list[Manifest]:
-        paths = [self.locator.actual(row["manifest_path"]) for row in listed]
-        unread = {p: row for p, row in zip(paths, listed, strict=True) if p not in self._manifests}
-        for (path, row), data in zip(unread.items(), self.store.read_each(unread), strict=True):
-            self._manifests[path] = parse_manifest(path, data, row, self.metadata)
-        return [self._manifests[path] for path in paths]
+        keys = list(map(self._key, listed))
+        unread = {k: row for k, row in zip(keys, listed, strict=True) if k not in self._manifests}
+        contents = self.store.read_each([path for path, _ in unread])
+        for (key, row), data in zip(unread.items(), contents, strict=True):
+            self._manifests[key] = parse_manifest(key[0], data, row, self.metadata)
+        return [self._manifests[key] for key in keys]
 
     def _pruned(self, manifest: Manifest, predicate: Predicate) -> Manifest:
         spec = self.metadata.specs[manifest.spec_id]
@@ -174,6 +201,10 @@ class IcebergSnapshot(Snapshot):
                 chunks, _wrapped(column.arrow_type)
             )
         return columns
+
+
+def _file_count(listed: Iterable[Json]) -> int:
+    return sum(live_count(row) or 0 for row in listed if row.get("content", DATA) == DATA)
 
 
 def _wrapped(kind: pa.DataType) -> pa.DataType:
