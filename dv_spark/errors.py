@@ -8,6 +8,7 @@ class DvError(Exception):
     """The root of every dv_spark error. Raised as it is for damaged metadata or data files."""
 
     _check = ""  # The name of the check that failed, for the audit.
+    _file: str | None = None  # The metadata file that is at fault, where one is.
 
 
 class CorruptVectorError(DvError):

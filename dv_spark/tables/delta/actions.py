@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import pyarrow as pa
@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.json
 import pyarrow.parquet as pq
 
-from dv_spark.errors import DvError
-from dv_spark.tables.limits import MALFORMED, require_short_lines
+from dv_spark.tables.failures import Damage, parsing
+from dv_spark.tables.limits import require_short_lines
 
 _DESCRIPTOR_FIELDS = {
     "storageType": pa.string(),
@@ -23,17 +23,11 @@ _DESCRIPTOR_FIELDS = {
 }
 _ADD_FIELDS = ("path", "size", "partitionValues", "deletionVector", "stats", "stats_parsed")
 _JSON_BLOCK = 4 << 20
+RESTORE = "Restore it from a backup, or read an earlier version."
 
 
-@contextmanager
-def reading(path: str) -> Iterator[None]:
-    try:
-        yield
-    except MALFORMED as error:
-        raise DvError(
-            f"The Delta log in {path!r} is damaged ({type(error).__name__}: {str(error)[:200]}). "
-            "Restore it from a backup, or read an earlier version."
-        ) from None
+def reading(path: str) -> AbstractContextManager[None]:
+    return parsing("Delta log", path, RESTORE)
 
 
 def parse_json_lines(data: bytes | pa.Buffer, schema: pa.Schema) -> pa.Table:
@@ -51,7 +45,7 @@ class LogFile:
         self._parquet = None
         with reading(path):
             if not data or data.isspace():
-                raise ValueError("it is empty")
+                raise Damage("it is empty")
             if path.endswith(".json"):
                 require_short_lines(path, data)
             else:
@@ -163,10 +157,10 @@ def _action_table(
         **{f"partition{index}": text.cast(pa.string()) for index, text in enumerate(partition)},
     }
     if path.null_count:
-        raise ValueError("a file action has no path")
+        raise Damage("a file action has no path")
     if dv.null_count < len(dv):
         for name in _DESCRIPTOR_FIELDS:
             lacking = pc.and_(pc.and_(is_add, dv.is_valid()), columns[name].is_null())
             if name != "offset" and pc.any(lacking).as_py():
-                raise ValueError(f"a deletion vector has no {name}")
+                raise Damage(f"a deletion vector has no {name}")
     return pa.table(columns)
