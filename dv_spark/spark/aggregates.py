@@ -22,7 +22,12 @@ def to_aggregation(offered: Expression, columns: Sequence[Column]) -> Aggregatio
     if not offered["groups"] and not offered["aggregates"]:
         raise Inexact
     groups = tuple(_plain(group, columns) for group in offered["groups"])
-    return Aggregation(groups, tuple(_aggregate(each, columns) for each in offered["aggregates"]))
+    aggregates = tuple(_aggregate(each, columns) for each in offered["aggregates"])
+    # Spark makes a correlation into a group, and a pushed COUNT into a SUM of counts. It then no
+    # longer knows that an outer row without a group is owed 0 rather than null.
+    if offered["in_subquery"] and groups and any(each.function == "count" for each in aggregates):
+        raise Inexact
+    return Aggregation(groups, aggregates)
 
 
 def require_exact_averages(averaged: Sequence[Expression], query: Query) -> None:

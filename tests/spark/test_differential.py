@@ -159,3 +159,40 @@ def test_aggregates(spark, configured, views, seed):
     settings["spark.sql.session.timeZone"] = ["UTC", "UTC", "Asia/Kolkata"][seed % 3]
     with configured(settings):
         assert_agree(spark, configured, queries)
+
+
+ON_NO_ROWS = [
+    *("count(*)", "count(id) + 1", "coalesce(sum(y), -1)", "avg(y)", "max(s) IS NULL"),
+    *("count(i) = 0", "sum(y) + count(*)", "CASE WHEN count(*) = 0 THEN 7 END"),
+]
+CORRELATED = [
+    "SELECT o, (SELECT {value} FROM {{0}} WHERE {key} = o) AS c FROM {outer}",
+    "SELECT o, (SELECT c FROM (SELECT {value} c FROM {{0}} WHERE {key} = o)) AS c FROM {outer}",
+    "SELECT o, (SELECT {value} FROM {{0}} WHERE {key} = o HAVING count(*) < 2) AS c FROM {outer}",
+    "SELECT o, (SELECT {value} FROM {{0}} WHERE {key} = o GROUP BY {key}) AS c FROM {outer}",
+    "SELECT o FROM {outer} WHERE (SELECT {value} FROM {{0}} WHERE {key} = o) IS NULL",
+    "SELECT o, c FROM {outer}, LATERAL (SELECT {value} AS c FROM {{0}} WHERE {key} = o)",
+    "SELECT o FROM {outer} WHERE 0 IN (SELECT count(*) FROM {{0}} WHERE {key} = o)",
+    "SELECT o FROM {outer} WHERE EXISTS (SELECT 1 FROM {{0}} WHERE {key} = o HAVING count(*) = 0)",
+    "SELECT o FROM {outer} WHERE NOT EXISTS (SELECT 1 FROM {{0}} WHERE {key} = o)",
+]
+OUTER = "VALUES (1), (9), (999), (NULL) AS v(o)"
+
+
+def test_a_correlated_count_of_no_rows_is_zero(spark, views):
+    counts = (f"(SELECT {value} FROM ours WHERE id = o)" for value in ON_NO_ROWS[:2])
+    query = f"SELECT o, {', '.join(counts)} FROM VALUES (9L), (999L) AS v(o) ORDER BY o"
+    assert list(map(tuple, spark.sql(query).collect())) == [(9, 1, 2), (999, 0, 1)]
+
+
+def test_correlated_subqueries(spark, configured, views):
+    rng = random.Random(0)
+    shapes = [(CORRELATED[0], value) for value in ON_NO_ROWS]
+    shapes += [(shape, rng.choice(ON_NO_ROWS[:2])) for shape in CORRELATED[1:]]
+    queries = [
+        shape.format(value=value, key=rng.choice(["id", "p", "y"]), outer=OUTER)
+        for shape, value in shapes
+    ]
+    assert_agree(spark, configured, queries)
+    grouped = spark.sql("SELECT y, count(*) FROM ours GROUP BY y")
+    assert "PushedAggregates" in physical_plan(grouped)

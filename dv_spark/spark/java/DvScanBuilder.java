@@ -86,6 +86,7 @@ public final class DvScanBuilder
     aggregation.set("groups", Expressions.toJson(offered.groupByExpressions()));
     aggregation.set("aggregates", Expressions.toJson(offered.aggregateExpressions()));
     aggregation.set("averaged", averaged);
+    aggregation.put("in_subquery", mayBeInSubquery());
     JsonNode reply = offer("aggregation", aggregation);
     if (!reply.get("taken").asBoolean()) {
       return false;
@@ -97,6 +98,19 @@ public final class DvScanBuilder
             + Arrays.toString(offered.aggregateExpressions())
             + ", PushedGroupBy: "
             + Arrays.toString(offered.groupByExpressions());
+    return true;
+  }
+
+  /** Spark optimises a subquery in a call of its own, and only the stack tells a scan so. */
+  private static boolean mayBeInSubquery() {
+    for (StackTraceElement frame : new Throwable().getStackTrace()) {
+      if (frame.getClassName().contains("OptimizeSubqueries")) {
+        return true;
+      }
+      if (frame.getMethodName().equals("executeAndTrack")) {
+        return false;
+      }
+    }
     return true;
   }
 
