@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -11,7 +11,11 @@ import pyarrow.compute as pc
 import pyarrow.json
 import pyarrow.parquet as pq
 
-from dv_spark.tables.failures import Damage, parsing
+from dv_spark.errors import DvError, MissingFileError
+from dv_spark.storage.store import Store
+from dv_spark.tables.delta.json_values import to_json
+from dv_spark.tables.delta.uris import resolve_uri, resolve_uris
+from dv_spark.tables.failures import Damage, blaming, parsing
 from dv_spark.tables.limits import require_short_lines
 
 _DESCRIPTOR_FIELDS = {
@@ -22,6 +26,7 @@ _DESCRIPTOR_FIELDS = {
     "cardinality": pa.int64(),
 }
 _ADD_FIELDS = ("path", "size", "partitionValues", "deletionVector", "stats", "stats_parsed")
+_TYPED_COPIES = ("stats_parsed", "partitionValues_parsed")  # Only checkpoints may have these.
 _JSON_BLOCK = 4 << 20
 RESTORE = "Restore it from a backup, or read an earlier version."
 
@@ -65,19 +70,40 @@ class LogFile:
             if kind not in self._parquet.schema_arrow.names:
                 return []
             column = self._parquet.read([kind], use_threads=False)[kind]
-            return column.drop_null().to_pylist()
+            return [to_json(action) for action in column.drop_null()]
 
-    def adds_of(self, paths: Collection[str]) -> list[dict[str, Any]]:
-        """The whole add actions of some files, by their paths as the log spells them."""
+    def may_hold(self, kind: str) -> bool:
+        return self._parquet is None or kind in self._parquet.schema_arrow.names
+
+    def kinds_from_the_end(self) -> Iterator[str]:
+        """The kinds of a JSON file's actions."""
+        end = len(self._data)
+        while end > 0:
+            start = self._data.rfind(b"\n", 0, end)
+            line, end = self._data[start + 1 : end].strip() or b"{}", start
+            with reading(self.path):
+                kinds = [kind for kind, action in json.loads(line).items() if action is not None]
+            yield from kinds
+
+    def adds_of(
+        self, root: str, locations: Collection[str]
+    ) -> Iterator[tuple[str, dict[str, Any], pa.Scalar | None]]:
+        """The whole add actions of some files, between their locations and `stats_parsed`."""
         if self._parquet is None:
-            return [add for add in self.actions("add") if add.get("path") in paths]
-        wanted, found = pa.array(list(paths), pa.string()), []
+            for add in self.actions("add"):
+                if (location := resolve_uri(root, add["path"])) in locations:
+                    yield location, {k: v for k, v in add.items() if k not in _TYPED_COPIES}, None
+            return
+        wanted = pa.array(list(locations), pa.string())
         with reading(self.path):
             for batch in self._parquet.iter_batches(columns=["add"], use_threads=False):
-                adds = batch["add"].filter(pc.is_in(child(batch["add"], "path"), wanted))
-                names = [field.name for field in adds.type if not field.name.endswith("_parsed")]
-                found += pa.table({name: child(adds, name) for name in names}).to_pylist()
-        return found
+                adds = batch["add"].drop_null()
+                found = resolve_uris(root, child(adds, "path").cast(pa.string()))
+                is_wanted = pc.is_in(found, wanted)
+                for place, row in zip(found.filter(is_wanted), adds.filter(is_wanted), strict=True):
+                    add = {k: to_json(v) for k, v in row.items() if k not in _TYPED_COPIES}
+                    add = {name: value for name, value in add.items() if value is not None}
+                    yield place.as_py(), add, row.get("stats_parsed")
 
     def _lines_with(self, needle: bytes) -> Iterator[bytes]:
         end = 0
@@ -125,6 +151,9 @@ class LogFile:
             chunks = []
         adds = pa.concat_arrays(chunks) if chunks else pa.nulls(0)
         maps = child(adds, "partitionValues")
+        if partition_keys and maps.null_count:
+            # `partitionValues_parsed` is no stand-in: a value that did not parse is null in it.
+            raise Damage("an add action has no partitionValues")
         values = [
             pc.map_lookup(maps, pa.scalar(key, maps.type.key_type), "last")
             if pa.types.is_map(maps.type)
@@ -136,6 +165,23 @@ class LogFile:
         )
         parsed = child(adds, "stats_parsed")
         return table, parsed if table["stats"].null_count and parsed.type.num_fields else None
+
+
+def read_log_files(store: Store, sizes: Mapping[str, int | None]) -> Iterator[LogFile]:
+    """Takes each file's path, and the size that a listing or a checkpoint gave for it."""
+    contents = store.read_each(sizes)
+    for path, expected in sizes.items():
+        try:
+            data = next(contents)
+        except MissingFileError as error:
+            # Reads run ahead, but their results and errors come in order.
+            raise blaming(path, error) from None
+        if len(data) < (expected or 0) and len(data) < (size := store.size(path)):
+            raise DvError(
+                f"The store delivered {len(data)} of the {size} bytes of {path!r}. "
+                "Check that the store is reachable, then retry."
+            )
+        yield LogFile(path, data)
 
 
 def child(struct: pa.Array, name: str) -> pa.Array:

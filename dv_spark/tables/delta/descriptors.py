@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dv_spark.errors import CorruptVectorError, UnsupportedTableError
-from dv_spark.tables.delta.replay import resolve_uris
+from dv_spark.tables.delta.uris import resolve_uris
 from dv_spark.tables.uuids import format_uuids
 from dv_spark.vectors import z85
 from dv_spark.vectors.codec import FRAME_OVERHEAD

@@ -2,11 +2,12 @@
 
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
 from dv_spark.tables.changes import NewDeletes
+from dv_spark.tables.delta.json_values import dumps
 from dv_spark.vectors import z85
 from dv_spark.vectors.codec import FRAME_OVERHEAD
 
@@ -24,21 +25,20 @@ def replacing(add: Json, deletes: NewDeletes, now_ms: int) -> list[Json]:
         shared["tags"] = dict(add["tags"])
     remove = {**shared, "deletionTimestamp": now_ms, "extendedFileMetadata": True}
     if old := add.get("deletionVector"):
-        remove["deletionVector"] = _picked(old, _DESCRIPTOR_FIELDS)
+        remove["deletionVector"] = _picked(old, old)
     if deletes.path is None:
         return [{"remove": remove}]
     name = uuid.UUID(deletes.path.removesuffix(".bin").rpartition("_")[2])
     frame = (deletes.offset, deletes.size - FRAME_OVERHEAD, deletes.cardinality)
     vector = dict(zip(_DESCRIPTOR_FIELDS, ("u", z85.encode(name.bytes), *frame), strict=True))
     stats = _widened(add.get("stats"), deletes.num_rows, old["cardinality"] if old else 0)
-    kept = _picked(add, ("modificationTime", "clusteringProvider"))
     return [
         {"remove": remove},
-        {"add": {**shared, **kept, "deletionVector": vector, "stats": stats}},
+        {"add": {**_picked(add, add), **shared, "deletionVector": vector, "stats": stats}},
     ]
 
 
-def _picked(action: Json, names: tuple[str, ...]) -> dict[str, Any]:
+def _picked(action: Json, names: Iterable[str]) -> dict[str, Any]:
     return {name: action[name] for name in names if action.get(name) is not None}
 
 
@@ -50,16 +50,10 @@ def _widened(text: str | None, num_rows: int, deleted_before: int) -> str:
         stats = {}
     if stats.get("tightBounds", True) and "nullCount" in stats:
         stats["nullCount"] = _all_null_as(stats["nullCount"], num_rows - deleted_before, num_rows)
-    return _dumps({"numRecords": num_rows} | stats | {"numRecords": num_rows, "tightBounds": False})
+    return dumps({"numRecords": num_rows} | stats | {"numRecords": num_rows, "tightBounds": False})
 
 
 def _all_null_as(counts: Any, live: int, physical: int) -> Any:
     if isinstance(counts, dict):
         return {name: _all_null_as(count, live, physical) for name, count in counts.items()}
     return physical if counts == live else counts
-
-
-def _dumps(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{json.dumps(k)}:{_dumps(v)}" for k, v in value.items()) + "}"
-    return str(value) if isinstance(value, Decimal) else json.dumps(value, default=float)

@@ -23,8 +23,12 @@ READER_FEATURES = {
 _CATALOG_FEATURES = {"catalogManaged", "catalogOwned-preview"}
 
 
+def is_set(properties: Mapping[str, str], key: str) -> bool:
+    return (properties.get(key) or "").lower() == "true"
+
+
 def check_protocol(root: str, protocol: Mapping[str, Any]) -> None:
-    version = protocol.get("minReaderVersion")
+    version = protocol["minReaderVersion"]
     features = set(protocol.get("readerFeatures") or ())
     if managed := features & _CATALOG_FEATURES:
         raise UnsupportedTableError(

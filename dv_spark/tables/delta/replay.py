@@ -1,110 +1,133 @@
 """Replays a log segment into the table's protocol, metadata and live files."""
 
-import os
-import posixpath
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from functools import cache, cached_property
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dv_spark.errors import CorruptVectorError, DvError
-from dv_spark.storage import paths
-from dv_spark.tables.delta.actions import LogFile
+from dv_spark.errors import CommitConflictError, CorruptVectorError, DvError, MissingFileError
+from dv_spark.tables.delta.actions import LogFile, read_log_files, reading
+from dv_spark.tables.delta.checkpoints import Checkpoint
 from dv_spark.tables.delta.log import Log, Segment
+from dv_spark.tables.delta.parsed_stats import stats_text
+from dv_spark.tables.delta.protocol import check_protocol, is_set
+from dv_spark.tables.delta.schema import table_columns
+from dv_spark.tables.delta.uris import one_spelling, resolve_uris
+from dv_spark.tables.delta.uris import resolve_uri as resolve_uri
+from dv_spark.tables.failures import Damage, blaming
+
+Json = dict[str, Any]
+
+_VECTOR_KEY = ["storageType", "pathOrInlineDv", "offset"]
+_ROW_IDS = ("baseRowId", "defaultRowCommitVersion")
 
 
 class Replay:
-    def __init__(self, log: Log, segment: Segment, keeps_faults: bool = False) -> None:
-        self._log, self._keeps_faults = log, keeps_faults
-        files = self._read(segment.checkpoint + segment.commits)
-        self._checkpoint = files[: len(segment.checkpoint)]
-        self._commits = files[len(segment.checkpoint) :]
+    """Lets go of the log's bytes once it has given the live files.
 
-    def _read(self, locations: Sequence[str]) -> list[LogFile]:
-        contents = self._log.store.read_each(locations)
-        return [LogFile(path, data) for path, data in zip(locations, contents, strict=True)]
+    From then on it knows only which log file added each, and `add_actions` fetches just those.
+    """
 
-    @cached_property
-    def protocol(self) -> dict[str, Any]:
-        return self._newest("protocol")
+    def __init__(
+        self,
+        log: Log,
+        segment: Segment,
+        keeps_faults: bool = False,
+        fetched: dict[str, LogFile] | None = None,
+    ) -> None:
+        """`fetched` shares commits between the attempts at one version."""
+        self._store, self._root, self._keeps_faults = log.store, log.root, keeps_faults
+        fetched = {} if fetched is None else fetched
+        sizes = {log.path(file): file.size for file in segment.checkpoint + segment.commits}
+        files = read_log_files(log.store, {p: n for p, n in sizes.items() if p not in fetched})
+        parts = [next(files) for _ in segment.checkpoint]
+        self._checkpoint = Checkpoint(log, segment.base, parts) if parts else None
+        self.is_in_doubt = bool(self._checkpoint and self._checkpoint.is_in_doubt)
+        fetched.update((file.path, file) for file in files)
+        self._commits = [fetched[log.path(file)] for file in segment.commits]
+        self._sources: list[str] = []
 
-    @cached_property
-    def metadata(self) -> dict[str, Any]:
-        return self._newest("metaData")
+        path, self.protocol = self._newest("protocol", next(iter(sizes)))
+        with reading(path):
+            check_protocol(log.root, self.protocol)
+        self.metadata_file, self.metadata = self._newest("metaData", next(iter(sizes)))
+        with reading(self.metadata_file):
+            pairs = dict(self.metadata.get("configuration") or {}).items()
+        self.properties: dict[str, str] = {key: text for key, text in pairs if text is not None}
 
-    @property
-    def properties(self) -> dict[str, str]:
-        return dict(self.metadata.get("configuration") or {})
-
-    def _newest(self, kind: str) -> dict[str, Any]:
-        for file in reversed(self._checkpoint + self._commits):
+    def _newest(self, kind: str, first_file: str) -> tuple[str, Json]:
+        for file in reversed(self._commits):
             if found := file.actions(kind):
-                return found[-1]
-        raise DvError(
-            f"The log of {self._log.root!r} has no {kind} action. Restore it from a backup."
-        )
+                return file.path, found[-1]
+        if self._checkpoint:
+            return self._checkpoint.state[kind]
+        with reading(first_file):
+            raise Damage(f"it has no {kind} action")
 
     def live_files(self, partition_keys: Sequence[str]) -> tuple[pa.Table, list[pa.Array]]:
         """The live adds with absolute paths, and the checkpoint's `stats_parsed` arrays.
 
-        The column `parsed_row` points into those arrays, taken one after another.
+        The column `parsed_row` points into those arrays, taken one after another. Call it once.
         """
-        sidecars = [
-            resolve_uri(f"{self._log.folder}/_sidecars", sidecar["path"])
-            for file in self._checkpoint
-            for sidecar in file.actions("sidecar")
-        ]
+        parts = self._checkpoint.adds(partition_keys) if self._checkpoint else []
+        parts += [(file.path, *file.file_actions(partition_keys)) for file in self._commits]
+        self._checkpoint, self._commits = None, []
         tables, parsed_stats, parsed_rows = [], [], 0
-        self._sidecars = self._read(sidecars)
-        for file in self._checkpoint + self._sidecars:
-            actions, parsed = file.file_actions(partition_keys)
+        for _, actions, parsed in parts:
             rows = pa.nulls(actions.num_rows, pa.int64())
             if parsed is not None:
                 rows = pa.array(np.arange(len(parsed)) + parsed_rows)
                 parsed_stats.append(parsed)
                 parsed_rows += len(parsed)
-            tables.append(actions.append_column("parsed_row", rows).filter(actions["is_add"]))
-        for file in self._commits:
-            actions, _ = file.file_actions(partition_keys)
-            tables.append(actions.append_column("parsed_row", pa.nulls(len(actions), pa.int64())))
+            tables.append(actions.append_column("parsed_row", rows))
+        self._sources = [path for path, _, _ in parts]
         source = np.repeat(np.arange(len(tables)), [table.num_rows for table in tables])
-        return self._reconcile(pa.concat_tables(tables), source), parsed_stats
+        live = self._reconcile(pa.concat_tables(tables).append_column("source", pa.array(source)))
+        self._paths = live["path"]
+        self._source_ends = np.searchsorted(live["source"], np.arange(len(tables)), "right")
+        return live, parsed_stats
 
-    def add_actions(self, data_files: Collection[str]) -> dict[str, dict[str, Any]]:
+    def add_actions(self, data_files: Collection[str]) -> dict[str, Json]:
         """The live add action of each of these files, whole, for a writer to copy."""
-        live = self.live_files(())[0]
-        live = live.filter(pc.is_in(live["path"], pa.array(list(data_files), pa.string())))
-        by_source: dict[int, dict[tuple[Any, ...], str]] = defaultdict(dict)
-        for row in live.select(
-            ["source", "path", "spelling", "pathOrInlineDv", "offset"]
-        ).to_pylist():
-            by_source[row["source"]][row["spelling"], row["pathOrInlineDv"], row["offset"]] = row[
-                "path"
-            ]
-        sources, found = self._checkpoint + self._sidecars + self._commits, {}
-        for source, wanted in by_source.items():
-            for add in sources[source].adds_of({key[0] for key in wanted}):
-                vector = add.get("deletionVector") or {}
-                key = (add["path"], vector.get("pathOrInlineDv"), vector.get("offset"))
-                if key in wanted:
-                    found[wanted[key]] = add
+        if not self._sources:
+            self.live_files(())
+        is_wanted = pc.is_in(self._paths, pa.array(list(data_files), pa.string()))
+        sources = np.searchsorted(self._source_ends, np.flatnonzero(is_wanted), "right")
+        by_source = defaultdict(set)
+        for source, path in zip(sources, self._paths.filter(is_wanted).to_pylist(), strict=True):
+            by_source[self._sources[source]].add(path)
+        columns = table_columns(self._root, self.protocol, self.metadata, self.properties)
+        # Row ids are being removed from such a table, and must not come back.
+        unwanted = _ROW_IDS if is_set(self.properties, "delta.rowTrackingSuspended") else ()
+        found: dict[str, Json] = {}
+        try:
+            for file in read_log_files(self._store, dict.fromkeys(by_source)):
+                for path, add, parsed in file.adds_of(self._root, by_source[file.path]):
+                    if self._contested.get(path) not in (None, _vector_key(add)):
+                        continue
+                    if not add.get("stats") and parsed is not None and parsed.is_valid:
+                        with reading(file.path):
+                            add["stats"] = stats_text(parsed, columns, "deletionVector" in add)
+                    found[path] = {k: v for k, v in add.items() if k not in unwanted}
+        except MissingFileError:
+            found.clear()
+        if len(found) < len(sources):
+            raise CommitConflictError(
+                f"The log of {self._root!r} was cleaned up or rewritten during the write. Retry."
+            )
         return found
 
-    def _reconcile(self, actions: pa.Table, source: NDArray[np.int_]) -> pa.Table:
+    def _reconcile(self, actions: pa.Table) -> pa.Table:
         """The newest action on each file and vector wins. `source` numbers their log files."""
-        absolute = resolve_uris(self._log.root, actions["path"].combine_chunks())
-        actions = actions.append_column("spelling", actions["path"]).append_column(
-            "source", pa.array(source)
-        )
+        absolute = resolve_uris(self._root, actions["path"].combine_chunks())
+        source = np.asarray(actions["source"])
         actions = actions.set_column(actions.schema.get_field_index("path"), "path", absolute)
-        file = _one_spelling(self._log.root, absolute)
-        keys = actions.select(["storageType", "pathOrInlineDv", "offset"])
+        file = one_spelling(self._root, absolute)
+        keys = actions.select(_VECTOR_KEY)
         keys = keys.append_column("file", file)
         is_add, rows = np.asarray(actions["is_add"]), np.arange(actions.num_rows)
         newest = (
@@ -115,12 +138,14 @@ class Replay:
         )
         added, removed = np.asarray(newest["add_max"]), np.asarray(newest["remove_max"])
         for row in added[(added >= 0) & (removed >= 0) & (source[added] == source[removed])]:
-            raise DvError(
-                f"One commit of {self._log.root!r} both adds and removes {file[row].as_py()!r}, "
+            error = DvError(
+                f"One commit of {self._root!r} both adds and removes {file[row].as_py()!r}, "
                 "and readers disagree on which wins. Read or restore a version from before it."
             )
+            raise blaming(self._sources[source[row]], error)
         is_live = np.zeros(actions.num_rows, np.bool_)
         is_live[added[added > removed]] = True
+        self._contested = _contested(actions, is_live)
         counts = pc.value_counts(file.filter(is_live))
         repeated = counts.filter(pc.greater(counts.field("counts"), 1))
         if self._keeps_faults:
@@ -130,44 +155,24 @@ class Replay:
             actions = actions.set_column(index, "path", pc.if_else(is_twin, file, absolute))
         elif len(repeated):
             raise CorruptVectorError(
-                f"The log of {self._log.root!r} has two live entries for "
+                f"The log of {self._root!r} has two live entries for "
                 f"{repeated[0]['values'].as_py()!r}, with different deletion vectors. Read or "
                 "restore a version from before the commit that added the second."
             )
         return actions.filter(is_live)
 
 
-def _one_spelling(root: str, locations: pa.Array) -> pa.Array:
-    """Text that is equal for all the ways in which a log may name one file."""
-    real_folder = cache(os.path.realpath)
-
-    def normalised(location: str) -> str:
-        folder, _, name = paths.canonical(location).rpartition("/")
-        if paths.is_local(location):
-            return f"{real_folder(folder)}/{name}"
-        scheme, _, rest = folder.partition("://")
-        return f"{scheme}://{posixpath.normpath(rest)}/{name}"
-
-    below_root = pc.utf8_slice_codeunits(locations, len(root))
-    is_plain = pc.and_not(
-        pc.starts_with(locations, f"{root}/"), pc.match_substring_regex(below_root, r"/\.{0,2}/")
+def _contested(actions: pa.Table, is_live: NDArray[np.bool_]) -> dict[str, list[Any]]:
+    """The live vector of each data file that one log file adds more than once."""
+    keys = actions.select(["path", "source", *_VECTOR_KEY])
+    dead = keys.filter(np.asarray(actions["is_add"]) & ~is_live)
+    if not dead.num_rows:
+        return {}
+    live = keys.filter(is_live).join(
+        dead, ["path", "source"], join_type="left semi", use_threads=False
     )
-    plain = pc.binary_join_element_wise(normalised(f"{root}/")[:-1], below_root, "")
-    others = [
-        normalised(location) for location in locations.filter(pc.invert(is_plain)).to_pylist()
-    ]
-    return pc.replace_with_mask(plain, pc.invert(is_plain), pa.array(others, pa.string()))
+    return {row["path"]: [row[name] for name in _VECTOR_KEY] for row in live.to_pylist()}
 
 
-def resolve_uri(root: str, uri: str) -> str:
-    if not paths.is_absolute(uri):
-        return f"{root}/{unquote(uri).removeprefix('./')}"
-    return paths.resolve(root, unquote(uri))
-
-
-def resolve_uris(root: str, uris: pa.Array) -> pa.Array:
-    """`resolve_uri` for a column. Plain relative paths, the usual kind, stay in Arrow."""
-    resolved = pc.binary_join_element_wise(f"{root}/", uris, "")
-    is_special = pc.match_substring_regex(uris, r"^\.?/|[%:]").fill_null(False)
-    special = [resolve_uri(root, uri) for uri in uris.filter(is_special).to_pylist()]
-    return pc.replace_with_mask(resolved, is_special, pa.array(special, pa.string()))
+def _vector_key(action: Mapping[str, Any]) -> list[Any]:
+    return [(action.get("deletionVector") or {}).get(name) for name in _VECTOR_KEY]

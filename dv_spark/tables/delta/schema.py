@@ -6,17 +6,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import pyarrow as pa
-
 from dv_spark.errors import UnsupportedTableError
+from dv_spark.tables.delta.protocol import column_mapping_mode
+from dv_spark.tables.delta.type_changes import is_readable_change
+from dv_spark.tables.failures import Damage
+from dv_spark.tables.limits import require_shallow, too_deep
 from dv_spark.tables.schema import VARIANT_PARTS, Column, primitive_type
 
 _CHAR_METADATA = "__CHAR_VARCHAR_TYPE_STRING"
+_BOUNDED_TEXT = re.compile(r"(var)?char\(\d+\)")
 # What delta-spark hides from the schema of a read.
 _INTERNAL_METADATA = re.compile(
     r"delta\.(columnMapping\..*|typeChanges|generationExpression|identity\..*)"
 )
-_INTEGERS = ("byte", "short", "integer", "long")
 
 
 def metadata_column() -> Column:
@@ -34,21 +36,41 @@ def metadata_column() -> Column:
     return Column("_metadata", "struct", False, children, lineage="struct")
 
 
-def parse_columns(struct: Mapping[str, Any], mapped: bool) -> tuple[Column, ...]:
+def table_columns(
+    root: str,
+    protocol: Mapping[str, Any],
+    metadata: Mapping[str, Any],
+    properties: Mapping[str, str],
+) -> tuple[Column, ...]:
+    try:
+        struct = json.loads(metadata["schemaString"])
+        require_shallow(struct)
+        columns = _parse_columns(struct, column_mapping_mode(root, protocol, properties) != "none")
+    except RecursionError:
+        raise too_deep() from None
+    partitions = set(metadata.get("partitionColumns") or ())
+    for name in partitions - {column.name for column in columns}:
+        raise Damage(f"its schema lacks the partition column {name!r}")
+    return tuple(
+        replace(c, constant_key=c.stored_names[0]) if c.name in partitions else c for c in columns
+    )
+
+
+def _parse_columns(struct: Mapping[str, Any], mapped: bool) -> tuple[Column, ...]:
     return tuple(_parse_field(field, mapped) for field in struct["fields"])
 
 
 def _parse_field(field: Mapping[str, Any], mapped: bool) -> Column:
     name, metadata = field["name"], dict(field.get("metadata") or {})
     for change in metadata.get("delta.typeChanges", ()):
-        if not _is_widening(change["fromType"], change["toType"]):
+        if not is_readable_change(change["fromType"], change["toType"]):
             raise UnsupportedTableError(
                 f"The column {name!r} changed from {change['fromType']} to {change['toType']}, "
                 "which is not a supported widening. Read the table with the engine that did this."
             )
     kind = field["type"]
-    if isinstance(kind, str) and re.fullmatch(r"(var)?char\(\d+\)", kind):
-        metadata[_CHAR_METADATA], kind = kind, "string"
+    if isinstance(kind, str) and _BOUNDED_TEXT.fullmatch(kind):
+        metadata[_CHAR_METADATA] = kind
     char = re.fullmatch(r"char\((\d+)\)", metadata.get(_CHAR_METADATA, ""))
     shown = {key: value for key, value in metadata.items() if not _INTERNAL_METADATA.fullmatch(key)}
     return replace(
@@ -68,7 +90,7 @@ def _parse_type(name: str, kind: Any, mapped: bool) -> Column:
     if kind == "udt":
         return replace(_parse_type(name, parts["sqlType"], mapped=False), udt=json.dumps(parts))
     if kind == "struct":
-        return Column(name, kind, children=parse_columns(parts, mapped))
+        return Column(name, kind, children=_parse_columns(parts, mapped))
     if kind == "array":
         element = _parse_type("element", parts["elementType"], mapped)
         return Column(name, kind, children=(replace(element, nullable=parts["containsNull"]),))
@@ -77,6 +99,8 @@ def _parse_type(name: str, kind: Any, mapped: bool) -> Column:
         return Column(
             name, kind, children=(key, replace(value, nullable=parts["valueContainsNull"]))
         )
+    if _BOUNDED_TEXT.fullmatch(kind):
+        return Column(name, "string")
     if kind == "variant":
         return Column(name, kind, children=VARIANT_PARTS, holds_variant=True)
     if primitive_type(kind) is None:
@@ -85,22 +109,3 @@ def _parse_type(name: str, kind: Any, mapped: bool) -> Column:
             "Upgrade dv_spark, or read the table with delta-spark."
         )
     return Column(name, kind.replace(", ", ","))
-
-
-def _is_widening(old: str, new: str) -> bool:
-    if (
-        old == new
-        or old == "void"
-        or (old, new) in (("float", "double"), ("date", "timestamp_ntz"))
-    ):
-        return True
-    if old in _INTEGERS and new in _INTEGERS:
-        return _INTEGERS.index(old) < _INTEGERS.index(new)
-    if new == "double":
-        return old in _INTEGERS[:-1]
-    if old in _INTEGERS:
-        old = "decimal(20,0)" if old == "long" else "decimal(10,0)"
-    narrow, wide = primitive_type(old), primitive_type(new)
-    if not isinstance(narrow, pa.Decimal128Type) or not isinstance(wide, pa.Decimal128Type):
-        return False
-    return wide.precision - narrow.precision >= wide.scale - narrow.scale >= 0
