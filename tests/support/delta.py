@@ -68,6 +68,19 @@ class DeltaTable:
     def commit_file(self, version):
         return self.log / f"{version:020}.json"
 
+    @property
+    def state(self):
+        return [{"protocol": self.protocol}, {"metaData": self.metadata}]
+
+    def checkpoint(self, *actions, ending="parquet", **add_types):
+        """Writes exactly these actions as a checkpoint of the latest version."""
+        path = self.log / f"{self.version:020}.checkpoint.{ending}"
+        return write_actions(path, actions, **add_types)
+
+    def sidecar(self, *adds):
+        path = write_actions(self.log / "_sidecars" / f"{uuid.uuid4()}.parquet", adds)
+        return {"sidecar": {"path": path.name, "sizeInBytes": path.stat().st_size}}
+
     def file(self, rows, deleted=None, partition=None, stats=(), name=None, **write_options):
         """Writes a data file, and returns its add action. `stats=None` leaves statistics out."""
         self._files += 1
@@ -114,3 +127,32 @@ def flip_bit(path, offset):
     data = bytearray(path.read_bytes())
     data[offset] ^= 1
     path.write_bytes(data)
+
+
+_TEXTS = pa.map_(pa.string(), pa.string())
+_ACTION_FIELDS = {
+    "add": {"partitionValues": _TEXTS, "tags": _TEXTS},
+    "metaData": {
+        "configuration": _TEXTS,
+        "format": pa.struct({"provider": pa.string(), "options": _TEXTS}),
+    },
+}
+
+
+def write_actions(path, actions, **add_types):
+    """Writes a checkpoint or a sidecar. `add_types` are for fields that cannot be inferred."""
+    path.parent.mkdir(exist_ok=True)
+    if path.suffix == ".json":
+        path.write_text("".join(json.dumps(action) + "\n" for action in actions))
+        return path
+    columns = {}
+    for kind in dict.fromkeys(kind for action in actions for kind in action):
+        rows = [action.get(kind) for action in actions]
+        known = _ACTION_FIELDS.get(kind, {}) | (add_types if kind == "add" else {})
+        types = {
+            name: known.get(name) or pa.array([(row or {}).get(name) for row in rows]).type
+            for name in dict.fromkeys(name for row in rows for name in row or ())
+        }
+        columns[kind] = pa.array(rows, pa.struct(types))
+    pq.write_table(pa.table(columns), path, store_schema=False, write_page_checksum=True)
+    return path
