@@ -1,8 +1,10 @@
 """Tables that real delta-spark wrote, read beside delta-spark."""
 
+import json
 import os
 import time
 from datetime import datetime, timezone
+from decimal import Decimal
 
 import pyarrow.parquet as pq
 import pytest
@@ -10,8 +12,9 @@ from pyspark.ml.linalg import Vectors
 
 import dv_spark
 from dv_spark.cli.demo_table import build_demo_table
+from tests.support.delta import DeltaTable, ids
 from tests.support.environment import corpus_cases
-from tests.support.reading import assert_same_frames, canonical, read_all
+from tests.support.reading import assert_same_frames, canonical, live_ids, read_all, spark_ids
 from tests.support.samples import QUERIES, ROWS
 
 pytestmark = pytest.mark.oracle
@@ -143,6 +146,68 @@ def test_time_travel_by_timestamp(oracle, tmp_path, in_commit):
         text = datetime.fromtimestamp(moment / 1000, timezone.utc).isoformat()
         expected = native(oracle, tmp_path, timestampAsOf=text)
         assert_same_frames(dv_spark.read(oracle, tmp_path, timestamp=text), expected)
+
+
+def added_stats(path, version):
+    lines = (path / "_delta_log" / f"{version:020}.json").read_text().splitlines()
+    adds = [action["add"] for action in map(json.loads, lines) if "add" in action]
+    return {add["path"]: json.loads(add["stats"], parse_float=Decimal) for add in adds}
+
+
+def files_planned(frame):
+    scan = frame._jdf.queryExecution().sparkPlan().collectLeaves().head()
+    return len(scan.relation().location().inputFiles())
+
+
+def test_a_file_readded_from_stats_parsed_is_still_pruned(oracle, configured, tmp_path):
+    rows = """SELECT id, CAST(id DIV 4 AS INT) AS part, CAST(id AS BYTE) AS tiny,
+      concat('é', id) AS text, CAST(id + 0.1 AS FLOAT) AS f, IF(id = 7, double('nan'), id) AS d,
+      CAST(concat(id, '.123456789012345678901234567891') AS DECIMAL(38, 30)) AS exact,
+      date_add(DATE '2020-01-01', CAST(id AS INT)) AS day, CAST(NULL AS INT) AS nothing,
+      timestamp_micros(id * 1000000 + 999) AS moment,
+      named_struct('a.b', id, 'local', TIMESTAMP_NTZ '2020-01-01 00:00:00.0005'
+        + make_dt_interval(0, 0, 0, id), 'list', array(id)) AS s FROM range(0, 8, 1, 1)"""
+    properties = {"columnMapping.mode": "name", "checkpointPolicy": "v2", "checkpointInterval": 1}
+    properties |= {"checkpoint.writeStatsAsJson": "false", "checkpoint.writeStatsAsStruct": "true"}
+    table = create(oracle, tmp_path, rows, "PARTITIONED BY (part)", **properties)
+    oracle.sql(f"ALTER TABLE {table} SET TBLPROPERTIES ('owned.by' = 'me')")
+    (sidecar,) = (tmp_path / "_delta_log" / "_sidecars").glob("*.parquet")
+    stored = pq.read_schema(sidecar).field("add").type
+    assert stored.get_field_index("stats") < 0 <= stored.get_field_index("stats_parsed")
+
+    with configured({"spark.sql.session.timeZone": "Asia/Tokyo"}):
+        version = dv_spark.delete(oracle, tmp_path, "id IN (1, 5)").version
+        written, kept = added_stats(tmp_path, 0), added_stats(tmp_path, version)
+        assert kept.keys() == written.keys()
+        for path, stats in written.items():
+            assert kept[path]["nullCount"] == stats["nullCount"]
+            for side in ("minValues", "maxValues"):
+                assert kept[path][side].keys() == stats[side].keys()
+                differing = [v for k, v in stats[side].items() if kept[path][side][k] != v]
+                # Only the float, which is now written in full.
+                assert len(differing) == 1 and differing[0] % 1 == Decimal("0.1")
+        # Each value is the highest of the first file, so one bad bound spoils one of the checks.
+        conditions = [
+            *("text = 'é3'", "f = 3.1F", "d = 3D", "exact = 3.123456789012345678901234567891"),
+            *("day = DATE '2020-01-04'", "moment = TIMESTAMP '1970-01-01 00:00:03.000999Z'"),
+            *("s.local = TIMESTAMP_NTZ '2020-01-01 00:00:03.0005'", "s.`a.b` = 3"),
+        ]
+        theirs = native(oracle, tmp_path)
+        assert files_planned(theirs.where(" OR ".join(conditions))) == 1
+        for frame in (theirs, dv_spark.read(oracle, tmp_path)):
+            assert spark_ids(frame.where(" AND ".join(conditions))) == [3]
+    assert len(dv_spark.plan(tmp_path, filters=[("tiny", ">", 3)]).files) == 1
+
+    sidecar.write_bytes(sidecar.read_bytes()[:-9])
+    assert live_ids(tmp_path) == [0, 2, 3, 4, 6, 7]
+
+
+@pytest.mark.long
+def test_delta_spark_reads_an_upgraded_table_that_outran_its_protocol(oracle, tmp_path):
+    table = DeltaTable(tmp_path, properties={"delta.enableChangeDataFeed": "true"})
+    table.protocol = {"minReaderVersion": 1, "minWriterVersion": 2}
+    dv_spark.delete(oracle, table.commit(table.file(ids(3))), "id = 1", upgrade=True)
+    assert spark_ids(native(oracle, table)) == [0, 2]
 
 
 def test_legacy_calendar(oracle, configured, tmp_path):
