@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class DvError(Exception):
-    """The root of every dv_spark error. Raised as it is for damaged metadata or data files."""
+    """The root of them all. Raised as it is for damage, or if storage or memory fail."""
 
     _check = ""  # The name of the check that failed, for the audit.
     _file: str | None = None  # The metadata file that is at fault, where one is.
@@ -31,6 +31,13 @@ class ConfigError(DvError):
 
 class CommitConflictError(DvError):
     """Another writer changed what a commit depends on."""
+
+
+def out_of_memory(path: str, cause: MemoryError) -> DvError:
+    return DvError(
+        f"Ran out of memory while reading {path!r} ({str(cause).strip() or 'MemoryError'}). Give "
+        "Python more memory, or lower spark.dv.batchRows and spark.dv.prefetchBytes."
+    )
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

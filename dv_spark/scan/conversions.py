@@ -5,21 +5,23 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from pyarrow import types
 
-from dv_spark.scan import calendars
+from dv_spark.scan.calendars import Rebase, gregorian_dates, gregorian_timestamps
 from dv_spark.tables.schema import Column
+from dv_spark.tables.times import MICROS_PER_DAY
 from dv_spark.tables.uuids import format_uuids
 
 Conversion = Callable[[pa.Array], pa.Array]
 
+_INT96 = np.dtype([("nanos", "<i8"), ("julian_day", "<i4")])
+_JULIAN_DAY_OF_1970 = 2_440_588
 
-def conversion(stored: pa.DataType, column: Column, legacy_calendar: bool) -> Conversion | None:
+
+def conversion(stored: pa.DataType, column: Column, mode: Rebase) -> Conversion | None:
     """None where the types do not fit. The conversion raises ValueError where a value does not."""
     target = column.arrow_type
-    if types.is_dictionary(stored):
-        convert = conversion(stored.value_type, column, legacy_calendar)
-        return convert and (lambda values: convert(values.dictionary_decode()))
     if types.is_null(stored) or types.is_null(target):
         return lambda values: pa.nulls(len(values), target)
     if column.is_uuid and stored == pa.binary(16):
@@ -29,13 +31,10 @@ def conversion(stored: pa.DataType, column: Column, legacy_calendar: bool) -> Co
     if types.is_timestamp(stored) and types.is_timestamp(target) and target.unit == "ns":
         return lambda values: values.cast(pa.timestamp("ns", stored.tz)).view(target)
     if types.is_date(stored) and column.kind in ("date", "timestamp_ntz", "timestamp_ns"):
-        if legacy_calendar:
-            return lambda values: calendars.rebase_dates(values.cast(pa.date32())).cast(target)
-        return lambda values: values.cast(target)
+        return lambda values: gregorian_dates(values, mode).cast(target)
     if types.is_timestamp(stored) and types.is_timestamp(target):
-        if legacy_calendar and target.tz:
-            return lambda values: calendars.require_modern(_to_micros(values, target))
-        return lambda values: _to_micros(values, target)
+        mode = mode if target.tz else Rebase.CORRECTED
+        return lambda values: gregorian_timestamps(_to_micros(values, target), mode, int96=False)
     if stored == target:
         return lambda values: values
     if _is_bytes(stored) and _is_bytes(target):
@@ -46,16 +45,50 @@ def conversion(stored: pa.DataType, column: Column, legacy_calendar: bool) -> Co
     return None
 
 
+def int96_conversion(column: Column, mode: Rebase) -> Conversion | None:
+    """The same for INT96, which comes as its twelve bytes."""
+    target = column.arrow_type
+    if types.is_null(target):
+        return lambda values: pa.nulls(len(values))
+    if not types.is_timestamp(target):
+        return None
+    if target.unit == "ns":
+        return lambda values: _int96_nanos(values).view(target)
+    mode = mode if target.tz else Rebase.CORRECTED
+    return lambda values: gregorian_timestamps(_int96_micros(values).view(target), mode, int96=True)
+
+
+def _int96_parts(values: pa.Array) -> NDArray[np.void]:
+    parts = np.frombuffer(values.buffers()[1] or b"", _INT96, values.offset + len(values))
+    return parts[values.offset :]
+
+
+def _int96_micros(values: pa.Array) -> pa.Array:
+    """Signed and wrapping, like Spark's arithmetic, which so undoes what its writer did."""
+    parts = _int96_parts(values)
+    nanos = parts["nanos"].copy()
+    if nanos.min(initial=0) < 0:
+        nanos[nanos < 0] += 999  # Java divides towards zero.
+    nanos //= 1000
+    micros = (parts["julian_day"] - np.int32(_JULIAN_DAY_OF_1970)).astype(np.int64)
+    micros *= MICROS_PER_DAY
+    micros += nanos
+    validity = values.is_valid().buffers()[1] if values.null_count else None
+    return pa.Array.from_buffers(pa.int64(), len(values), [validity, pa.py_buffer(micros)])
+
+
+def _int96_nanos(values: pa.Array) -> pa.Array:
+    rest = np.fmod(_int96_parts(values)["nanos"], 1000)
+    return pc.add_checked(pc.multiply_checked(_int96_micros(values), 1000), rest)
+
+
 def _is_bytes(kind: pa.DataType) -> bool:
-    return types.is_fixed_size_binary(kind) or kind in (
-        *(pa.string(), pa.large_string(), pa.string_view()),
-        *(pa.binary(), pa.large_binary(), pa.binary_view()),
-    )
+    return types.is_fixed_size_binary(kind) or kind in (pa.string(), pa.binary())
 
 
 def _widens(stored: pa.DataType, target: pa.DataType) -> bool:
     if types.is_duration(target):
-        return stored == pa.int64() or types.is_duration(stored)
+        return stored == pa.int64()
     if types.is_integer(stored):
         return types.is_integer(target) or types.is_decimal(target) or target == pa.float64()
     if types.is_decimal(stored):

@@ -79,7 +79,7 @@ class FileReader:
         self._needs_positions = projection.needs_positions
         self.leaves = sorted(projection.leaves)
         wanted = may_match(
-            spec.predicate, len(lengths), partial(row_group_bounds, metadata, projection)
+            spec.predicate, len(lengths), partial(row_group_bounds, source.footer, projection)
         )
         end = 0
         for index, length in enumerate(lengths):

@@ -8,8 +8,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dv_spark.errors import DvError, UnsupportedTableError
+from dv_spark.errors import DvError, UnsupportedTableError, out_of_memory
+from dv_spark.scan.batch_sizes import sized_batches
+from dv_spark.scan.compact import MALFORMED
+from dv_spark.scan.footer import MAGIC, Footer
 from dv_spark.scan.metrics import Metrics
+from dv_spark.scan.pages import ReadAt, pages_of, range_of
 from dv_spark.storage import paths
 from dv_spark.storage.ranges import Range, coalesce
 from dv_spark.storage.store import Fetch, Store
@@ -19,8 +23,7 @@ _TAIL_MARGIN = 1.03
 _SHORTEST_TAIL, _LONGEST_TAIL = 16 << 10, 256 << 10
 _LARGEST_GAP = 64 << 10
 _LARGEST_REQUEST = 8 << 20
-_BATCH_BYTES = 8 << 20
-_PROBE_ROWS = 256
+_ENDING = 8  # The footer's length, and the magic.
 _LOCAL_BUFFER = 256 << 10
 _REMOTE_BUFFER = 2 << 20
 
@@ -73,32 +76,51 @@ class ParquetSource:
         return self._metrics.fetch(self._store, self.path, start, end)
 
     def open(self) -> None:
-        """Waits for the footer, then sets `metadata` and `schema`."""
+        """Waits for the footer, then sets `footer` and `metadata`."""
         if self._is_local:
             with self._store.explained(self.path):
-                self._local_file = source = pa.OSFile(self.path)
+                self._local_file = pa.OSFile(self.path)
+                self._size = self._local_file.size()
         else:
-            source = pa.BufferReader(self._read_footer())
+            self._await_tail()
+        ending = self._read_end(min(_ENDING, self._size))
+        if ending.endswith(b"PARE"):
+            raise self._unreadable("it is encrypted, which dv_spark does not support")
+        if len(ending) < _ENDING or not ending.endswith(MAGIC):
+            raise self.damaged("it does not end as a Parquet file does")
+        length = int.from_bytes(ending[:4], "little")
+        if length + _ENDING > self._size:
+            raise self.damaged(f"expected a footer of {length} bytes, found a file of {self._size}")
+        stored = self._read_end(length + _ENDING)[:length]
         with self._decoding():
-            if source.size() >= 4 and source.read_at(4, source.size() - 4) == b"PARE":
-                raise UnsupportedTableError(
-                    f"{self.path!r} is encrypted, which dv_spark does not support. "
-                    "Read the table with its native connector."
-                )
-            reader = self._reader(source, None, 0)
-            self.metadata, self.schema = reader.metadata, reader.schema_arrow
+            self.footer = Footer(stored)
+        self.metadata = self.footer.metadata
 
-    def _read_footer(self) -> bytes:
+    def _await_tail(self) -> None:
         assert self._tail is not None
         if not self._size or len(self._tail.result()) != self._size - self._tail_start:
             self._size = self._store.size(self.path)
             self._tail_start = self._guess.start_in(self._size)
             self._tail = self.fetch(self._tail_start, self._size + 1)
-        tail = self._tail.result()
-        needed = int.from_bytes(tail[-8:-4], "little") + 8
-        if tail.endswith(b"PAR1") and len(tail) < needed <= self._size:
-            return self.fetch(self._size - needed, self._tail_start).result() + tail
-        return tail
+            self.require_whole(self._tail.result(), self._size - self._tail_start)
+
+    def _read_end(self, length: int) -> bytes:
+        start = self._size - length
+        if self._local_file is not None:
+            with self._store.explained(self.path):
+                return self.require_whole(self._local_file.read_at(length, start), length)
+        assert self._tail is not None
+        if start >= self._tail_start:
+            return self._tail.result()[start - self._tail_start :]
+        return self.read_at(self._tail_start - start, start) + self._tail.result()
+
+    def read_at(self, length: int, start: int) -> bytes:
+        return self.require_whole(self.fetch(start, start + length).result(), length)
+
+    def require_whole(self, data: bytes, length: int) -> bytes:
+        if len(data) != length:
+            raise self._undelivered(f"expected {length} bytes of it, and got {len(data)}")
+        return data
 
     def spans(self, row_group: int, leaves: Sequence[int]) -> list[Range]:
         """The requests that these columns need beyond the bytes that came with the footer."""
@@ -112,12 +134,7 @@ class ParquetSource:
 
     def _chunks(self, row_group: int, leaves: Sequence[int]) -> Iterator[Range]:
         group = self.metadata.row_group(row_group)
-        for leaf in leaves:
-            chunk = group.column(leaf)
-            start = chunk.data_page_offset
-            if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < start:
-                start = chunk.dictionary_page_offset
-            yield start, start + chunk.total_compressed_size
+        return (range_of(group.column(leaf)) for leaf in leaves)
 
     def batches(
         self, row_group: int, leaves: Sequence[int], most_rows: int, held: Held | None
@@ -131,45 +148,64 @@ class ParquetSource:
             tail = ((self._tail_start, self._size), self._tail)
             source = pa.PythonFile(_SparseFile(self, self._size, [tail, *(held or [])]), "r")
             buffer_size = _REMOTE_BUFFER if held is None else 0
-        with self._decoding():
-            reader = self._reader(source, self.metadata, buffer_size)
-            # A dictionary or a run can decode to any size, so only a first batch can tell it.
-            is_sized = all(self._has_fixed_width(leaf) for leaf in leaves)
-            rows = _BATCH_BYTES // (16 * len(leaves)) if is_sized else _PROBE_ROWS
-            rows = max(1, min(rows, most_rows))
-            for batch in reader.iter_batches(rows, [row_group], leaves, use_threads=False):
-                if not is_sized:
-                    fitting = _BATCH_BYTES * batch.num_rows // max(batch.nbytes, 1)
-                    reader.set_batch_size(max(1, min(fitting, most_rows)))
-                yield batch
-
-    def _has_fixed_width(self, leaf: int) -> bool:
-        column = self.metadata.schema.column(leaf)
-        is_short = column.physical_type != "BYTE_ARRAY" and column.length <= 16
-        return is_short and not column.max_repetition_level
-
-    @staticmethod
-    def _reader(
-        source: pa.NativeFile, metadata: pq.FileMetaData | None, buffer_size: int
-    ) -> pq.ParquetReader:
-        # Unlike ParquetFile, this selects leaves by index, so a dot in a name is harmless.
-        reader = pq.ParquetReader()
-        reader.open(
-            source,
-            metadata=metadata,
-            buffer_size=buffer_size,
-            pre_buffer=False,
-            coerce_int96_timestamp_unit="us",
-            page_checksum_verification=True,
-        )
-        return reader
+        is_streamed = held is None and not self._is_local
+        try:
+            with self._decoding():
+                # Unlike ParquetFile, this selects leaves by index, so a dot in a name is harmless.
+                reader = pq.ParquetReader()
+                reader.open(
+                    source,
+                    metadata=self.metadata,
+                    buffer_size=buffer_size,
+                    pre_buffer=False,
+                    page_checksum_verification=True,
+                )
+                yield from sized_batches(
+                    reader, row_group, leaves, most_rows, source.read_at, is_streamed
+                )
+        except UnsupportedTableError as failure:
+            with self._store.explained(self.path):
+                raise self._proven_fault(row_group, leaves, source.read_at) or failure from None
 
     @contextmanager
     def _decoding(self) -> Iterator[None]:
+        """Arrow fails alike for damage and for what it does not support, so that proves neither."""
         try:
             yield
-        except (pa.ArrowException, OSError) as error:
-            raise self.damaged(str(error).strip()) from None
+        except MemoryError as error:
+            raise out_of_memory(self.path, error) from None
+        except (pa.ArrowException, OSError, *MALFORMED) as error:
+            if isinstance(error, OSError) and error.errno:
+                with self._store.explained(self.path):
+                    raise
+            cause = " ".join(f"{type(error).__name__}: {error}".split()).rstrip(".:")
+            raise self._unreadable(f"dv_spark could not decode it ({cause})") from None
+
+    def _proven_fault(self, row_group: int, leaves: Sequence[int], read: ReadAt) -> DvError | None:
+        group = self.metadata.row_group(row_group)
+        for chunk in map(group.column, leaves):
+            start, end = range_of(chunk)
+            if not 0 <= start <= end <= self._size:
+                return self.damaged(
+                    f"expected a column at bytes {start} to {end}, found a file of {self._size}"
+                )
+            for page in pages_of(chunk, read):
+                if page.fails_checksum(read):
+                    if page.fails_checksum(self.read_at):
+                        return self.damaged(f"the page at byte {page.start} fails its checksum")
+                    return self._undelivered("a page failed its checksum, but not when read again")
+        return None
+
+    def _undelivered(self, reason: str) -> DvError:
+        return DvError(f"Cannot read {self.path!r} ({reason}). Check the store, then retry.")
+
+    def _unreadable(self, reason: str) -> UnsupportedTableError:
+        error = UnsupportedTableError(
+            f"Cannot read {self.path!r}: {reason}. Read the table with its native connector. "
+            "Only if that fails too is the file at fault."
+        )
+        error._check = "unreadable"
+        return error
 
     def damaged(self, reason: str) -> DvError:
         error = DvError(
@@ -212,5 +248,6 @@ class _SparseFile(io.RawIOBase):
         end = self._position = min(start + size, self._size)
         for (first, last), fetch in self._held:
             if first <= start and end <= last:
-                return memoryview(fetch.result())[start - first : end - first]
-        return memoryview(self._source.fetch(start, end).result() if start < end else b"")
+                data = self._source.require_whole(fetch.result(), min(last, self._size) - first)
+                return memoryview(data)[start - first : end - first]
+        return memoryview(self._source.read_at(end - start, start) if start < end else b"")

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dv_spark.errors import UnsupportedTableError
-from dv_spark.scan import calendars
-from dv_spark.scan.conversions import Conversion, conversion
+from dv_spark.scan.calendars import Rebase
+from dv_spark.scan.conversions import Conversion, conversion, int96_conversion
+from dv_spark.scan.layouts import MAP_ENTRY
 from dv_spark.scan.parquet import ParquetSource
 from dv_spark.scan.places import OF_THE_FILE
 from dv_spark.scan.spec import ScanSpec
@@ -31,14 +32,14 @@ class Stored:
     children: tuple["Stored", ...]
     leaf: int
 
+    @property
+    def is_map(self) -> bool:
+        return pa.types.is_list(self.type) and self.type.value_field.name == MAP_ENTRY
+
 
 def _stored(field: pa.Field, leaves: Iterator[int]) -> Stored:
-    kind = getattr(field.type, "storage_type", field.type)
-    if pa.types.is_map(kind):
-        fields = [kind.key_field, kind.item_field]
-    else:
-        fields = [kind.field(index) for index in range(kind.num_fields)]
-    children = tuple(_stored(child, leaves) for child in fields)
+    kind = field.type
+    children = tuple(_stored(kind.field(index), leaves) for index in range(kind.num_fields))
     field_id = int((field.metadata or {}).get(b"PARQUET:field_id", -1))
     leaf = children[0].leaf if children else next(leaves)
     return Stored(field.name, None if field_id < 0 else field_id, kind, children, leaf)
@@ -58,10 +59,6 @@ def _stored_fields(schema: pa.Schema) -> tuple[Stored, ...]:
     return fields
 
 
-def _unwrapped(values: pa.Array) -> pa.Array:
-    return values.storage if isinstance(values, pa.ExtensionArray) else values
-
-
 class Projection:
     """Each getter made here adds the Parquet columns that it needs to `leaves`.
 
@@ -71,8 +68,7 @@ class Projection:
     def __init__(self, source: ParquetSource, spec: ScanSpec, file: FileEntry) -> None:
         self._source, self._spec, self._file = source, spec, file
         self._constants = file.constants
-        self._file_metadata = source.metadata.metadata or {}
-        self._fields = _stored_fields(source.schema)
+        self._fields = _stored_fields(source.footer.schema)
         has_ids = any(field.field_id is not None for field in self._fields)
         # The order of a delete file's columns means nothing.
         by_position = spec.matching == "id or position" and not spec.reads_deletes
@@ -145,7 +141,7 @@ class Projection:
 
         def get(parent: pa.RecordBatch | pa.StructArray, _: int) -> pa.Array:
             values = parent[name] if isinstance(parent, pa.RecordBatch) else parent.field(name)
-            return convert(_unwrapped(values))
+            return convert(values)
 
         return get
 
@@ -185,18 +181,27 @@ class Projection:
             return self._primitive(column, stored)
         if column.kind in ("struct", "variant") and pa.types.is_struct(kind):
             return self._struct(column, stored)
-        if column.kind == "map" and pa.types.is_map(kind):
+        if column.kind == "map" and stored.is_map:
             return self._map(column, stored)
-        if column.kind == "array" and len(stored.children) == 1 and not pa.types.is_struct(kind):
+        if column.kind == "array" and pa.types.is_list(kind) and not stored.is_map:
             return self._array(column, stored)
         raise self._mismatch(column, stored)
 
     def _primitive(self, column: Column, stored: Stored) -> Conversion:
-        legacy = False
-        if pa.types.is_temporal(stored.type):
-            int96 = self._source.metadata.schema.column(stored.leaf).physical_type == "INT96"
-            legacy = calendars.is_legacy(self._file_metadata, int96)
-        convert = None if stored.children else conversion(stored.type, column, legacy)
+        rules, footer = self._spec.calendar_rules, self._source.footer
+        int96 = self._is_int96(stored)
+        mode = rules.mode_of(footer.key_values, int96) if rules else Rebase.CORRECTED
+        if not int96:
+            convert = None if stored.children else conversion(stored.type, column, mode)
+        else:
+            convert = int96_conversion(column, mode)
+            may_shift = rules and rules.shifts_int96 and column.kind == "timestamp"
+            if may_shift and not footer.created_by.startswith("parquet-mr"):
+                raise UnsupportedTableError(
+                    f"Cannot read {self._source.path!r}: dv_spark does not shift the column "
+                    f"{column.name!r} as spark.sql.parquet.int96TimestampConversion asks. Unset "
+                    "that, or read the table with its native connector."
+                )
         if convert is None:
             raise self._mismatch(column, stored)
         self.leaves.add(stored.leaf)
@@ -209,16 +214,23 @@ class Projection:
 
         return checked
 
+    def _is_int96(self, stored: Stored) -> bool:
+        return not stored.children and stored.leaf in self._source.footer.int96_leaves
+
     def _struct(self, column: Column, stored: Stored) -> Conversion:
         if column.holds_variant and any(c.name == "typed_value" for c in stored.children):
             raise self._unsupported(f"its variant column {column.name!r} is shredded")
         getters = [self._field(child, stored.children) for child in column.children]
         self._keep_shape(stored)
         fields = list(column.arrow_type)
+        has_int96 = not self._source.footer.int96_leaves.isdisjoint(_leaves_of(stored))
 
         def convert(values: pa.Array) -> pa.Array:
             # Built from buffers, which also works for a struct without fields.
             validity = values.is_valid().buffers()[1] if values.null_count else None
+            if has_int96 and validity:
+                # A required field is all zeros where its struct is null, which is an ancient day.
+                values = pa.StructArray.from_arrays(values.flatten(), fields=list(values.type))
             children = [get(values, len(values)) for get in getters]
             return pa.Array.from_buffers(
                 pa.struct(fields), len(values), [validity], children=children
@@ -228,44 +240,41 @@ class Projection:
 
     def _keep_shape(self, stored: Stored) -> None:
         """Only a column below a struct can tell where the struct is null."""
-        last = stored
-        while last.children:
-            last = last.children[-1]
-        if self.leaves.isdisjoint(range(stored.leaf, last.leaf + 1)):
+        if self.leaves.isdisjoint(_leaves_of(stored)):
             self.leaves.add(stored.leaf)
 
     def _array(self, column: Column, stored: Stored) -> Conversion:
         convert_item = self.converter(column.children[0], stored.children[0])
-
-        def convert(values: pa.Array) -> pa.Array:
-            if not pa.types.is_list(values.type):
-                values = values.cast(pa.list_(values.type.value_field))
-            return _with_items(values, column, convert_item(_unwrapped(values.values)))
-
-        return convert
+        return lambda values: _with_items(values, column, convert_item(values.values))
 
     def _map(self, column: Column, stored: Stored) -> Conversion:
-        converters = list(map(self.converter, column.children, stored.children))
-        # pyarrow reads a map only with all of its key.
-        self.leaves.update(range(stored.leaf, stored.children[1].leaf))
+        converters = list(map(self.converter, column.children, stored.children[0].children))
         fields = [column.arrow_type.key_field, column.arrow_type.item_field]
 
         def convert(values: pa.Array) -> pa.Array:
-            parts = [each(_unwrapped(values.values.field(i))) for i, each in enumerate(converters)]
+            parts = [each(values.values.field(index)) for index, each in enumerate(converters)]
+            if parts[0].null_count:
+                raise self._unsupported(f"the map {column.name!r} has a null key")
             return _with_items(values, column, pa.StructArray.from_arrays(parts, fields=fields))
 
         return convert
 
     def _mismatch(self, column: Column, stored: Stored) -> UnsupportedTableError:
-        return self._unsupported(
-            f"it holds the {column.kind} column {column.name!r} as {stored.type}"
-        )
+        found = "INT96" if self._is_int96(stored) else "a map" if stored.is_map else stored.type
+        return self._unsupported(f"it holds the {column.kind} column {column.name!r} as {found}")
 
     def _unsupported(self, reason: str) -> UnsupportedTableError:
         return UnsupportedTableError(
             f"Cannot read {self._source.path!r}: {reason}. Leave the column out, or rewrite the "
             "file with the table's native connector."
         )
+
+
+def _leaves_of(stored: Stored) -> range:
+    last = stored
+    while last.children:
+        last = last.children[-1]
+    return range(stored.leaf, last.leaf + 1)
 
 
 def _with_items(lists: pa.Array, column: Column, items: pa.Array) -> pa.Array:

@@ -8,8 +8,10 @@ import pyarrow.compute as pc
 
 from dv_spark.options import Settings
 from dv_spark.scan.aggregation import Aggregation
+from dv_spark.scan.calendars import CalendarRules
 from dv_spark.scan.spec import ScanSpec
 from dv_spark.scan.tasks import enough_for, pack_tasks
+from dv_spark.tables.delta.snapshot import DeltaSnapshot
 from dv_spark.tables.files import live_rows
 from dv_spark.tables.opening import TableView
 from dv_spark.tables.predicates import TRUE, Predicate, all_of, references
@@ -34,7 +36,13 @@ class Query:
             residual,
             delete_rules=snapshot.delete_rules,
         )
-        return cls(view, spec, files)
+        return cls(view, spec, files).with_calendar_rules(CalendarRules())
+
+    def with_calendar_rules(self, rules: CalendarRules) -> "Query":
+        """Delta's files go through Spark's reader. Iceberg has its own, which never rebases."""
+        if not isinstance(self.view.snapshot, DeltaSnapshot):
+            return self
+        return replace(self, spec=replace(self.spec, calendar_rules=rules))
 
     def with_columns(self, columns: Sequence[Column]) -> "Query":
         return replace(self, spec=replace(self.spec, columns=tuple(columns)))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from dv_spark.options import Settings
 from dv_spark.scan.aggregation import Aggregation
+from dv_spark.scan.calendars import CalendarRules
 from dv_spark.storage.store import Store
 from dv_spark.tables.delete_files import DeleteRules
 from dv_spark.tables.predicates import TRUE, AllOf
@@ -23,3 +24,4 @@ class ScanSpec:
     may_stop_early: bool = False  # Then fetching ahead starts small.
     delete_rules: DeleteRules = field(default_factory=DeleteRules)
     reads_deletes: bool = False  # A delete file must have every column that is asked for.
+    calendar_rules: CalendarRules | None = None  # None takes every value as it is stored.

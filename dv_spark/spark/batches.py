@@ -76,7 +76,9 @@ def plain_dataframe(spark: SparkSession, query: Query) -> DataFrame:
 
 def _in_session(spark: SparkSession, query: Query) -> Query:
     """The plan under the session's settings. Storage that it already reaches stays as it is."""
-    return replace(query, spec=replace(query.spec, settings=session_conf(spark).settings))
+    conf = session_conf(spark)
+    query = replace(query, spec=replace(query.spec, settings=conf.settings))
+    return query.with_calendar_rules(conf.calendar_rules)
 
 
 def _read_tasks(spec: ScanSpec, tasks: Iterable[bytes]) -> Iterator[pa.RecordBatch]:

@@ -10,6 +10,7 @@ from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
 from dv_spark.options import Settings
+from dv_spark.scan.calendars import CalendarRules, Rebase
 from dv_spark.storage.s3_settings import S3A_PREFIX
 from dv_spark.tables.iceberg.catalog_settings import SPARK_PREFIX
 from dv_spark.tables.opening import TableRequest
@@ -24,6 +25,7 @@ class SessionConf:
     settings: Settings
     has_variant: bool
     sql: Mapping[str, str]
+    calendar_rules: CalendarRules
 
     @property
     def catalogs(self) -> Mapping[str, str]:
@@ -103,4 +105,16 @@ def _assemble(
         found = (key for key in conf if key.startswith(prefix + S3A_PREFIX))
         merged.update({key.removeprefix(prefix): conf[key] for key in found})
     has_variant = not version.startswith("3.")
-    return SessionConf(time_zone, merged, Settings.from_conf(conf), has_variant, conf)
+    rules = calendar_rules(conf, version)
+    return SessionConf(time_zone, merged, Settings.from_conf(conf), has_variant, conf, rules)
+
+
+def calendar_rules(conf: Mapping[str, str], version: str) -> CalendarRules:
+    def mode(kind: str) -> Rebase:
+        default, key = "CORRECTED", f"parquet.{kind}RebaseModeInRead"
+        if version.startswith("3."):
+            default = conf.get(f"spark.sql.legacy.{key}", "EXCEPTION")
+        return Rebase(conf.get(f"spark.sql.{key}", default).strip().upper())
+
+    shifts = conf.get("spark.sql.parquet.int96TimestampConversion", "").strip().lower() == "true"
+    return CalendarRules(mode("datetime"), mode("int96"), shifts)

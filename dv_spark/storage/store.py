@@ -14,7 +14,7 @@ from typing import Any
 
 import fsspec
 
-from dv_spark.errors import ConfigError, DvError, MissingFileError
+from dv_spark.errors import ConfigError, DvError, MissingFileError, out_of_memory
 from dv_spark.storage import paths, s3_settings
 from dv_spark.storage.secrets import scrub
 from dv_spark.storage.submitting import Submitter
@@ -128,6 +128,8 @@ class Store:
                 "the table; otherwise restore it."
             ) from None
         except Exception as error:
+            if isinstance(error, MemoryError) and verb == "read":
+                raise out_of_memory(path, error) from None
             kind = type(error).__name__
             cause = scrub(f"{kind}: {error}", *self._settings)
             if isinstance(error, PermissionError | TypeError | ImportError) or "Credential" in kind:
@@ -135,9 +137,8 @@ class Store:
                     f"Cannot access {path!r} ({cause}). Check the permissions, credentials and "
                     "storage options."
                 ) from None
-            raise DvError(
-                f"Cannot {verb} {path!r} ({cause}). Check that the store is reachable, then retry."
-            ) from None
+            check = "the path and disk" if paths.is_local(path) else "that the store is reachable"
+            raise DvError(f"Cannot {verb} {path!r} ({cause}). Check {check}, then retry.") from None
 
     def _read_local(self, path: str, start: int, end: int | None) -> bytes:
         with self.explained(path), open(path, "rb") as file:

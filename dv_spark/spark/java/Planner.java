@@ -42,7 +42,7 @@ public final class Planner {
     while (all.hasNext()) {
       scala.Tuple2 setting = (scala.Tuple2) all.next();
       String key = (String) setting._1();
-      if (key.startsWith("spark.dv.")) {
+      if (key.startsWith("spark.dv.") || key.matches("spark\\.sql\\.(legacy\\.)?parquet\\..*")) {
         settings.put(key, (String) setting._2());
       }
     }

@@ -1,0 +1,128 @@
+"""Decides how many rows to decode at once.
+
+A batch is as long as the one before suggests. That says nothing of large values that start later,
+so the pages of the row group set a limit too, before anything is decoded.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dv_spark.scan.pages import Page, ReadAt, longest_entry, pages_of
+
+_BATCH_BYTES = 8 << 20
+_WORST_BATCH_BYTES = 32 << 20
+_SMALL_BATCH_BYTES = 1 << 20
+_PROBE_ROWS = 256
+_FEW_BATCHES = 8
+_SHORT_VALUE = 16
+# Where only an average is known, a run of rows is taken to exceed it by this factor at most.
+_SKEW = 32
+# Values that share prefixes may each be as large as their page. Fewer rows would slow every scan.
+_PREFIXED_ROWS = 2048
+
+
+def sized_batches(
+    reader: pq.ParquetReader,
+    row_group: int,
+    leaves: Sequence[int],
+    most_rows: int,
+    read: ReadAt,
+    is_streamed: bool,
+) -> Iterator[pa.RecordBatch]:
+    group, schema = reader.metadata.row_group(row_group), reader.metadata.schema
+    varying = [(leaf, column) for leaf in leaves if not _is_short(column := schema.column(leaf))]
+    if not varying:
+        rows = max(1, min(_BATCH_BYTES // (_SHORT_VALUE * len(leaves)), most_rows))
+        yield from reader.iter_batches(rows, [row_group], leaves, use_threads=False)
+        return
+    most_rows = min(most_rows, group.num_rows)
+    chunks = (_Chunk(group.column(leaf), column, read, is_streamed) for leaf, column in varying)
+    share = _WORST_BATCH_BYTES / len(varying)
+    widest_row = sum(chunk.widest_row(group.num_rows, most_rows, share) for chunk in chunks)
+    safe_rows = max(1, min(int(_WORST_BATCH_BYTES / max(widest_row, 1)), most_rows))
+    first_rows = min(_PROBE_ROWS, safe_rows)
+    waiting: list[pa.RecordBatch] = []
+    rows = size = 0
+    for batch in reader.iter_batches(first_rows, [row_group], leaves, use_threads=False):
+        batch_size = max(batch.get_total_buffer_size(), 1)
+        fitting = _BATCH_BYTES * batch.num_rows // batch_size
+        reader.set_batch_size(max(1, min(fitting, safe_rows)))
+        waiting.append(batch)
+        rows, size = rows + batch.num_rows, size + batch_size
+        # One large value makes every batch short, and each costs the rest of the scan some time.
+        if size >= _SMALL_BATCH_BYTES or rows + safe_rows > most_rows:
+            yield _joined(waiting)
+            waiting, rows, size = [], 0, 0
+    if waiting:
+        yield _joined(waiting)
+
+
+def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    if len(batches) == 1:
+        return batches[0]
+    columns = zip(*(batch.columns for batch in batches), strict=True)
+    return pa.record_batch(list(map(pa.concat_arrays, columns)), schema=batches[0].schema)
+
+
+def _is_short(column: pq.ColumnSchema) -> bool:
+    is_fixed = column.physical_type != "BYTE_ARRAY" and not column.max_repetition_level
+    return is_fixed and column.length <= _SHORT_VALUE
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    metadata: pq.ColumnChunkMetaData
+    column: pq.ColumnSchema
+    read: ReadAt
+    is_streamed: bool  # Then each page header would cost a request.
+
+    def widest_row(self, rows: int, batch_rows: int, share: float) -> float:
+        """Bytes for each row of the worst batch. This column may have `share` bytes of it."""
+        values = 1 + max(0, self.metadata.num_values - rows) * min(_SKEW / rows, 1)
+        if self.column.physical_type != "BYTE_ARRAY":
+            return values * max(self.column.length, _SHORT_VALUE)
+        batch_values = min(values * batch_rows, max(self.metadata.num_values, 1))
+        if self._is_good_enough(self.metadata.total_uncompressed_size, batch_values, share):
+            return values * self.metadata.total_uncompressed_size
+        repeated = self._widest_repeated(batch_values, share)
+        return values * max(repeated, self._widest_stored(batch_values, share))
+
+    def _is_good_enough(self, width: int, batch_values: float, share: float) -> bool:
+        """A few more batches cost less than a better bound."""
+        return width * min(batch_values, self.metadata.num_values / _FEW_BATCHES) <= share
+
+    def _widest_stored(self, batch_values: float, share: float) -> float:
+        """For the values that a page spells out."""
+        size = self.metadata.total_uncompressed_size
+        if size <= share and "DELTA_BYTE_ARRAY" not in self.metadata.encodings:
+            return size / batch_values
+        if self.is_streamed:
+            return _SKEW * size / max(self.metadata.num_values, 1)
+        pages = (page for page in pages_of(self.metadata, self.read) if not page.is_dictionary)
+        return max((_value_size(page, share) for page in pages), default=0)
+
+    def _widest_repeated(self, batch_values: float, share: float) -> float:
+        """For the values that come from the dictionary."""
+        pages = pages_of(self.metadata, self.read)
+        dictionary = next(pages, None)
+        if dictionary is None or not dictionary.is_dictionary:
+            return 0
+        if self._is_good_enough(dictionary.size, batch_values, share):
+            return dictionary.size
+        # A writer adds an entry when it first uses it, so only the other uses make a batch grow.
+        repeats = -dictionary.values
+        for page in () if self.is_streamed else pages:
+            repeats += page.values if page.uses_dictionary else 0
+            if dictionary.size * repeats > share:
+                break
+        if not self.is_streamed and dictionary.size * repeats <= share:
+            return dictionary.size * max(repeats, 1) / batch_values
+        return longest_entry(dictionary, self.metadata.compression, self.read)
+
+
+def _value_size(page: Page, share: float) -> float:
+    average = page.size / max(page.values, 1)
+    return max(average, min(page.size, share / _PREFIXED_ROWS)) if page.shares_prefixes else average

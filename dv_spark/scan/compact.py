@@ -1,0 +1,118 @@
+"""Thrift's compact protocol, in which Parquet writes its footers and page headers."""
+
+import struct
+from typing import Any, ClassVar, TypeAlias
+
+from thrift.protocol.TBase import TBase
+from thrift.protocol.TCompactProtocol import TCompactProtocol, TCompactProtocolAccelerated
+from thrift.Thrift import TException, TType
+from thrift.transport.TTransport import TMemoryBuffer
+
+# A struct's type and value for each field number. A list's value is its type and its items.
+Fields: TypeAlias = dict[int, tuple[int, Any]]
+
+# What the library raises for bytes that are not what they should be.
+MALFORMED = (
+    *(TException, EOFError, struct.error, AssertionError),
+    *(LookupError, OverflowError, RecursionError, TypeError, ValueError),
+)
+
+_SCALARS = {
+    TType.BOOL: "Bool",
+    TType.BYTE: "Byte",
+    TType.I16: "I16",
+    TType.I32: "I32",
+    TType.I64: "I64",
+    TType.DOUBLE: "Double",
+    TType.STRING: "Binary",
+}
+
+
+def leading_fields(data: bytes, until: int) -> tuple[Fields, int]:
+    """A struct's fields up to the one with this number, and where that one ends."""
+    transport = TMemoryBuffer(data)
+    return _read_struct(TCompactProtocol(transport), until), transport.cstringio_buf.tell()
+
+
+def _read_struct(protocol: Any, until: int | None = None) -> Fields:
+    fields: Fields = {}
+    protocol.readStructBegin()
+    while until not in fields:
+        _, kind, number = protocol.readFieldBegin()
+        if kind == TType.STOP:
+            break
+        fields[number] = kind, _read(protocol, kind)
+        protocol.readFieldEnd()
+    protocol.readStructEnd()
+    return fields
+
+
+def _read(protocol: Any, kind: int) -> Any:
+    if kind == TType.STRUCT:
+        return _read_struct(protocol)
+    if kind != TType.LIST:
+        return getattr(protocol, f"read{_SCALARS[kind]}")()
+    item_kind, length = protocol.readListBegin()
+    items = [_read(protocol, item_kind) for _ in range(length)]
+    protocol.readListEnd()
+    return item_kind, items
+
+
+def serialize(fields: Fields) -> bytes:
+    transport = TMemoryBuffer()
+    _write(TCompactProtocol(transport), TType.STRUCT, fields)
+    return transport.getvalue()
+
+
+def _write(protocol: Any, kind: int, value: Any) -> None:
+    if kind == TType.STRUCT:
+        protocol.writeStructBegin("")
+        for number in sorted(value):
+            protocol.writeFieldBegin("", value[number][0], number)
+            _write(protocol, *value[number])
+            protocol.writeFieldEnd()
+        protocol.writeFieldStop()
+        protocol.writeStructEnd()
+    elif kind == TType.LIST:
+        item_kind, items = value
+        protocol.writeListBegin(item_kind, len(items))
+        for item in items:
+            _write(protocol, item_kind, item)
+        protocol.writeListEnd()
+    else:
+        getattr(protocol, f"write{_SCALARS[kind]}")(value)
+
+
+class Excerpt(TBase):  # type: ignore[misc]
+    """Some fields of a struct. The library's C code reads them, and skips the others."""
+
+    thrift_spec: ClassVar[tuple[Any, ...]] = ()
+
+    def __init_subclass__(cls, **fields: tuple[int, Any]) -> None:
+        """Each field has a number, and is an `int`, an Excerpt or a list of one."""
+        spec: list[Any] = [None] * (1 + max((n for n, _ in fields.values()), default=0))
+        for name, (number, kind) in fields.items():
+            code, arguments = _described(kind)
+            spec[number] = number, code, name, arguments, None
+            setattr(cls, name, None)
+        cls.thrift_spec = tuple(spec)
+
+    def parse(self, data: bytes) -> int:
+        """Sets the fields, and returns the struct's length."""
+        transport = TMemoryBuffer(data)
+        self.read(_Protocol(transport))
+        return transport.cstringio_buf.tell()
+
+
+def _described(kind: Any) -> tuple[int, Any]:
+    if kind is int:
+        return TType.I32, None
+    if isinstance(kind, list):
+        return TType.LIST, (*_described(kind[0]), False)
+    return TType.STRUCT, [kind, kind.thrift_spec]
+
+
+class _Protocol(TCompactProtocolAccelerated):  # type: ignore[misc]
+    def readString(self) -> bytes:
+        """Without its C code, the library would decode the binary bounds that it skips."""
+        return self.readBinary()

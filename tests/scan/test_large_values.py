@@ -1,0 +1,74 @@
+"""Large values that the first rows of a row group give no sign of."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+
+import dv_spark
+from tests.support.delta import DeltaTable, struct
+
+STRINGS = {"type": "array", "elementType": "string", "containsNull": True}
+LARGEST_BATCH = 34 << 20
+
+
+def late(nulls, count, length):
+    codes = pa.array(np.zeros(nulls + count, np.int32), mask=np.arange(nulls + count) < nulls)
+    return pa.DictionaryArray.from_arrays(codes, ["x" * length, "unused"])
+
+
+def table_of(folder, values, deleted=None, **options):
+    table = DeltaTable(folder, struct(s=STRINGS if pa.types.is_list(values.type) else "string"))
+    options = {"write_statistics": False, "store_schema": False, **options}
+    return table.commit(table.file(pa.table({"s": values}), deleted, **options))
+
+
+def census(table, value):
+    """The rows, how many hold the value, and how many are null."""
+    rows = found = nulls = 0
+    for batch in dv_spark.plan(table).batches():
+        assert batch.nbytes < LARGEST_BATCH
+        strings = batch[0].flatten() if pa.types.is_list(batch[0].type) else batch[0]
+        rows, nulls = rows + len(batch), nulls + strings.null_count
+        found += pc.equal(strings, value).true_count
+    return rows, found, nulls
+
+
+@pytest.mark.parametrize("in_list", [False, True])
+@pytest.mark.parametrize(
+    ("nulls", "count", "length"), [(300, 60_000, 10_000), (70_000, 3000, 300_000)]
+)
+def test_repeated_values(tmp_path, nulls, count, length, in_list):
+    values = late(nulls, count, length)
+    if in_list:
+        values = pa.ListArray.from_arrays(np.arange(len(values) + 1, dtype=np.int32), values)
+    table = table_of(tmp_path, values, {0, nulls, nulls + count - 1})
+    assert census(table, "x" * length) == (nulls + count - 3, count - 2, nulls - 1)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"store_schema": True},
+        {"data_page_version": "2.0"},
+        *({"compression": codec} for codec in ("none", "gzip", "brotli", "lz4", "zstd")),
+    ],
+    ids=str,
+)
+def test_any_dictionary(tmp_path, options):
+    table = table_of(tmp_path, late(5000, 500, 100_000), **options)
+    assert census(table, "x" * 100_000) == (5500, 500, 5000)
+
+
+@pytest.mark.parametrize("encoding", ["PLAIN", "DELTA_BYTE_ARRAY"])
+def test_values_without_a_dictionary(tmp_path, encoding):
+    values = late(3000, 5000, 10_000).dictionary_decode()
+    options = {"use_dictionary": False, "column_encoding": encoding, "write_batch_size": 100}
+    assert census(table_of(tmp_path, values, **options), "x" * 10_000) == (8000, 5000, 3000)
+
+
+def test_one_large_value_does_not_make_every_batch_short(tmp_path):
+    values = ["a", "b"] * 20_000 + ["x" * 500_000]
+    batches = list(dv_spark.plan(table_of(tmp_path, pa.array(values))).batches())
+    assert pa.Table.from_batches(batches)["s"].to_pylist() == values
+    assert len(batches) <= 2
