@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from dv_spark.errors import CommitConflictError, CorruptVectorError, DvError, MissingFileError
 from dv_spark.tables.delta.actions import LogFile, read_log_files, reading
@@ -41,6 +40,7 @@ class Replay:
     ) -> None:
         """`fetched` shares commits between the attempts at one version."""
         self._store, self._root, self._keeps_faults = log.store, log.root, keeps_faults
+        self._segment = segment
         fetched = {} if fetched is None else fetched
         sizes = {log.path(file): file.size for file in segment.checkpoint + segment.commits}
         files = read_log_files(log.store, {p: n for p, n in sizes.items() if p not in fetched})
@@ -107,7 +107,7 @@ class Replay:
         try:
             for file in read_log_files(self._store, dict.fromkeys(by_source)):
                 for path, add, parsed in file.adds_of(self._root, by_source[file.path]):
-                    if self._contested.get(path) not in (None, _vector_key(add)):
+                    if path in found and not self._is_live(path, add, found[path]):
                         continue
                     if not add.get("stats") and parsed is not None and parsed.is_valid:
                         with reading(file.path):
@@ -120,6 +120,14 @@ class Replay:
                 f"The log of {self._root!r} was cleaned up or rewritten during the write. Retry."
             )
         return found
+
+    def _is_live(self, path: str, add: Json, twin: Json) -> bool:
+        """For a data file that one log file adds twice. That is too rare to keep anything for."""
+        if _vector_key(add) == _vector_key(twin):
+            return True
+        live, _ = Replay(Log(self._store, self._root), self._segment).live_files(())
+        (row,) = live.filter(pc.equal(live["path"], path)).select(_VECTOR_KEY).to_pylist()
+        return list(row.values()) == _vector_key(add)
 
     def _reconcile(self, actions: pa.Table) -> pa.Table:
         """The newest action on each file and vector wins. `source` numbers their log files."""
@@ -145,7 +153,6 @@ class Replay:
             raise blaming(self._sources[source[row]], error)
         is_live = np.zeros(actions.num_rows, np.bool_)
         is_live[added[added > removed]] = True
-        self._contested = _contested(actions, is_live)
         counts = pc.value_counts(file.filter(is_live))
         repeated = counts.filter(pc.greater(counts.field("counts"), 1))
         if self._keeps_faults:
@@ -160,18 +167,6 @@ class Replay:
                 "restore a version from before the commit that added the second."
             )
         return actions.filter(is_live)
-
-
-def _contested(actions: pa.Table, is_live: NDArray[np.bool_]) -> dict[str, list[Any]]:
-    """The live vector of each data file that one log file adds more than once."""
-    keys = actions.select(["path", "source", *_VECTOR_KEY])
-    dead = keys.filter(np.asarray(actions["is_add"]) & ~is_live)
-    if not dead.num_rows:
-        return {}
-    live = keys.filter(is_live).join(
-        dead, ["path", "source"], join_type="left semi", use_threads=False
-    )
-    return {row["path"]: [row[name] for name in _VECTOR_KEY] for row in live.to_pylist()}
 
 
 def _vector_key(action: Mapping[str, Any]) -> list[Any]:
