@@ -18,7 +18,7 @@ from dv_spark.cli.table_options import snapshot_options
 @spark_options
 @json_option
 def verify(master: str | None, conf: Mapping[str, str], as_json: bool, **snapshot: Any) -> None:
-    """Check every live deletion vector of TABLE, and list all problems. Exits with 1 on damage."""
+    """Check every live deletion vector of TABLE, and list all problems. Exits with 1 on any."""
     with (
         reported(as_json),
         spark_session("dv-spark verify", master, conf) as spark,
@@ -31,8 +31,9 @@ def verify(master: str | None, conf: Mapping[str, str], as_json: bool, **snapsho
     else:
         for problem in report.problems:
             say(f"{problem.kind}: {problem.message}")
+        version = "" if counts["version"] is None else f" at version {counts['version']}"
         say(
-            f"Checked {counts['vectors']:,} vectors and {counts['files']:,} data files at version "
-            f"{counts['version']}: {len(report.problems) or 'no'} problem(s)."
+            f"Checked {counts['vectors']:,} vectors and {counts['files']:,} data files{version}: "
+            f"{len(report.problems) or 'no'} problem(s)."
         )
     raise click.exceptions.Exit(0 if report.ok else 1)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
-from dv_spark.errors import CorruptVectorError, DvError, MissingFileError
+from dv_spark.errors import CorruptVectorError, DvError, MissingFileError, UnsupportedTableError
 from dv_spark.scan.lookahead import look_ahead
 from dv_spark.scan.metrics import Metrics
 from dv_spark.scan.parquet import count_rows
@@ -26,7 +26,10 @@ _ANY_ROW_COUNT = 1 << 63
 
 @dataclass(frozen=True)
 class Problem:
-    """`vector_file` is None for an inline vector, and for a file that has none."""
+    """`vector_file` is None for an inline vector, and for a file that has none.
+
+    Where the kind ends in "_metadata", `data_file` is the metadata file.
+    """
 
     kind: str
     data_file: str
@@ -52,7 +55,14 @@ def _kind_of(error: DvError, file_kind: str) -> str:
         return f"missing_{file_kind}"
     if error._check == "Parquet":
         return f"damaged_{file_kind}"
+    if error._check == "unreadable":
+        return f"unreadable_{file_kind}"
     raise error
+
+
+def metadata_problem(path: str, error: DvError) -> Problem:
+    states = {MissingFileError: "missing", UnsupportedTableError: "unreadable"}
+    return Problem(f"{states.get(type(error), 'damaged')}_metadata", path, None, str(error))
 
 
 class _Check:

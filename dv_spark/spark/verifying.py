@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
-from dv_spark.scan.audit import Problem, audit
+from dv_spark.errors import DvError
+from dv_spark.scan.audit import Problem, audit, metadata_problem
 from dv_spark.scan.query import Query
 from dv_spark.scan.spec import ScanSpec
 from dv_spark.spark.batches import map_files
@@ -34,12 +35,19 @@ class Report:
 
 def verify_table(spark: SparkSession, request: TableRequest) -> Report:
     conf = session_conf(spark)
-    view = open_table(replace(conf.applied_to(request), keeps_faults=True))
-    query = Query.of(view, replace(conf.settings, task_bytes=_TASK_BYTES)).with_columns(())
+    try:
+        view = open_table(replace(conf.applied_to(request), keeps_faults=True))
+        query = Query.of(view, replace(conf.settings, task_bytes=_TASK_BYTES)).with_columns(())
+    except DvError as error:
+        if error._file is None:
+            raise
+        nothing = {"version": None, "files": 0, "vectors": 0}
+        return Report([metadata_problem(error._file, error)], nothing)
     schema = ", ".join(f"{name} string" for name in _NAMES)
     found = map_files(spark, query, partial(_audit_batches, query.spec), schema).collect()
     problems = [Problem(*row) for row in found] + list(_duplicates(query.files))
     problems += [Problem("misplaced_vector", *fault) for fault in view.snapshot.misplaced_vectors]
+    problems += [metadata_problem(*fault) for fault in view.snapshot.metadata_faults]
     vectors = len(query.files) - query.files["dv_size"].null_count
     files = pc.count_distinct(query.files["path"]).as_py()
     return Report(

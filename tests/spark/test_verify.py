@@ -1,8 +1,10 @@
 import json
+from pathlib import Path
 
 import pytest
 
 import dv_spark
+from dv_spark.storage.store import Store
 from tests.support.delta import DeltaTable, flip_bit, ids, inline, with_vector
 from tests.support.iceberg import IcebergTable, rows
 from tests.support.reading import spark_ids
@@ -99,3 +101,54 @@ def test_the_command(cli, tmp_path):
     assert [problem["kind"] for problem in report["problems"]] == KINDS
     empty = DeltaTable(tmp_path / "empty").commit()
     assert cli("verify", empty).exit_code == 0
+
+
+def test_an_audit_goes_on_past_manifests_that_it_cannot_use(spark, tmp_path):
+    table = IcebergTable(tmp_path)
+    files = [table.data(rows(id_1=[0, 1])) for _ in range(4)]
+    lacking, wrong = table.vectors((files[0], {0}), (files[3], {7}))
+    table.commit(*files, files[3], {**lacking, "content_offset": None}, wrong, per_manifest=1)
+    paths = [Path(row["manifest_path"]) for row in table.manifests]
+    paths[0].write_bytes(paths[0].read_bytes()[:-5])
+    paths[1].unlink()
+    paths[2].write_bytes(paths[2].read_bytes().replace(b"deflate", b"unknown"))
+    problems = dv_spark.verify(spark, table).problems
+    assert {(p.kind, p.data_file) for p in problems} == {
+        ("damaged_metadata", str(paths[0])),
+        ("missing_metadata", str(paths[1])),
+        ("unreadable_metadata", str(paths[2])),
+        ("damaged_metadata", str(paths[5])),
+        ("damaged_metadata", str(table.metadata_file)),
+        ("position_out_of_range", files[3]["file_path"]),
+    }
+
+
+@pytest.mark.parametrize("name", ["v2.metadata.json", "snap-1.avro", f"{0:020}.json"])
+def test_metadata_that_nothing_can_be_read_without_is_a_finding(cli, tmp_path, name):
+    table = DeltaTable(tmp_path) if name[0] == "0" else IcebergTable(tmp_path)
+    table.commit(table.file(ids(1)) if name[0] == "0" else table.data(rows(id_1=[0])))
+    (path,) = tmp_path.rglob(name)
+    path.write_bytes(path.read_bytes()[:-9])
+    result = cli("verify", table, "--json")
+    report = json.loads(result.stdout)
+    assert (result.exit_code, report["ok"]) == (1, False)
+    assert [(p["kind"], p["data_file"]) for p in report["problems"]] == [
+        ("damaged_metadata", str(path))
+    ]
+
+
+def test_no_table_and_no_store_are_errors(spark, tmp_path, monkeypatch):
+    with pytest.raises(dv_spark.MissingFileError):
+        dv_spark.verify(spark, tmp_path)
+    table, fetch = IcebergTable(tmp_path), Store.fetch
+    table.commit(table.data(rows(id_1=[0])))
+
+    def failing(store, path):
+        with store.explained(path):
+            if "manifest-0" in path:
+                raise ConnectionResetError
+        return fetch(store, path)
+
+    monkeypatch.setattr(Store, "fetch", failing)
+    with pytest.raises(dv_spark.DvError, match="store is reachable"):
+        dv_spark.verify(spark, table)
