@@ -1,6 +1,10 @@
 """Applies more and more equality keys to the same rows."""
 
+import multiprocessing
+import os
+import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -8,12 +12,13 @@ import numpy as np
 import pyarrow.parquet as pq
 
 import dv_spark
-from benchmarks.measure import Arm, Figure, alternate
+from benchmarks.measure import Arm, Figure, WrongAnswer, alternate, peak_mb
 from benchmarks.tables import built_once
 from dv_spark.storage.cache import process_cache
 from tests.support.iceberg import IcebergTable, rows
 
 _FILES, _ROWS = 10, 1_000_000
+_MOST_MATCHES = 1_000_000
 
 
 def run(data: Path, rounds: int) -> Iterator[Figure]:
@@ -23,6 +28,26 @@ def run(data: Path, rounds: int) -> Iterator[Figure]:
         expected = _FILES * _ROWS - keys
         arms[f"{keys:,} keys"] = Arm(partial(_count, table), expected, partial(process_cache, 0))
     yield from alternate("equality", f"{_FILES * _ROWS:,} rows", arms, rounds, "cold")
+
+
+def many_keys(data: Path, rounds: int) -> Iterator[Figure]:
+    """A million of the keys match a row. Each round has a new process, to show its peak memory."""
+    for keys in (10_000_000, 100_000_000):
+        table = built_once(data / f"equality-{keys}", partial(_write, keys))
+        figure = Figure("many-keys", f"{_FILES * _ROWS:,} rows", f"{keys:,} keys", "cold")
+        for _ in range(rounds):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                count, seconds, peak = pool.submit(_measured_count, table).result()
+            if count != _FILES * _ROWS - _MOST_MATCHES:
+                raise WrongAnswer(f"{keys:,} keys left {count:,} rows")
+            figure.seconds.append(seconds)
+            figure.peak_mb["process"] = max(figure.peak_mb.get("process", 0), peak)
+        yield figure
+
+
+def _measured_count(table: Path) -> tuple[int, float, int]:
+    began = time.perf_counter()
+    return _count(table), time.perf_counter() - began, peak_mb(os.getpid())
 
 
 def _count(table: Path) -> int:
@@ -38,4 +63,9 @@ def _write(keys: int, folder: Path) -> None:
 
     ids = np.random.default_rng(0).permutation(_FILES * _ROWS)
     table.commit(*(entry(f"{n}.parquet", part) for n, part in enumerate(np.split(ids, _FILES))))
-    table.commit(entry("keys.parquet", ids[:: len(ids) // keys], 2, equality_ids=[1]))
+    step = len(ids) // min(keys, _MOST_MATCHES)
+    deletes = [entry("keys.parquet", ids[::step], 2, equality_ids=[1])]
+    for start in range(_MOST_MATCHES, keys, _ROWS):
+        absent = len(ids) + start + ids[ids < _ROWS]
+        deletes.append(entry(f"keys-{start}.parquet", absent, 2, equality_ids=[1]))
+    table.commit(*deletes)

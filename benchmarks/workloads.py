@@ -18,6 +18,7 @@ WORKLOADS = {
     "planning": planning.run,
     "spark-planning": planning.on_spark,
     "equality": equality.run,
+    "many-keys": equality.many_keys,
     "writes": writes.run,
 }
 

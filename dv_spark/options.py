@@ -45,6 +45,9 @@ class Settings:
     cache_bytes: int = _setting(
         "cacheBytes", _parse_bytes, "128m", "Validated deletes kept by each Python worker."
     )
+    equality_bytes: int = _setting(
+        "equalityBytes", _parse_bytes, "128m", "Equality keys that a task indexes at once."
+    )
     prefetch_bytes: int = _setting(
         "prefetchBytes", _parse_bytes, "128m", "Bytes that a task may fetch ahead of decoding."
     )

@@ -1,11 +1,11 @@
 """Loads and caches Iceberg's position and equality delete files, on executors."""
 
-from array import array
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +13,10 @@ import pyarrow.compute as pc
 from pyroaring import BitMap64
 
 from dv_spark.errors import CorruptVectorError, UnsupportedTableError
-from dv_spark.scan.key_index import KeyIndex
+from dv_spark.scan.key_index import KeyIndex, key_indexes
+from dv_spark.scan.key_passes import leading_files, mark_deleted
 from dv_spark.scan.lookahead import look_ahead
+from dv_spark.scan.masks import to_bitmap
 from dv_spark.scan.metrics import Metrics
 from dv_spark.scan.spec import ScanSpec
 from dv_spark.scan.vectors import memory_of
@@ -32,6 +34,7 @@ POSITION_COLUMNS = (
 
 # The columns of one delete file, batch by batch.
 Contents = Iterable[Sequence[pa.Array]]
+Sources = Iterable[tuple[DeleteFile, Contents]]
 KeyDeletes = list[tuple[Sequence[Reference], KeyIndex]]
 
 
@@ -42,7 +45,15 @@ class _Need:
     key: Hashable
     files: Sequence[DeleteFile]
     spec: ScanSpec
-    build: Callable[[Iterable[tuple[DeleteFile, Contents]]], tuple[Any, int]]
+    keys: Sequence[Reference] = ()
+
+
+@dataclass
+class _Resolved:
+    """The rows of one data file that some needs delete by key."""
+
+    needs: set[Hashable] = field(default_factory=set)
+    positions: BitMap64 = field(default_factory=BitMap64)
 
 
 class DeleteLoader:
@@ -62,12 +73,16 @@ class DeleteLoader:
         self._spec, self._cache, self._metrics, self._open = spec, cache, metrics, open_file
         self._recent: dict[Hashable, Any] = {}
         self._in_use: dict[Hashable, Any] = {}
+        self._files, self._numbers = data_files, {id(f): n for n, f in enumerate(data_files)}
+        self._resolved: dict[int, _Resolved] = {}
+        # Readers that run ahead keep their indexes alive, so all that are alive share the limit.
+        self._indexes: WeakSet[KeyIndex] = WeakSet()
         self._plain = replace(spec, predicate=TRUE, limit=None, reads_deletes=True)
         self._position_spec = replace(self._plain, columns=POSITION_COLUMNS, matching="id or name")
         uncached = {
             need.key: need
             for file in data_files
-            for need in (*self._position_needs(file), *(n for _, n in self._key_needs(file)))
+            for need in (*self._position_needs(file), *self._key_needs(file))
             if cache.get(need.key) is None
         }
         self._upcoming = deque(uncached)
@@ -82,9 +97,8 @@ class DeleteLoader:
         self._recent, self._in_use = self._in_use, {}
         deleted = BitMap64()
         for need in self._position_needs(file):
-            for delete, positions in (
-                self._get(need).get(self._comparable(file.recorded_path), {}).items()
-            ):
+            by_path = self._get(need, partial(self._build_positions, need))
+            for delete, positions in by_path.get(self._comparable(file.recorded_path), {}).items():
                 if delete.reach < file.sequence_number:
                     continue
                 if positions.max() >= num_rows:
@@ -94,7 +108,13 @@ class DeleteLoader:
                         f"found {positions.max()}",
                     )
                 deleted |= positions
-        return deleted, [(keys, self._get(need)) for keys, need in self._key_needs(file)]
+        resolved, key_deletes = self._resolved.setdefault(id(file), _Resolved()), []
+        for need in self._key_needs(file):
+            is_open = need.key not in resolved.needs
+            if is_open and (index := self._get(need, partial(self._build_keys, need, file))):
+                key_deletes.append((need.keys, index))
+        deleted |= self._resolved.pop(id(file)).positions
+        return deleted, key_deletes
 
     def _comparable(self, path: str) -> str:
         return paths.split(path)[1] if self._spec.delete_rules.ignores_origin else path
@@ -105,9 +125,9 @@ class DeleteLoader:
         for scope in file.scopes:
             if not scope.key_groups:
                 key = (self._spec.store.fingerprint, scope.digest, origin)
-                yield _Need(key, scope.files, self._position_spec, self._build_positions)
+                yield _Need(key, scope.files, self._position_spec)
 
-    def _key_needs(self, file: FileEntry) -> Iterator[tuple[Sequence[Reference], _Need]]:
+    def _key_needs(self, file: FileEntry) -> Iterator[_Need]:
         """One index serves a whole scope, since each key in it knows how far it reaches."""
         for scope in file.scopes:
             for ids, deletes in scope.key_groups.items():
@@ -115,21 +135,19 @@ class DeleteLoader:
                 kinds = tuple(key.leaf.kind for key in keys)
                 spec = replace(self._plain, columns=tuple(key.as_column() for key in keys))
                 cache_key = (self._spec.store.fingerprint, scope.digest, ids, kinds)
-                yield keys, _Need(cache_key, deletes, spec, partial(_build_keys, keys))
+                yield _Need(cache_key, deletes, spec, keys)
 
     def _reader(self, file: DeleteFile, need: _Need) -> Any:
         # Impala records wrong counts for delete files, and nothing here depends on them.
         return self._open(FileEntry(file.path, file.size, None, None), need.spec)
 
-    def _get(self, need: _Need) -> Any:
+    def _get(self, need: _Need, build: Callable[[Sources], Any]) -> Any:
         is_next = bool(self._upcoming) and self._upcoming[0] == need.key
         value = None if is_next else self._recent.get(need.key) or self._cache.get(need.key)
         if value is None:
             if is_next:
                 self._upcoming.popleft()
-            contents = ((file, self._contents(file, need, is_next)) for file in need.files)
-            value, size = need.build(contents)
-            self._cache.put(need.key, value, size)
+            value = build((file, self._contents(file, need, is_next)) for file in need.files)
         else:
             self._metrics.cache_hits += 1
         self._in_use[need.key] = value
@@ -144,9 +162,9 @@ class DeleteLoader:
             group.start()
             yield from (rows.columns for rows in group.rows())
 
-    def _build_positions(self, contents: Iterable[tuple[DeleteFile, Contents]]) -> tuple[Any, int]:
+    def _build_positions(self, need: _Need, sources: Sources) -> Any:
         by_path: dict[str, dict[DeleteFile, BitMap64]] = {}
-        for file, batches in contents:
+        for file, batches in sources:
             for data_files, positions in batches:
                 if (lowest := pc.min(positions).as_py()) < 0:
                     raise _damaged(file, f"expected no negative position, found {lowest}")
@@ -158,32 +176,51 @@ class DeleteLoader:
                     bitmap = by_path.setdefault(self._comparable(path), {}).setdefault(
                         file, BitMap64()
                     )
-                    bitmap |= BitMap64(array("Q", run.tobytes()))
+                    bitmap |= to_bitmap(run)
         sizes = (
             memory_of(bitmap, len(bitmap.serialize())) + 2 * len(path)
             for path, by_file in by_path.items()
             for bitmap in by_file.values()
         )
-        return by_path, sum(sizes)
+        self._cache.put(need.key, by_path, sum(sizes))
+        return by_path
+
+    def _build_keys(self, need: _Need, file: FileEntry, sources: Sources) -> KeyIndex | None:
+        """None if the keys do not fit. They then become positions in this and the coming files."""
+        limit, targets = self._spec.settings.equality_bytes, None
+        for index, is_last in key_indexes(_key_batches(need.keys, sources), limit):
+            if is_last and targets is None:
+                self._cache.put(need.key, index, index.nbytes)
+                if index.nbytes + sum(other.nbytes for other in self._indexes) <= limit:
+                    self._indexes.add(index)
+                    return index
+            targets = targets or list(self._targets(need, file))
+            files_read = self._metrics.files_read
+            mark_deleted(index, need.keys, targets, self._spec, self._open)
+            self._metrics.files_read = files_read  # The scan itself will count them.
+            del index  # Before the next is built.
+        return None
+
+    def _targets(self, need: _Need, first: FileEntry) -> Iterator[tuple[FileEntry, BitMap64]]:
+        for file in leading_files(self._files[self._numbers[id(first)] :]):
+            if any(other.key == need.key for other in self._key_needs(file)):
+                resolved = self._resolved.setdefault(id(file), _Resolved())
+                resolved.needs.add(need.key)
+                yield file, resolved.positions
 
 
-def _build_keys(
-    keys: Sequence[Reference], contents: Iterable[tuple[DeleteFile, Contents]]
-) -> tuple[KeyIndex, int]:
+def _key_batches(
+    keys: Sequence[Reference], sources: Sources
+) -> Iterator[tuple[Sequence[pa.Array], int]]:
     if not all(key.leaf.is_primitive for key in keys):
         raise UnsupportedTableError(
             f"An equality delete has the nested key {', '.join(map(str, keys))}, which the spec "
             "forbids. Compact the table with the engine that wrote it."
         )
-    columns = [[pa.nulls(0, key.leaf.arrow_type)] for key in keys]
-    reach = [pa.nulls(0, pa.int64())]
-    for file, batches in contents:
+    yield [pa.nulls(0, key.leaf.arrow_type) for key in keys], 0  # Files may be empty.
+    for file, batches in sources:
         for batch in batches:
-            for chunks, key, values in zip(columns, keys, batch, strict=True):
-                chunks.append(key.descend(values))
-            reach.append(pa.repeat(file.reach, len(batch[0])))
-    index = KeyIndex([pa.chunked_array(chunks) for chunks in columns], pa.chunked_array(reach))
-    return index, index.nbytes
+            yield [key.descend(values) for key, values in zip(keys, batch, strict=True)], file.reach
 
 
 def _damaged(file: DeleteFile, detail: str) -> CorruptVectorError:

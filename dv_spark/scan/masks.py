@@ -1,10 +1,17 @@
-"""Turns deleted positions into a mask over a run of rows."""
+"""Turns deleted positions into a bitmap, and that into a mask over a run of rows."""
+
+from array import array
 
 import numpy as np
+import pyarrow as pa
 from pyroaring import BitMap64
 
 from dv_spark.tables.predicates import Mask
 from dv_spark.vectors.bitmap import CONTAINER_ROWS, container_bits
+
+
+def to_bitmap(positions: pa.Array | np.ndarray) -> BitMap64:
+    return BitMap64(array("Q", np.asarray(positions, np.int64).tobytes()))
 
 
 def live_mask(deleted: BitMap64, first_row: int, length: int) -> Mask:

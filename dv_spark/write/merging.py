@@ -1,7 +1,6 @@
 """Merges new positions with all that was deleted before, and writes the result."""
 
-from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,15 +8,15 @@ import pyarrow as pa
 from pyroaring import BitMap64
 
 from dv_spark.errors import DvError
+from dv_spark.scan.key_passes import POSITION, ROWS_AT_ONCE
+from dv_spark.scan.masks import to_bitmap
 from dv_spark.scan.metrics import Metrics
 from dv_spark.scan.reader import load_positions, scan
 from dv_spark.scan.spec import ScanSpec
 from dv_spark.tables.changes import NewDeletes
 from dv_spark.tables.files import FileEntry
-from dv_spark.tables.schema import Column
 from dv_spark.write.delete_files import Destination, write_deletes
 
-_POSITION = Column("position", "long", False, lineage="position")
 _ROWS_HELD = 1 << 25
 
 
@@ -26,10 +25,6 @@ class Merge:
     spec: ScanSpec
     destination: Destination
     absorbs: tuple[str, ...]
-
-
-def to_bitmap(positions: pa.Array | np.ndarray) -> BitMap64:
-    return BitMap64(array("Q", np.asarray(positions, np.int64).tobytes()))
 
 
 def to_bitmaps(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, bytes]]:
@@ -52,17 +47,45 @@ def to_bitmaps(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, bytes]]
 
 
 def merge(job: Merge, files: Iterable[tuple[FileEntry, BitMap64]]) -> Iterator[NewDeletes]:
-    merged = (_merged(job, file, positions) for file, positions in files)
-    return write_deletes(job.destination, filter(None, merged))
+    return write_deletes(job.destination, filter(None, _all_merged(job, files)))
 
 
-def _merged(job: Merge, file: FileEntry, new: BitMap64) -> tuple[NewDeletes, BitMap64] | None:
-    """None where the file's deletes can stay as they are."""
+def _all_merged(
+    job: Merge, files: Iterable[tuple[FileEntry, BitMap64]]
+) -> Iterator[tuple[NewDeletes, BitMap64] | None]:
+    # Files with equality deletes are scanned together, so that they share the work on the keys.
+    waiting: list[tuple[FileEntry, BitMap64]] = []
+    rows = 0
+    for file, new in files:
+        if "equality" not in job.absorbs or not any(scope.key_groups for scope in file.scopes):
+            yield _merged(job, file, new, None)
+            continue
+        waiting.append((file, new))
+        rows += file.num_rows or 0
+        if rows >= ROWS_AT_ONCE:
+            yield from _merged_with_keys(job, waiting)
+            waiting, rows = [], 0
+    yield from _merged_with_keys(job, waiting)
+
+
+def _merged_with_keys(
+    job: Merge, files: Sequence[tuple[FileEntry, BitMap64]]
+) -> Iterator[tuple[NewDeletes, BitMap64] | None]:
+    live = {file.path: BitMap64() for file, _ in files}
+    spec = replace(job.spec, columns=(POSITION,))
+    for rows in scan(spec, [file for file, _ in files], Metrics()):
+        live[rows.file.path] |= to_bitmap(rows.compacted().columns[0])
+    return (_merged(job, file, new, live.pop(file.path)) for file, new in files)
+
+
+def _merged(
+    job: Merge, file: FileEntry, new: BitMap64, live: BitMap64 | None
+) -> tuple[NewDeletes, BitMap64] | None:
+    """None where the file's deletes can stay as they are. Rows outside `live` go too."""
     before, num_rows = load_positions(job.spec, file, counting=True)
     deleted = before | new
-    has_keys = any(scope.key_groups for scope in file.scopes)
-    if has_keys and "equality" in job.absorbs:
-        deleted |= _live_positions(job.spec, file).flip(0, num_rows)
+    if live is not None:
+        deleted |= live.flip(0, num_rows)
     if deleted and deleted.max() >= num_rows:
         raise DvError(f"{file.path!r} has no row {deleted.max()}. Check that it was not replaced.")
     has_position_files = not all(scope.key_groups for scope in file.scopes)
@@ -71,10 +94,3 @@ def _merged(job: Merge, file: FileEntry, new: BitMap64) -> tuple[NewDeletes, Bit
         return None
     counts = num_rows, len(deleted), len(new - before)
     return NewDeletes(file.path, file.recorded_path, *counts, file.dv is not None), deleted
-
-
-def _live_positions(spec: ScanSpec, file: FileEntry) -> BitMap64:
-    live = BitMap64()
-    for rows in scan(replace(spec, columns=(_POSITION,)), [file], Metrics()):
-        live |= to_bitmap(rows.compacted().columns[0])
-    return live

@@ -154,6 +154,7 @@ def random_history(root, rng):
 @pytest.mark.parametrize("seed", range(25))
 def test_all_three_kinds_follow_the_scoping_rules(tmp_path, seed):
     tuning = {"cache_bytes": [0, 3000, 10**6][seed % 3], "task_bytes": [300_000, 10**9][seed % 2]}
+    tuning["equality_bytes"] = [10**6, 0, 30, 60, 10**6][seed % 5]
     for table, live in random_history(tmp_path, random.Random(seed)):
         assert live_ids(table, columns=["id"]) == live
         assert sorted(scan_tasks(table, tuning)[0]["id"].to_pylist()) == live
