@@ -1,7 +1,7 @@
 """Replays a log segment into the table's protocol, metadata and live files."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ class Replay:
         fetched: dict[str, LogFile] | None = None,
     ) -> None:
         """`fetched` shares commits between the attempts at one version."""
-        self._store, self._root, self._keeps_faults = log.store, log.root, keeps_faults
+        self._store, self._root, self.keeps_faults = log.store, log.root, keeps_faults
         self._segment = segment
         fetched = {} if fetched is None else fetched
         sizes = {log.path(file): file.size for file in segment.checkpoint + segment.commits}
@@ -90,6 +90,12 @@ class Replay:
         self._paths = live["path"]
         self._source_ends = np.searchsorted(live["source"], np.arange(len(tables)), "right")
         return live, parsed_stats
+
+    def by_source(self, live: pa.Table) -> Iterator[tuple[str, pa.Table]]:
+        """Splits the live files by the log file that added them."""
+        starts = [0, *self._source_ends]
+        for path, start, end in zip(self._sources, starts, self._source_ends, strict=False):
+            yield path, live.slice(start, end - start)
 
     def add_actions(self, data_files: Collection[str]) -> dict[str, Json]:
         """The live add action of each of these files, whole, for a writer to copy."""
@@ -155,7 +161,7 @@ class Replay:
         is_live[added[added > removed]] = True
         counts = pc.value_counts(file.filter(is_live))
         repeated = counts.filter(pc.greater(counts.field("counts"), 1))
-        if self._keeps_faults:
+        if self.keeps_faults:
             # One spelling, so that the audit sees the two entries as one file's.
             is_twin = pc.is_in(file, repeated.field("values"))
             index = actions.schema.get_field_index("path")

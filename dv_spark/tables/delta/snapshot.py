@@ -6,7 +6,7 @@ from functools import cache, partial
 
 import pyarrow as pa
 
-from dv_spark.errors import ConfigError, UnsupportedTableError
+from dv_spark.errors import ConfigError, DvError, UnsupportedTableError
 from dv_spark.tables.delta.actions import LogFile, reading
 from dv_spark.tables.delta.descriptors import descriptor_columns
 from dv_spark.tables.delta.fallback import build_for_audit, build_version
@@ -18,6 +18,7 @@ from dv_spark.tables.delta.replay import Replay
 from dv_spark.tables.delta.schema import metadata_column, table_columns
 from dv_spark.tables.delta.stats import FileStats
 from dv_spark.tables.delta.uris import resolve_uris
+from dv_spark.tables.failures import blaming
 from dv_spark.tables.files import FILE_SCHEMA, as_constants, constant_column, constants_of
 from dv_spark.tables.predicates import Condition, Mask, Predicate, evaluate, fold
 from dv_spark.tables.pruning import may_hold
@@ -59,7 +60,17 @@ class DeltaSnapshot(Snapshot):
             self._read_schema()
         self._hide([metadata_column()])
         self._partitions = {c.constant_key: c for c in self.columns if c.constant_key is not None}
-        self._hold(*replay.live_files(list(self._partitions)))
+        adds, parsed_stats = replay.live_files(list(self._partitions))
+        try:
+            self._hold(adds, parsed_stats)
+        except DvError:
+            # An audit goes on without the log file that holds the bad value.
+            for path, some in replay.by_source(adds) if replay.keeps_faults else ():
+                try:
+                    self._hold(some, parsed_stats)
+                except DvError as error:
+                    raise blaming(path, error) from None
+            raise
 
     def added_by(self, commits: Sequence[LogFile]) -> "DeltaSnapshot":
         """A view of every add in these later commits, which must not have changed the schema."""

@@ -200,10 +200,20 @@ def test_a_bad_commit_stops_a_read_but_not_an_audit(table):
     assert (version, sorted(faults)) == (1, bad)
 
 
-def test_an_audit_blames_the_commit_with_a_broken_schema(table):
-    table.commit({"metaData": {**table.metadata, "schemaString": "{"}}).commit({"txn": {}})
+@pytest.mark.parametrize("part", ["schema", "vector name", "partition value"])
+def test_an_audit_blames_the_commit_with_a_bad_value(tmp_path, part):
+    table = DeltaTable(tmp_path, struct(id="long", p="integer"), ["p"])
+    sound, other = (table.file(ids(2), {0}, {"p": "1"}) for _ in range(2))
+    bad = {
+        "schema": {"metaData": {**table.metadata, "schemaString": "{"}},
+        "vector name": with_vector(other, table.vectors({0})[0] | {"pathOrInlineDv": "~"}),
+        "partition value": {"add": other["add"] | {"partitionValues": {"p": "one"}}},
+    }
+    table.commit().commit(sound).commit(bad[part]).commit({"txn": {}})
     version, faults = audited(table)
-    assert (version, list(faults)) == (2, [table.commit_file(3)])
+    assert (version, list(faults)) == (1, [table.commit_file(2)])
+    with pytest.raises(DvError):
+        dv_spark.plan(table)
 
 
 def test_an_audit_that_can_build_nothing_or_may_not(table):
