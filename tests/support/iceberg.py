@@ -73,6 +73,11 @@ def _entry_schema(partition_fields):
     )
 
 
+_SUMMARY = _record(
+    "r508",
+    [(509, "contains_null", "boolean")],
+    [(510, "lower_bound", "bytes"), (511, "upper_bound", "bytes")],
+)
 _LIST_SCHEMA = _record(
     "manifest_file",
     [
@@ -92,7 +97,10 @@ _LIST_SCHEMA = _record(
             for n, s in enumerate(("added", "existing", "deleted"))
         ),
     ],
-    [(520, "first_row_id", "long")],
+    [
+        (507, "partitions", {"type": "array", "items": _SUMMARY, "element-id": 508}),
+        (520, "first_row_id", "long"),
+    ],
 )
 
 
@@ -101,8 +109,26 @@ def bounds(field_id, lower, upper):
     return {name: [{"key": field_id, "value": value}] for name, value in sides.items()}
 
 
+def read_avro(path):
+    """The schema, the records and the header."""
+    with open(str(path).removeprefix("file://"), "rb") as file:
+        reader = fastavro.reader(file)
+        return json.loads(reader.metadata["avro.schema"]), list(reader), reader.metadata
+
+
+def rewrite_avro(path, change=lambda schema, records, header: None, **options):
+    """`change` edits its arguments in place. The options are fastavro's."""
+    schema, records, header = read_avro(path)
+    change(schema, records, header)
+    with open(path, "wb") as file:
+        fastavro.writer(file, schema, records, metadata=header, **options)
+
+
 class IcebergTable:
     """Spec 0 is unpartitioned. Spec 1 has the field `partition`: source, transform, Avro type."""
+
+    has_ancestry = False  # Whether a snapshot names its parent.
+    summarises = False  # Whether the manifest list has bounds, for a partition of ints.
 
     def __init__(self, root, columns=None, partition=None, bound_for=None, **metadata):
         self.root = Path(root)
@@ -203,6 +229,10 @@ class IcebergTable:
             "first-row-id": first_row_id,
             "added-rows": self.metadata["next-row-id"] - first_row_id,
         }
+        if self.metadata["format-version"] < 3:
+            del snapshot["first-row-id"], snapshot["added-rows"]
+        if self.sequence > 1 and self.has_ancestry:
+            snapshot["parent-snapshot-id"] = self.sequence - 1
         self.metadata["snapshots"].append(snapshot)
         self.metadata["snapshot-log"].append(moment)
         self.metadata["current-snapshot-id"] = self.sequence
@@ -230,8 +260,14 @@ class IcebergTable:
         )
         listed |= {"manifest_path": self.url(path), "manifest_length": path.stat().st_size}
         listed |= {"partition_spec_id": spec_id, "content": content, "added_rows_count": count}
-        listed |= {"added_files_count": len(entries), "first_row_id": None}
-        if not content:
+        listed |= {"added_files_count": len(entries), "first_row_id": None, "partitions": None}
+        if self.summarises and spec_id:
+            found = [entry["partition"]["p"] for entry in entries]
+            low, high = (pick(found).to_bytes(4, "little", signed=True) for pick in (min, max))
+            listed["partitions"] = [
+                {"contains_null": False, "lower_bound": low, "upper_bound": high}
+            ]
+        if not content and self.metadata["format-version"] >= 3:
             listed["first_row_id"] = self.metadata["next-row-id"]
             self.metadata["next-row-id"] += count
         self.manifests.append(listed)

@@ -1,4 +1,7 @@
-"""Matches deletes to data files by the spec's scoping rules, in time linear in their number."""
+"""Matches deletes to data files as Iceberg's Java library does, in time linear in their number.
+
+A position file that names its one data file applies to it whatever its own spec and partition.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
@@ -6,12 +9,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from dv_spark.errors import CorruptVectorError, DvError, UnsupportedTableError
+from dv_spark.errors import CorruptVectorError, UnsupportedTableError
 from dv_spark.tables.delete_files import SCOPES, DeleteFile, encode_scope
+from dv_spark.tables.failures import Damage, blaming
 from dv_spark.tables.files import FILE_SCHEMA
 from dv_spark.tables.iceberg.locating import Locator
 from dv_spark.tables.iceberg.manifests import (
+    DATA,
     EQUALITY_DELETES,
     POSITION_DELETES,
     Manifest,
@@ -41,6 +47,44 @@ def require_readable(path: str, file_format: str, key_metadata: bytes | None) ->
         )
 
 
+def is_vector(entries: pa.Table) -> pa.ChunkedArray:
+    is_puffin = pc.equal(pc.utf8_lower(entries["file_format"]), "puffin")
+    return pc.and_(pc.equal(entries["content"], POSITION_DELETES), is_puffin)
+
+
+def names_one_file(entries: pa.Table) -> pa.ChunkedArray:
+    """Which entries are vectors or position files that name their data file."""
+    lower, upper = (lookup(entries, side, PATH_FIELD_ID) for side in _STATISTICS[2:])
+    is_named = pc.or_(
+        entries["referenced_data_file"].is_valid(), pc.equal(lower, upper).fill_null(False)
+    )
+    return pc.and_(pc.equal(entries["content"], POSITION_DELETES), is_named)
+
+
+def require_complete(path: str, entries: pa.Table, field_ids: Collection[int]) -> None:
+    """Checks that each delete entry of the manifest at `path` says what it deletes."""
+    contents = set(entries["content"].unique().to_pylist())
+    if contents <= {DATA}:
+        return
+    if unknown := contents - {DATA, POSITION_DELETES, EQUALITY_DELETES}:
+        raise NotImplementedError(f"an entry has the content {min(unknown)}")
+    for name in ("referenced_data_file", "content_offset", "content_size_in_bytes"):
+        lacking = entries["file_path"].filter(pc.and_(is_vector(entries), entries[name].is_null()))
+        if len(lacking):
+            message = (
+                f"The entry in {path!r} of a deletion vector in {lacking[0].as_py()!r} has no "
+                f"{name}. Read a snapshot from before it was written."
+            )
+            raise blaming(path, CorruptVectorError(message))
+    keys = entries.filter(pc.equal(entries["content"], EQUALITY_DELETES))
+    for entry in keys.select(["file_path", "equality_ids"]).to_pylist():
+        if not entry["equality_ids"]:
+            raise Damage(f"the entry of {entry['file_path']!r} does not say what it deletes")
+        for field_id in entry["equality_ids"]:
+            if field_id not in field_ids:
+                raise Damage(f"an equality delete has the key {field_id}, which no schema has")
+
+
 @dataclass
 class _Scope:
     """Delete files that share a data file, a partition or the whole table."""
@@ -66,7 +110,6 @@ class DeleteIndex:
         self._locator = locator
         self._vectors: dict[str, list[tuple[Hashable, Mapping[str, Any]]]] = defaultdict(list)
         self._scopes: dict[Hashable, _Scope] = defaultdict(_Scope)
-        self.equality_ids: set[int] = set()
         # An audit sets this, to have faults listed rather than raised.
         self.faults: list[tuple[str, str, str]] | None = None
         for manifest in manifests:
@@ -89,39 +132,26 @@ class DeleteIndex:
                     # Two bounds that were cut short can be equal without being a path.
                     bound = locator.comparable(lower.decode(errors="replace"))
                     target = bound if bound in data_paths or bound.endswith(".parquet") else None
-                self._add_file(entry, partition, target, is_global)
+                if entry["content"] == EQUALITY_DELETES:
+                    self._add_file(entry, ("keys", None if is_global else partition))
+                elif target is None:
+                    self._add_file(entry, ("positions", partition))
+                elif locator.comparable(target) in data_paths:
+                    self._add_file(entry, ("path", locator.comparable(target)))
 
     def _add_vector(self, entry: Mapping[str, Any], partition: Hashable) -> None:
         if entry["key_metadata"]:
             raise refuse_encrypted(entry["file_path"])
-        for name in ("referenced_data_file", "content_offset", "content_size_in_bytes"):
-            if entry[name] is None:
-                raise CorruptVectorError(
-                    f"The manifest entry of a deletion vector in {entry['file_path']!r} has no "
-                    f"{name}. Read a snapshot from before it was written."
-                )
         target = self._locator.comparable(entry["referenced_data_file"])
         self._vectors[target].append((partition, entry))
 
-    def _add_file(
-        self, entry: Mapping[str, Any], partition: Hashable, target: str | None, is_global: bool
-    ) -> None:
+    def _add_file(self, entry: Mapping[str, Any], scope: Hashable) -> None:
         path, sequence_number = entry["file_path"], entry["sequence_number"]
         require_readable(path, entry["file_format"], entry["key_metadata"])
         ids: tuple[int, ...] = ()
-        scope: Hashable
-        if entry["content"] == POSITION_DELETES:
-            scope = ("positions", partition, target and self._locator.comparable(target))
-        elif entry["content"] == EQUALITY_DELETES and entry["equality_ids"]:
+        if entry["content"] == EQUALITY_DELETES:
             ids = tuple(sorted(set(entry["equality_ids"])))
-            scope = ("keys", None if is_global else partition)
             sequence_number -= 1
-        else:
-            raise DvError(
-                f"The manifest entry of {path!r} does not say what it deletes. "
-                "Read a snapshot from before it was written."
-            )
-        self.equality_ids.update(ids)
         size = entry["file_size_in_bytes"] or 0
         file = DeleteFile(self._locator.actual(path), size, sequence_number, ids)
         self._scopes[scope].add(file)
@@ -135,7 +165,7 @@ class DeleteIndex:
             vector = self._vector_of(path, partition, age)
             vectors.append(vector or (None,) * len(_VECTOR_COLUMNS))
             # A vector replaces the position files, but not the equality files.
-            keys = [None if vector else ("positions", partition, target) for target in (path, None)]
+            keys = [None, None] if vector else [("path", path), ("positions", partition)]
             for column, key in zip(
                 numbers, [*keys, ("keys", partition), ("keys", None)], strict=True
             ):

@@ -15,10 +15,14 @@ from dv_spark.storage import paths, writing
 from dv_spark.storage.store import Store
 from dv_spark.tables.iceberg import manifest_schemas as schemas
 from dv_spark.tables.iceberg import values
-from dv_spark.tables.iceberg.manifests import DATA, EXISTING, live_entries
-from dv_spark.tables.iceberg.metadata import Json, TableMetadata
+from dv_spark.tables.iceberg.avro import AvroFile
+from dv_spark.tables.iceberg.foreign import Foreign, common_header
+from dv_spark.tables.iceberg.manifests import DATA, EXISTING, live_blocks, open_manifest
+from dv_spark.tables.iceberg.metadata import Json, TableMetadata, reading_fetched
 from dv_spark.tables.iceberg.transforms import result_column
 from dv_spark.tables.schema import Column, Reference
+
+_NOTHING_FOREIGN = Foreign()
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class Entry:
     snapshot_id: int | None = None
     sequence_number: int | None = None
     file_sequence_number: int | None = None
+    stored: Json | None = None  # The record that it was carried over from.
+    foreign: Foreign = _NOTHING_FOREIGN
 
 
 class ManifestWriter:
@@ -48,7 +54,12 @@ class ManifestWriter:
             paths.without_file_scheme(listed["manifest_path"]),
             listed.get("first_row_id"),
         )
-        for entry, partition in live_entries(path, self._store.read(path), listed, self._metadata):
+        data, ours = self._store.read(path), schemas.entry_schema(self._metadata.format_version, ())
+        with reading_fetched(self._store, path, data):
+            source = open_manifest(data, listed)
+            foreign = Foreign.of(source, ours)
+            live = [each for block in live_blocks(source, listed, self._metadata) for each in block]
+        for entry, partition in live:
             file = {"content": DATA, **entry["data_file"]}
             if row_id is not None and file.get("first_row_id") is None:
                 file["first_row_id"], row_id = row_id, row_id + file["record_count"]
@@ -57,25 +68,26 @@ class ManifestWriter:
                 own = listed.get("sequence_number") or 0
             snapshot_id = entry.get("snapshot_id")
             snapshot_id = listed["added_snapshot_id"] if snapshot_id is None else snapshot_id
-            yield Entry(EXISTING, file, partition, snapshot_id, entry["sequence_number"], own)
+            numbers = snapshot_id, entry["sequence_number"], own
+            yield Entry(EXISTING, file, partition, *numbers, entry, foreign)
 
     def manifest(self, content: int, spec_id: int, entries: Sequence[Entry]) -> Json:
-        """Returns its row of the manifest list."""
+        """Returns its row of the manifest list. The entries have the same foreign fields."""
         metadata = self._metadata
         entries = [e if e.status == EXISTING else replace(e, snapshot_id=self._id) for e in entries]
         spec = next(s for s in metadata.content["partition-specs"] if s["spec-id"] == spec_id)
         fields = self._partition_columns(spec)
+        table_schema = self._schema_for(spec_id)
         header = {
-            "schema": json.dumps(self._schema_for(spec_id)),
+            **common_header(entry.foreign for entry in entries),
+            "schema": json.dumps(table_schema),
+            "schema-id": str(table_schema.get("schema-id", 0)),
             "partition-spec": json.dumps(spec["fields"]),
             "partition-spec-id": str(spec_id),
             "content": "deletes" if content else "data",
         }
-        records = (
-            {**vars(e), "data_file": {**e.file, "partition": _avro_partition(e.partition, fields)}}
-            for e in entries
-        )
-        schema = schemas.entry_schema(metadata.format_version, fields)
+        records = (_record(entry, fields) for entry in entries)
+        schema = entries[0].foreign.added_to(schemas.entry_schema(metadata.format_version, fields))
         path, size = self._write(
             f"{uuid.uuid4()}-m{len(self.written)}.avro", schema, records, header
         )
@@ -98,7 +110,7 @@ class ManifestWriter:
             listed |= {f"{state}_files_count": len(rows), f"{state}_rows_count": sum(rows)}
         return listed
 
-    def manifest_list(self, listed: Sequence[Json]) -> dict[str, Any]:
+    def manifest_list(self, listed: Sequence[Json], previous: AvroFile | None) -> dict[str, Any]:
         """Returns the snapshot's fields that describe it. Data without row ids gets them here."""
         first = following = self._metadata.content.get("next-row-id", 0)
         rows, has_lineage = list(map(_modernised, listed)), self._metadata.format_version >= 3
@@ -106,13 +118,16 @@ class ManifestWriter:
             if has_lineage and row["content"] == DATA and row.get("first_row_id") is None:
                 row["first_row_id"] = following
                 following += row["added_rows_count"] + row["existing_rows_count"]
+        schema = schemas.list_schema(self._metadata.format_version)
+        foreign = Foreign.of(previous, schema) if previous else _NOTHING_FOREIGN
         header = {
+            **foreign.header,
             "snapshot-id": str(self._id),
             "parent-snapshot-id": json.dumps(self._parent),
             "sequence-number": str(self._sequence),
             **({"first-row-id": str(first)} if has_lineage else {}),
         }
-        schema = schemas.list_schema(self._metadata.format_version)
+        schema = foreign.added_to(schema, optional=True)
         path, _ = self._write(f"snap-{self._id}-{uuid.uuid4()}.avro", schema, rows, header)
         lineage = {"first-row-id": first, "added-rows": following - first}
         return {"manifest-list": path, **(lineage if has_lineage else {})}
@@ -144,6 +159,17 @@ class ManifestWriter:
         return path, data.tell()
 
 
+def _record(entry: Entry, fields: Sequence[tuple[int, Column]]) -> Json:
+    return {
+        **(entry.stored or {}),
+        "status": entry.status,
+        "snapshot_id": entry.snapshot_id,
+        "sequence_number": entry.sequence_number,
+        "file_sequence_number": entry.file_sequence_number,
+        "data_file": {**entry.file, "partition": _avro_partition(entry.partition, fields)},
+    }
+
+
 def _avro_partition(partition: Sequence[Any], fields: Sequence[tuple[int, Column]]) -> Json:
     record = {}
     for value, (_, column) in zip(partition, fields, strict=True):
@@ -168,9 +194,8 @@ def _summary(stored: Sequence[Any], column: Column) -> Json:
 
 
 def _modernised(listed: Json) -> dict[str, Any]:
-    """A row that version 1 wrote lacks some fields, and has other names for some."""
-    row = {"content": DATA, "sequence_number": 0, "min_sequence_number": 0}
-    row |= {name.replace("_data_files_", "_files_"): value for name, value in listed.items()}
+    """A row that version 1 wrote lacks some fields."""
+    row = {"content": DATA, "sequence_number": 0, "min_sequence_number": 0, **listed}
     if any(
         row.get(f"{s}_{unit}_count") is None for s in schemas.STATES for unit in ("files", "rows")
     ):

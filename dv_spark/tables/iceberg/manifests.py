@@ -1,5 +1,6 @@
-"""Reads a snapshot's manifest list, and its manifests as Arrow columns."""
+"""Reads manifests, as Arrow columns or entry by entry."""
 
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,14 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dv_spark.errors import UnsupportedTableError
-from dv_spark.storage.store import Store
+from dv_spark.tables.failures import Damage
 from dv_spark.tables.iceberg.avro import AvroFile, field_type, not_null
-from dv_spark.tables.iceberg.locating import Locator
-from dv_spark.tables.iceberg.metadata import Json, TableMetadata, reading
+from dv_spark.tables.iceberg.manifest_schemas import entry_schema
+from dv_spark.tables.iceberg.metadata import Json, TableMetadata
 from dv_spark.tables.iceberg.values import Days
 
 DATA, POSITION_DELETES, EQUALITY_DELETES = 0, 1, 2
 EXISTING, ADDED, DELETED = 0, 1, 2
+_KNOWN = entry_schema(3, ())
 
 
 def _by_field_id(kind: pa.DataType) -> pa.DataType:
@@ -62,87 +64,77 @@ def refuse_encrypted(path: str) -> UnsupportedTableError:
     )
 
 
-def read_manifest_list(store: Store, locator: Locator, snapshot: Json) -> list[Json]:
-    if "manifest-list" not in snapshot:
-        return [{"manifest_path": path} for path in snapshot["manifests"]]
-    path = locator.actual(snapshot["manifest-list"])
-    if snapshot.get("key-id"):
-        raise refuse_encrypted(path)
-    data = store.read(path)
-    with reading(path):
-        listed: list[Json] = [row for block in AvroFile(data).blocks() for row in block]
-        for content, kind in enumerate(("data", "delete")):
-            counts = [live_count(row) for row in listed if row.get("content", 0) == content]
-            expected = int((snapshot.get("summary") or {}).get(f"total-{kind}-files", 0))
-            if None not in counts:
-                _check_count(expected, sum(filter(None, counts)))
-        for row in listed:
-            if row.get("key_metadata"):
-                raise refuse_encrypted(row["manifest_path"])
-    return listed
-
-
-def live_entries(
-    path: str, data: bytes, listed: Json, metadata: TableMetadata
-) -> Iterator[tuple[Json, tuple[Any, ...]]]:
-    """Each as it is stored but with its sequence number filled in, and its partition's values."""
-    with reading(path):
-        file = AvroFile(data)
-        for block in _live_blocks(file, listed, metadata):
-            yield from block
+def open_manifest(data: bytes, listed: Json) -> AvroFile:
+    # Counts are the better check, since tools that move a table leave old lengths behind.
+    length = listed.get("manifest_length") or 0
+    if live_count(listed) is None and len(data) < length:
+        raise Damage(f"expected {length} bytes, found {len(data)}")
+    return AvroFile(data, _KNOWN)
 
 
 def _spec_id(file: AvroFile, listed: Json) -> int:
     return int(listed.get("partition_spec_id", file.header.get("partition-spec-id", 0)))
 
 
-def _live_blocks(
+def live_blocks(
     file: AvroFile, listed: Json, metadata: TableMetadata
 ) -> Iterator[list[tuple[Json, tuple[Any, ...]]]]:
+    """Each entry as stored but with its sequence number filled in, and its partition's values."""
     stored = field_type(field_type(file.schema, "data_file"), "partition")["fields"]
     by_id = {field.get("field-id"): field for field in stored}
+    named = {k["name"]: k for k in (not_null(f["type"]) for f in stored) if _is_named(k)}
     spec = metadata.specs[_spec_id(file, listed)]
     if all(field.field_id in by_id for field in spec):
         stored = [by_id[field.field_id] for field in spec]
     elif len(stored) != len(spec):
-        raise ValueError(f"its partition tuples do not fit spec {_spec_id(file, listed)}")
-    readers = [(field["name"], _partition_reader(field)) for field in stored]
+        raise Damage(f"its partition tuples do not fit spec {_spec_id(file, listed)}")
+    readers = [(f["name"], _partition_reader(not_null(f["type"]), named)) for f in stored]
+    found = 0
     for block in file.blocks():
         live = [entry for entry in block if entry["status"] != DELETED]
         for entry in live:
             entry["sequence_number"] = _sequence_number(entry, listed)
+        found += len(live)
         yield [(e, _partition_values(e["data_file"]["partition"], readers)) for e in live]
+    # An Avro file that is cut between two blocks still parses.
+    if found < (expected := live_count(listed) or 0):
+        raise Damage(f"expected {expected} live entries, found {found}")
 
 
-def parse_manifest(path: str, data: bytes, listed: Json, metadata: TableMetadata) -> Manifest:
-    with reading(path):
-        file = AvroFile(data)
-        spec_id = _spec_id(file, listed)
-        partitions: dict[str, tuple[int, tuple[Any, ...]]] = {}
-        chunks, sequence_numbers, numbers = [], [], []
-        for block in _live_blocks(file, listed, metadata):
-            chunks.append(pa.array([entry["data_file"] for entry, _ in block], _FILE))
-            for entry, values in block:
-                sequence_numbers.append(entry["sequence_number"])
-                # As text, NaN equals NaN and -0.0 differs from 0.0, as the spec wants.
-                numbers.append(partitions.setdefault(repr(values), (len(partitions), values))[0])
-        _check_count(live_count(listed) or 0, len(numbers))
-        columns = pa.chunked_array(chunks, _FILE).combine_chunks().flatten()
-        entries = pa.table([*columns, sequence_numbers, numbers], schema=ENTRY_SCHEMA)
-        if entries["file_path"].null_count or entries["record_count"].null_count:
-            raise ValueError("an entry has no path or no record count")
-        entries = _replaced(entries, "content", entries["content"].fill_null(DATA))
-        if listed.get("first_row_id") is not None:
-            entries = _replaced(entries, "first_row_id", _row_ids(entries, listed["first_row_id"]))
-        return Manifest(spec_id, entries, [values for _, values in partitions.values()])
+def parse_manifest(data: bytes, listed: Json, metadata: TableMetadata) -> Manifest:
+    file = open_manifest(data, listed)
+    partitions: dict[str, tuple[int, tuple[Any, ...]]] = {}
+    chunks, sequence_numbers, numbers = [], [], []
+    for block in live_blocks(file, listed, metadata):
+        chunks.append(pa.array([entry["data_file"] for entry, _ in block], _FILE))
+        for entry, values in block:
+            sequence_numbers.append(entry["sequence_number"])
+            # As text, NaN equals NaN and -0.0 differs from 0.0, as the spec wants.
+            numbers.append(partitions.setdefault(repr(values), (len(partitions), values))[0])
+    columns = pa.chunked_array(chunks, _FILE).combine_chunks().flatten()
+    entries = pa.table([*columns, sequence_numbers, numbers], schema=ENTRY_SCHEMA)
+    for name in ("file_path", "file_format", "record_count"):
+        if entries[name].null_count:
+            raise Damage(f"an entry has no {name}")
+    entries = _replaced(entries, "content", entries["content"].fill_null(DATA))
+    if listed.get("first_row_id") is not None:
+        entries = _replaced(entries, "first_row_id", _row_ids(entries, listed["first_row_id"]))
+    return Manifest(_spec_id(file, listed), entries, [values for _, values in partitions.values()])
 
 
-def _partition_reader(field: Json) -> Callable[[Any], Any] | None:
-    kind = not_null(field["type"])
+def _is_named(kind: Any) -> bool:
+    return isinstance(kind, dict) and "name" in kind
+
+
+def _partition_reader(kind: Any, named: Json) -> Callable[[Any], Any] | None:
+    """Gives a value one form, whichever of the allowed Avro types its writer chose."""
     # A bare name refers to a fixed type that was defined for an earlier field.
-    logical = kind.get("logicalType", "") if isinstance(kind, dict) else kind
-    if "decimal" in logical:
+    kind = kind if isinstance(kind, dict) else named.get(kind.rpartition(".")[2], {})
+    logical = kind.get("logicalType")
+    if logical == "decimal":
         return lambda value: int.from_bytes(value, "big", signed=True)
+    if logical == "uuid" and kind["type"] == "string":
+        return lambda value: uuid.UUID(value).bytes
     return Days if logical == "date" else None
 
 
@@ -158,22 +150,13 @@ def _sequence_number(entry: Json, listed: Json) -> int:
         return entry["sequence_number"]
     inherited = listed.get("sequence_number") or 0
     if inherited and entry["status"] != ADDED:
-        raise ValueError("an existing entry has no sequence number")
+        raise Damage("an existing entry has no sequence number")
     return inherited
 
 
 def live_count(listed: Json) -> int | None:
-    counts = [
-        listed.get(f"{kind}_files_count", listed.get(f"{kind}_data_files_count"))
-        for kind in ("added", "existing")
-    ]
+    counts: list[Any] = [listed.get(f"{state}_files_count") for state in ("added", "existing")]
     return None if None in counts else sum(counts)
-
-
-def _check_count(expected: int, found: int) -> None:
-    """An Avro file that is cut between two blocks still parses."""
-    if found < expected:
-        raise ValueError(f"expected {expected} live entries, found {found}")
 
 
 def _row_ids(entries: pa.Table, first: int) -> pa.Array:

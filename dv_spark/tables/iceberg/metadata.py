@@ -3,13 +3,13 @@
 import gzip
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from dv_spark.errors import ConfigError, DvError, UnsupportedTableError, suggestion
 from dv_spark.storage.store import Store
-from dv_spark.tables.limits import MALFORMED
+from dv_spark.tables.failures import Damage, parsing
 from dv_spark.tables.times import format_millis
 
 Json = Mapping[str, Any]
@@ -18,15 +18,25 @@ _NEWEST_FORMAT = 3
 _FIRST_PARTITION_FIELD_ID = 1000
 
 
+def reading(path: str) -> AbstractContextManager[None]:
+    return parsing(
+        "Iceberg metadata", path, "Restore it from a backup, or read an earlier snapshot."
+    )
+
+
 @contextmanager
-def reading(path: str) -> Iterator[None]:
+def reading_fetched(store: Store, path: str, data: bytes) -> Iterator[None]:
+    """As `reading`, but the file is not blamed if only a part of it arrived."""
     try:
-        yield
-    except MALFORMED as error:
-        raise DvError(
-            f"The Iceberg metadata in {path!r} is damaged ({type(error).__name__}: "
-            f"{str(error)[:200]}). Restore it from a backup, or read an earlier snapshot."
-        ) from None
+        with reading(path):
+            yield
+    except DvError as error:
+        if error._file == path and len(data) < (size := store.size(path)):
+            raise DvError(
+                f"The store failed to deliver {path!r}: it sent {len(data)} of {size} bytes. "
+                "Check the store and any proxy, then retry."
+            ) from None
+        raise
 
 
 @dataclass(frozen=True)
@@ -40,7 +50,7 @@ class TableMetadata:
     @classmethod
     def read(cls, store: Store, path: str) -> "TableMetadata":
         data = store.read(path)
-        with reading(path):
+        with reading_fetched(store, path, data):
             content = json.loads(gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data)
         return cls(path, content)
 
@@ -63,7 +73,7 @@ class TableMetadata:
                 {"spec-id": 0, "fields": content["partition-spec"]}
             ]
             self.specs = {spec["spec-id"]: _partition_fields(spec) for spec in specs}
-            self._snapshots = {s["snapshot-id"]: s for s in content.get("snapshots") or ()}
+            self.snapshots = {s["snapshot-id"]: s for s in content.get("snapshots") or ()}
 
     @property
     def current_snapshot(self) -> Json | None:
@@ -77,18 +87,23 @@ class TableMetadata:
         """Where new "data" or "metadata" files belong."""
         return self.properties.get(f"write.{kind}.path", f"{self.location}/{kind}").rstrip("/")
 
+    def first_version_3_sequence_number(self) -> int | None:
+        """That of the oldest known snapshot with row lineage, which only version 3 has."""
+        later = (s for s in self.snapshots.values() if s.get("first-row-id") is not None)
+        return min((snapshot["sequence-number"] for snapshot in later), default=None)
+
     def has_snapshot(self, snapshot_id: int) -> bool:
-        return snapshot_id in self._snapshots
+        return snapshot_id in self.snapshots
 
     def operations_since(self, ancestor: int | None) -> set[str] | None:
         """None if that snapshot is not known to be an ancestor of the current one."""
         operations, snapshot = set(), self.current_snapshot
         current = snapshot and snapshot["snapshot-id"]
         while current != ancestor:
-            if current not in self._snapshots:
+            if current not in self.snapshots:
                 return None
-            operations.add((self._snapshots[current].get("summary") or {}).get("operation", ""))
-            current = self._snapshots[current].get("parent-snapshot-id")
+            operations.add((self.snapshots[current].get("summary") or {}).get("operation", ""))
+            current = self.snapshots[current].get("parent-snapshot-id")
         return operations
 
     def snapshot(self, version: int | str | None, at_ms: int | None) -> tuple[Json | None, Json]:
@@ -101,17 +116,17 @@ class TableMetadata:
                 current = self.content.get("current-snapshot-id")
                 current = None if current == -1 else current
                 if "main" in refs and refs["main"]["snapshot-id"] != current:
-                    raise ValueError("its main branch is not at its current snapshot")
-                return None if current is None else self._snapshots[current], self.schema
+                    raise Damage("its main branch is not at its current snapshot")
+                return None if current is None else self.snapshots[current], self.schema
             is_number = str(version).removeprefix("-").isdecimal()
-            if is_number and int(version) in self._snapshots:
-                snapshot = self._snapshots[int(version)]
+            if is_number and int(version) in self.snapshots:
+                snapshot = self.snapshots[int(version)]
             elif version in refs:
-                snapshot = self._snapshots[refs[version]["snapshot-id"]]
+                snapshot = self.snapshots[refs[version]["snapshot-id"]]
                 if refs[version]["type"] == "branch":
                     return snapshot, self.schema
             else:
-                known = [*refs, *map(str, reversed(self._snapshots))] or ["main"]
+                known = [*refs, *map(str, reversed(self.snapshots))] or ["main"]
                 raise ConfigError(
                     f"{self.location!r} has no snapshot, branch or tag {version!r}; it may have "
                     f"expired. {suggestion(str(version), known)}"

@@ -7,13 +7,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from dv_spark.tables.changes import Change, NewDeletes, NewFile
-from dv_spark.tables.iceberg.deletes import PATH_FIELD_ID
+from dv_spark.tables.iceberg.deletes import PATH_FIELD_ID, is_vector
+from dv_spark.tables.iceberg.foreign import Foreign
 from dv_spark.tables.iceberg.manifest_writer import Entry, ManifestWriter
 from dv_spark.tables.iceberg.manifests import (
     ADDED,
     DATA,
     DELETED,
+    ENTRY_SCHEMA,
     EQUALITY_DELETES,
     POSITION_DELETES,
     Manifest,
@@ -47,29 +52,29 @@ class NewSnapshot:
 
     def write(self) -> None:
         manifests, kept = self._base.manifests(), []
-        entries: dict[tuple[int, int], list[Entry]] = defaultdict(list)
+        # Each set of foreign fields gets its own manifests, so no two sets can clash.
+        entries: dict[tuple[int, int, Foreign], list[Entry]] = defaultdict(list)
         small = Counter(_kind(row, m) for row, m in manifests if _is_small(row))
         for row, manifest in manifests:
             # Without merging, a stream of commits would leave thousands of tiny manifests.
             is_merged = _is_small(row) and small[_kind(row, manifest)] >= _MERGE_FROM
             if is_merged or any(map(self._retires, _files(manifest))):
-                entries[_kind(row, manifest)] += [
-                    replace(entry, status=DELETED) if self._retires(entry.file) else entry
-                    for entry in self.writer.carried_over(row)
-                ]
+                for entry in self.writer.carried_over(row):
+                    entry = replace(entry, status=DELETED) if self._retires(entry.file) else entry
+                    entries[(*_kind(row, manifest), entry.foreign)].append(entry)
             elif manifest.entries.num_rows:
                 kept.append(row)
         for spec_id, entry in self._additions([manifest for _, manifest in manifests]):
-            entries[min(entry.file["content"], 1), spec_id].append(entry)
+            entries[min(entry.file["content"], 1), spec_id, entry.foreign].append(entry)
         written = []
-        for (content, spec_id), members in entries.items():
+        for (content, spec_id, _), members in entries.items():
             for entry in members:
                 self._count(entry)
             for start in range(0, len(members), _ENTRIES_PER_MANIFEST):
                 chunk = members[start : start + _ENTRIES_PER_MANIFEST]
                 written.append(self.writer.manifest(content, spec_id, chunk))
-        self.json |= self.writer.manifest_list(written + kept)
-        self.json["summary"] = self._summary(written + kept)
+        self.json |= self.writer.manifest_list(written + kept, self._base.manifest_list.file)
+        self.json["summary"] = self._summary(written + kept, [m for _, m in manifests])
 
     def _retires(self, file: Json) -> bool:
         comparable = self._base.locator.comparable
@@ -117,14 +122,12 @@ class NewSnapshot:
         counts.update({f"{verb}-delete-files": 1, f"{verb}-{kind}-deletes": file["record_count"]})
         counts[f"{verb}-dvs" if _is_vector(file) else f"{verb}-{kind}-delete-files"] += 1
 
-    def _summary(self, listed: Sequence[Json]) -> dict[str, str]:
-        counts, parent = dict(self._counts), self._metadata.current_snapshot
-        before: Mapping[str, Any] = (parent.get("summary") or {}) if parent else defaultdict(int)
-        for name in ("records", "files-size", "position-deletes", "equality-deletes"):
-            if parent is None or f"total-{name}" in before:
-                removed = self._counts[f"removed-{name}"] + self._counts[f"deleted-{name}"]
-                total = int(before[f"total-{name}"]) + self._counts[f"added-{name}"] - removed
-                counts |= {f"total-{name}": total} if total >= 0 else {}
+    def _summary(self, listed: Sequence[Json], before: Sequence[Manifest]) -> dict[str, str]:
+        counts = dict(self._counts)
+        # The parent's own totals may be wrong or absent, so they are counted afresh.
+        for name, total in _totals(before).items():
+            removed = self._counts[f"removed-{name}"] + self._counts[f"deleted-{name}"]
+            counts[f"total-{name}"] = total + self._counts[f"added-{name}"] - removed
         for content, name in enumerate(("total-data-files", "total-delete-files")):
             counts[name] = sum(live_count(r) or 0 for r in listed if r.get("content", 0) == content)
         summary = {name: str(count) for name, count in counts.items()}
@@ -141,6 +144,15 @@ class NewSnapshot:
             return "delete"
         deletes = change.deletes or change.absorbs or self._counts["added-delete-files"]
         return "overwrite" if deletes else "append"
+
+
+def _totals(manifests: Sequence[Manifest]) -> dict[str, int]:
+    entries = pa.concat_tables([ENTRY_SCHEMA.empty_table(), *(m.entries for m in manifests)])
+    sizes = (entries[name] for name in ("content_size_in_bytes", "file_size_in_bytes"))
+    columns = {"files-size": pc.if_else(is_vector(entries), *sizes)}
+    for content, name in enumerate(("records", "position-deletes", "equality-deletes")):
+        columns[name] = entries["record_count"].filter(pc.equal(entries["content"], content))
+    return {name: pc.sum(column, min_count=0).as_py() for name, column in columns.items()}
 
 
 def _kind(row: Json, manifest: Manifest) -> tuple[int, int]:

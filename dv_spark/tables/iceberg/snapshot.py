@@ -1,8 +1,9 @@
 """A snapshot of an Iceberg table. Manifests are read once a query needs them, and then kept."""
 
 import copy
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -10,14 +11,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dv_spark.errors import DvError
+from dv_spark.errors import DvError, MissingFileError
 from dv_spark.storage.store import Store
 from dv_spark.tables.delete_files import DeleteRules
+from dv_spark.tables.failures import blaming
 from dv_spark.tables.files import as_constants, constant_column
 from dv_spark.tables.iceberg import values
 from dv_spark.tables.iceberg.catalogs import Listing
-from dv_spark.tables.iceberg.deletes import DeleteIndex, partition_keys, require_readable
+from dv_spark.tables.iceberg.deletes import (
+    DeleteIndex,
+    names_one_file,
+    partition_keys,
+    require_complete,
+    require_readable,
+)
 from dv_spark.tables.iceberg.locating import Locator
+from dv_spark.tables.iceberg.manifest_list import ManifestList, read_manifest_list
 from dv_spark.tables.iceberg.manifests import (
     DATA,
     ENTRY_SCHEMA,
@@ -25,9 +34,8 @@ from dv_spark.tables.iceberg.manifests import (
     Manifest,
     live_count,
     parse_manifest,
-    read_manifest_list,
 )
-from dv_spark.tables.iceberg.metadata import Json, TableMetadata, reading
+from dv_spark.tables.iceberg.metadata import Json, TableMetadata, reading, reading_fetched
 from dv_spark.tables.iceberg.pruning import files_that_may_match, manifests_that_may_match
 from dv_spark.tables.iceberg.schema import LINEAGE_COLUMNS, PLACE_COLUMNS, SchemaReader
 from dv_spark.tables.predicates import Predicate
@@ -48,6 +56,7 @@ class IcebergSnapshot(Snapshot):
         keeps_faults: bool = False,
     ) -> None:
         self._keeps_faults = keeps_faults
+        self.metadata_faults: list[tuple[str, DvError]] = []
         self.store, self.metadata, self.locator = store, metadata, locator
         self.location = locator.moved_to or metadata.location
         snapshot, schema = metadata.snapshot(version, timestamp_ms)
@@ -56,7 +65,11 @@ class IcebergSnapshot(Snapshot):
             self.identity = repr((self.location, metadata.content.get("table-uuid"), snapshot))
             reader = SchemaReader(metadata)
             self.columns, self._references = reader.columns(schema), reader.references(schema)
-            self._listed = read_manifest_list(store, locator, snapshot) if snapshot else []
+            self.manifest_list = ManifestList()
+            if snapshot:
+                with self._noting_faults():
+                    self.manifest_list = read_manifest_list(store, locator, metadata, snapshot)
+            self._listed = self.manifest_list.rows
             self._hide(PLACE_COLUMNS + (LINEAGE_COLUMNS if metadata.format_version >= 3 else ()))
         self.matching = "id or name" if reader.has_name_mapping else "id or position"
         sources = {field.source_id for spec in metadata.specs.values() for field in spec}
@@ -85,7 +98,8 @@ class IcebergSnapshot(Snapshot):
     def candidate_files(self, predicate: Predicate) -> pa.Table:
         with reading(self.metadata.path):
             data, deletes = [], []
-            for manifest in self._read(self._manifests_for(predicate)):
+            wanted, ruled_out = self._manifests_for(predicate)
+            for manifest in self._read(wanted):
                 is_data = pc.equal(manifest.entries["content"], DATA)
                 deletes.append(_filtered(manifest, pc.invert(is_data)))
                 if self._newer_than is not None:
@@ -93,6 +107,8 @@ class IcebergSnapshot(Snapshot):
                     is_data = pc.and_(is_data, is_new)
                 data.append(_filtered(manifest, is_data))
             data = [self._pruned(manifest, predicate) for manifest in _merged_by_spec(data)]
+            for manifest in self._read(self._may_name_files_of(data, ruled_out)):
+                deletes.append(_filtered(manifest, names_one_file(manifest.entries)))
             return self._file_table(data, _merged_by_spec(deletes))
 
     def manifests(self) -> list[tuple[Json, Manifest]]:
@@ -109,16 +125,46 @@ class IcebergSnapshot(Snapshot):
                     kinds.add("equality" if entry["content"] == EQUALITY_DELETES else "position")
         return tuple(sorted(kinds))
 
-    def _manifests_for(self, predicate: Predicate) -> list[Json]:
+    @contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        """An audit goes on without a metadata file that is at fault."""
+        try:
+            yield
+        except DvError as error:
+            if not self._keeps_faults or error._file is None:
+                raise
+            self.metadata_faults.append((error._file, error))
+
+    def _manifests_for(self, predicate: Predicate) -> tuple[list[Json], list[Json]]:
+        """Those whose partitions may match, and the others."""
         by_spec = defaultdict(list)
         for row in self._listed:
             by_spec[row.get("partition_spec_id")].append(row)
-        wanted = []
+        wanted, others = [], []
         for spec_id, rows in by_spec.items():
             spec = () if spec_id is None else self.metadata.specs[spec_id]
             possible = manifests_that_may_match(predicate, spec, rows)
             wanted += [rows[index] for index in np.flatnonzero(possible)]
-        return wanted
+            others += [rows[index] for index in np.flatnonzero(~possible)]
+        return wanted, others
+
+    def _may_name_files_of(self, data: Sequence[Manifest], listed: Sequence[Json]) -> list[Json]:
+        """A position file may name a file of another partition, so a filter cannot rule it out."""
+        data = [manifest for manifest in data if manifest.entries.num_rows]
+        rows = [row for row in listed if row.get("content", DATA) != DATA]
+        if not (data and rows):
+            return []
+        oldest = min(pc.min(manifest.entries["sequence_number"]).as_py() for manifest in data)
+        specs = {manifest.spec_id for manifest in data}
+        upgraded = self.metadata.first_version_3_sequence_number()
+
+        def is_harmless(row: Json) -> bool:
+            # Version 3 allows no new position files, and a vector must have its file's partition.
+            is_later = upgraded is not None and row["min_sequence_number"] >= upgraded
+            is_usual = is_later and specs == {row["partition_spec_id"]}
+            return is_usual or row["sequence_number"] < oldest
+
+        return [row for row in rows if not is_harmless(row)]
 
     def _key(self, row: Json) -> tuple[str, Hashable]:
         """A manifest's path, and what its entries inherit. An upgrade adds row ids to old ones."""
@@ -128,10 +174,25 @@ class IcebergSnapshot(Snapshot):
     def _read(self, listed: Sequence[Json]) -> list[Manifest]:
         keys = list(map(self._key, listed))
         unread = {k: row for k, row in zip(keys, listed, strict=True) if k not in self._manifests}
-        contents = self.store.read_each([path for path, _ in unread])
-        for (key, row), data in zip(unread.items(), contents, strict=True):
-            self._manifests[key] = parse_manifest(key[0], data, row, self.metadata)
-        return [self._manifests[key] for key in keys]
+        pending = deque(unread)
+        while pending:
+            # Fetching ahead ends at a fault, so an audit starts it again with the next file.
+            contents = self.store.read_each([path for path, _ in pending])
+            with self._noting_faults():
+                while pending:
+                    key = pending.popleft()
+                    self._manifests[key] = self._parse(key[0], contents, unread[key])
+        return [self._manifests[key] for key in keys if key in self._manifests]
+
+    def _parse(self, path: str, contents: Iterator[bytes], row: Json) -> Manifest:
+        try:
+            data = next(contents)
+        except MissingFileError as error:
+            raise blaming(path, error) from None
+        with reading_fetched(self.store, path, data):
+            manifest = parse_manifest(data, row, self.metadata)
+            require_complete(path, manifest.entries, self._references)
+        return manifest
 
     def _pruned(self, manifest: Manifest, predicate: Predicate) -> Manifest:
         spec = self.metadata.specs[manifest.spec_id]
@@ -146,14 +207,10 @@ class IcebergSnapshot(Snapshot):
             require_readable(path, file_format, key)
         comparable = list(map(self.locator.comparable, recorded))
         counts = Counter(comparable)
-        if len(counts) < len(comparable):
-            raise DvError(
-                f"{self.location!r} lists the data file {counts.most_common(1)[0][0]!r} twice. "
-                "Read, or roll back to, a snapshot from before the commit that added it again."
-            )
         index = DeleteIndex(deletes, self.metadata, self.locator, counts)
-        if unknown := index.equality_ids - self._references.keys():
-            raise ValueError(f"an equality delete has the key {min(unknown)}, which no schema has")
+        for path in (path for path, count in counts.items() if count > 1):
+            with self._noting_faults():
+                raise blaming(self.metadata.path, _listed_twice(self.location, path))
         partitions = [key for manifest in data for key in partition_keys(manifest)]
         targets = list(
             zip(comparable, partitions, entries["sequence_number"].to_pylist(), strict=True)
@@ -172,8 +229,9 @@ class IcebergSnapshot(Snapshot):
         )
         if self._keeps_faults:
             # A file with several vectors is listed once for each.
-            copies = (max(1, len(index.vectors_of(path))) for path in comparable)
-            rows = [row for row, count in enumerate(copies) for _ in range(count)]
+            distinct = {path: row for row, path in enumerate(comparable)}
+            copies = {row: max(1, len(index.vectors_of(path))) for path, row in distinct.items()}
+            rows = [row for row, count in copies.items() for _ in range(count)]
             files, targets = files.take(pa.array(rows, pa.int64())), [targets[n] for n in rows]
             self.misplaced_vectors = index.faults = []
         for name, column in index.columns(targets).items():
@@ -201,6 +259,14 @@ class IcebergSnapshot(Snapshot):
                 chunks, _wrapped(column.arrow_type)
             )
         return columns
+
+
+def _listed_twice(table: str, path: str) -> DvError:
+    """The spec leaves the rows undefined. Java gives them twice."""
+    return DvError(
+        f"{table!r} lists the data file {path!r} twice. "
+        "Read, or roll back to, a snapshot from before the commit that added it again."
+    )
 
 
 def _file_count(listed: Iterable[Json]) -> int:

@@ -142,12 +142,10 @@ def test_a_hint_does_not_outrank_a_catalog_that_took_over(table, name):
 
 
 def test_metadata_that_contradicts_itself_is_refused(table):
-    summary = table.metadata["snapshots"][-1]["summary"]
-    summary["total-delete-files"] = "2"
-    assert live_ids(table.save()) == [0, 2, 4]
-    summary["total-delete-files"] = "3"
+    assert live_ids(table) == [0, 2, 4]
+    table.manifests[1]["added_files_count"] = 3
     with pytest.raises(DvError, match="expected 3 live entries, found 2"):
-        dv_spark.plan(table.save())
+        dv_spark.plan(table.commit())
     table.metadata["refs"] = {"main": {"type": "branch", "snapshot-id": 1}}
     with pytest.raises(DvError, match="main branch"):
         dv_spark.plan(table.save())
