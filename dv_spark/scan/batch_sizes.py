@@ -5,7 +5,6 @@ so the pages of the row group set a limit too, before anything is decoded.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -33,13 +32,13 @@ def sized_batches(
     is_streamed: bool,
 ) -> Iterator[pa.RecordBatch]:
     group, schema = reader.metadata.row_group(row_group), reader.metadata.schema
-    varying = [(leaf, column) for leaf in leaves if not _is_short(column := schema.column(leaf))]
+    varying = [leaf for leaf in leaves if not _is_short(schema.column(leaf))]
     if not varying:
         rows = max(1, min(_BATCH_BYTES // (_SHORT_VALUE * len(leaves)), most_rows))
         yield from reader.iter_batches(rows, [row_group], leaves, use_threads=False)
         return
     most_rows = min(most_rows, group.num_rows)
-    chunks = (_Chunk(group.column(leaf), column, read, is_streamed) for leaf, column in varying)
+    chunks = (_Chunk(reader, row_group, leaf, read, is_streamed) for leaf in varying)
     share = _WORST_BATCH_BYTES / len(varying)
     widest_row = sum(chunk.widest_row(group.num_rows, most_rows, share) for chunk in chunks)
     safe_rows = max(1, min(int(_WORST_BATCH_BYTES / max(widest_row, 1)), most_rows))
@@ -72,41 +71,45 @@ def _is_short(column: pq.ColumnSchema) -> bool:
     return is_fixed and column.length <= _SHORT_VALUE
 
 
-@dataclass(frozen=True)
 class _Chunk:
-    metadata: pq.ColumnChunkMetaData
-    column: pq.ColumnSchema
-    read: ReadAt
-    is_streamed: bool  # Then each page header would cost a request.
+    """Where it is streamed, each page header would cost a request, so only the first is read."""
+
+    def __init__(
+        self, reader: pq.ParquetReader, row_group: int, leaf: int, read: ReadAt, is_streamed: bool
+    ) -> None:
+        self._reader, self._place = reader, ([row_group], [leaf])
+        self._read, self._is_streamed = read, is_streamed
+        self._metadata = reader.metadata.row_group(row_group).column(leaf)
+        self._column = reader.metadata.schema.column(leaf)
 
     def widest_row(self, rows: int, batch_rows: int, share: float) -> float:
         """Bytes for each row of the worst batch. This column may have `share` bytes of it."""
-        values = 1 + max(0, self.metadata.num_values - rows) * min(_SKEW / rows, 1)
-        if self.column.physical_type != "BYTE_ARRAY":
-            return values * max(self.column.length, _SHORT_VALUE)
-        batch_values = min(values * batch_rows, max(self.metadata.num_values, 1))
-        if self._is_good_enough(self.metadata.total_uncompressed_size, batch_values, share):
-            return values * self.metadata.total_uncompressed_size
+        values = 1 + max(0, self._metadata.num_values - rows) * min(_SKEW / rows, 1)
+        if self._column.physical_type != "BYTE_ARRAY":
+            return values * max(self._column.length, _SHORT_VALUE)
+        batch_values = min(values * batch_rows, max(self._metadata.num_values, 1))
+        if self._is_good_enough(self._metadata.total_uncompressed_size, batch_values, share):
+            return values * self._metadata.total_uncompressed_size
         repeated = self._widest_repeated(batch_values, share)
         return values * max(repeated, self._widest_stored(batch_values, share))
 
     def _is_good_enough(self, width: int, batch_values: float, share: float) -> bool:
         """A few more batches cost less than a better bound."""
-        return width * min(batch_values, self.metadata.num_values / _FEW_BATCHES) <= share
+        return width * min(batch_values, self._metadata.num_values / _FEW_BATCHES) <= share
 
     def _widest_stored(self, batch_values: float, share: float) -> float:
         """For the values that a page spells out."""
-        size = self.metadata.total_uncompressed_size
-        if size <= share and "DELTA_BYTE_ARRAY" not in self.metadata.encodings:
+        size = self._metadata.total_uncompressed_size
+        if size <= share and "DELTA_BYTE_ARRAY" not in self._metadata.encodings:
             return size / batch_values
-        if self.is_streamed:
-            return _SKEW * size / max(self.metadata.num_values, 1)
-        pages = (page for page in pages_of(self.metadata, self.read) if not page.is_dictionary)
+        if self._is_streamed:
+            return _SKEW * size / max(self._metadata.num_values, 1)
+        pages = (page for page in pages_of(self._metadata, self._read) if not page.is_dictionary)
         return max((_value_size(page, share) for page in pages), default=0)
 
     def _widest_repeated(self, batch_values: float, share: float) -> float:
         """For the values that come from the dictionary."""
-        pages = pages_of(self.metadata, self.read)
+        pages = pages_of(self._metadata, self._read)
         dictionary = next(pages, None)
         if dictionary is None or not dictionary.is_dictionary:
             return 0
@@ -114,13 +117,15 @@ class _Chunk:
             return dictionary.size
         # A writer adds an entry when it first uses it, so only the other uses make a batch grow.
         repeats = -dictionary.values
-        for page in () if self.is_streamed else pages:
+        for page in () if self._is_streamed else pages:
             repeats += page.values if page.uses_dictionary else 0
             if dictionary.size * repeats > share:
                 break
-        if not self.is_streamed and dictionary.size * repeats <= share:
+        if not self._is_streamed and dictionary.size * repeats <= share:
             return dictionary.size * max(repeats, 1) / batch_values
-        return longest_entry(dictionary, self.metadata.compression, self.read)
+        # Asked to name a codec that it does not know, Arrow ends the process. Reading raises.
+        next(self._reader.iter_batches(0, *self._place, use_threads=False), None)
+        return longest_entry(dictionary, self._metadata.compression, self._read)
 
 
 def _value_size(page: Page, share: float) -> float:

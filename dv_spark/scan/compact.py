@@ -97,6 +97,11 @@ class Excerpt(TBase):  # type: ignore[misc]
             setattr(cls, name, None)
         cls.thrift_spec = tuple(spec)
 
+    def __init__(self, **values: Any) -> None:
+        """Older versions of the library give a nested struct its values this way."""
+        for name, value in values.items():
+            setattr(self, name, value)
+
     def parse(self, data: bytes) -> int:
         """Sets the fields, and returns the struct's length."""
         transport = TMemoryBuffer(data)

@@ -66,13 +66,15 @@ def _int96_parts(values: pa.Array) -> NDArray[np.void]:
 def _int96_micros(values: pa.Array) -> pa.Array:
     """Signed and wrapping, like Spark's arithmetic, which so undoes what its writer did."""
     parts = _int96_parts(values)
-    nanos = parts["nanos"].copy()
-    if nanos.min(initial=0) < 0:
-        nanos[nanos < 0] += 999  # Java divides towards zero.
-    nanos //= 1000
-    micros = (parts["julian_day"] - np.int32(_JULIAN_DAY_OF_1970)).astype(np.int64)
-    micros *= MICROS_PER_DAY
-    micros += nanos
+    # Arrow's pool reuses its memory, where numpy would have new pages mapped for each batch.
+    micros, days = (np.frombuffer(pa.allocate_buffer(8 * len(values)), np.int64) for _ in range(2))
+    micros[:] = parts["nanos"]
+    if micros.min(initial=0) < 0:
+        micros[micros < 0] += 999  # Java divides towards zero.
+    micros //= 1000
+    np.subtract(parts["julian_day"], _JULIAN_DAY_OF_1970, out=days, dtype=np.int32)
+    days *= MICROS_PER_DAY
+    micros += days
     validity = values.is_valid().buffers()[1] if values.null_count else None
     return pa.Array.from_buffers(pa.int64(), len(values), [validity, pa.py_buffer(micros)])
 

@@ -62,6 +62,8 @@ class _Node:
 
 def restated(elements: list[Fields]) -> list[Fields]:
     """The schema's elements, depth first. The leaves keep their order and their levels."""
+    for element in elements[1:]:
+        element[_NAME][1].decode()  # Arrow would fail only once the name is asked for.
     return list(_struct(_tree(elements[::-1])).flattened())
 
 

@@ -10,7 +10,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 from dv_spark import DvError, UnsupportedTableError
-from tests.support.delta import DeltaTable, flip_bit, ids
+from tests.support.delta import DeltaTable, flip_bit, ids, struct
 from tests.support.footers import chunks, edited_footer
 from tests.support.iceberg import IcebergTable, rows
 from tests.support.reading import read_all
@@ -61,11 +61,20 @@ def test_a_check_proves_it(file, change, reason):
         lambda path: path.write_bytes(path.read_bytes()[:-1] + b"E"),
         lambda path: path.write_bytes(b"PAR1\xff\xff\2\0\0\0PAR1"),
         lambda path: flip_bit(path, 4),
+        lambda path: path.write_bytes(path.read_bytes().replace(b"\x18\2id", b"\x18\2i\xff")),
     ],
 )
 def test_nothing_proves_it(file, change):
     change(file)
     assert failure(file.parent)[:2] == (UnsupportedTableError, "unreadable")
+
+
+def test_a_codec_of_the_future_on_a_large_dictionary(tmp_path):
+    table = DeltaTable(tmp_path, struct(s="string"))
+    table.commit(table.file(pa.table({"s": ["a"] * 10_000 + ["b" * 100_000]}), name="f.parquet"))
+    with edited_footer(tmp_path / "f.parquet") as footer:
+        chunks(footer)[0][4] = 99
+    assert failure(table)[:2] == (UnsupportedTableError, "unreadable")
 
 
 def test_a_delete_file_in_a_codec_that_we_lack(tmp_path):

@@ -1,5 +1,6 @@
 """Large values that the first rows of a row group give no sign of."""
 
+import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -7,6 +8,7 @@ import pytest
 
 import dv_spark
 from tests.support.delta import DeltaTable, struct
+from tests.support.reading import scan_tasks
 
 STRINGS = {"type": "array", "elementType": "string", "containsNull": True}
 LARGEST_BATCH = 34 << 20
@@ -65,6 +67,19 @@ def test_values_without_a_dictionary(tmp_path, encoding):
     values = late(3000, 5000, 10_000).dictionary_decode()
     options = {"use_dictionary": False, "column_encoding": encoding, "write_batch_size": 100}
     assert census(table_of(tmp_path, values, **options), "x" * 10_000) == (8000, 5000, 3000)
+
+
+@pytest.mark.parametrize("prefetch_bytes", [0, 1 << 30], ids=["streamed", "held"])
+def test_on_a_remote_store(tmp_path, prefetch_bytes):
+    padding = pa.array([np.random.default_rng(0).bytes(300_000).hex()]).take([0] + [None] * 5499)
+    table = DeltaTable(tmp_path, struct(s="string"))
+    table.commit(table.file(pa.table({"s": late(5000, 500, 100_000), "padding": padding})))
+    memory, url = fsspec.filesystem("memory"), f"memory://{tmp_path.name}"
+    memory.put(str(tmp_path), url, recursive=True)
+    rows, _ = scan_tasks(url, {"prefetch_bytes": prefetch_bytes})
+    memory.rm(url, recursive=True)
+    assert rows["s"].value_counts().field(1).to_pylist() == [5000, 500]
+    assert max(chunk.nbytes for chunk in rows["s"].chunks) < LARGEST_BATCH
 
 
 def test_one_large_value_does_not_make_every_batch_short(tmp_path):
