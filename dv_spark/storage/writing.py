@@ -3,9 +3,11 @@
 import os
 import shutil
 import tempfile
+import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import IO
 
 from dv_spark.errors import DvError, MissingFileError, UnsupportedTableError
@@ -13,6 +15,7 @@ from dv_spark.storage import paths
 from dv_spark.storage.store import Store
 
 _TRIES = 4
+_IDLE_DRAFT_SECONDS = 30
 
 
 @contextmanager
@@ -96,10 +99,30 @@ def _put_if_absent(store: Store, path: str, data: bytes) -> None:
     try:
         write(store, draft, data)
         with store.explained(path, "write"):
+            _outwait_renames_to(path)
             os.link(draft, path)
+            _outwait_renames_to(path)
+            if Path(path).read_bytes() != data:
+                raise FileExistsError(path)
             _sync(folder)
     finally:
         remove(store, [draft])
+
+
+def _outwait_renames_to(path: str) -> None:
+    """delta-spark writes a draft, sees that the name is free, and renames over whatever is there.
+
+    Once our file has the name, a rival without a draft can only find it taken. So when the drafts
+    are gone, the file's content is final. Waiting beforehand too keeps readers from seeing a
+    commit that is about to be replaced.
+    """
+    folder, name = os.path.split(path)
+    for draft in Path(folder).glob(f".{name}.*.tmp"):
+        with suppress(FileNotFoundError):
+            while abs(time.time() - draft.stat().st_mtime) < _IDLE_DRAFT_SECONDS:
+                time.sleep(0.002)
+            # Its writer has died or stalled. Without a draft it fails, and replaces nothing.
+            draft.unlink()
 
 
 def _sync(path: str) -> None:
