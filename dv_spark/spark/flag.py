@@ -4,15 +4,14 @@ import inspect
 import logging
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
-from py4j.protocol import Py4JError
 from pyspark.sql import DataFrame, SparkSession
 
 from dv_spark.errors import CorruptVectorError, DvError, UnsupportedTableError
 from dv_spark.spark import cache_ties
 from dv_spark.spark.conf import java_of, session_conf
+from dv_spark.spark.reflection import field_of
 from dv_spark.spark.session import install_source, load_bridge, read_view
 from dv_spark.spark.stand_in import FORMATS, open_in_place_of
 
@@ -82,17 +81,18 @@ def _bound(method: Method, owner: Any, arguments: tuple[Any, ...], named: Named)
 
 
 def _format(java: Any, given: Named) -> str:
-    return str(given.get("format") or _field(java, "source")).lower()
+    """Spark 3.5 has no accessors for a reader's state."""
+    return str(given.get("format") or field_of(java, "source")).lower()
 
 
 def _options(reader: Any, given: Named) -> dict[str, str]:
     java, path = java_of(reader._spark.sparkContext._gateway), given.get("path")
-    stated = _field(reader._jreader, "extraOptions")
+    stated = field_of(reader._jreader, "extraOptions")
     if stated is None:
         raise UnsupportedTableError("This Spark hides a reader's options. Use dv_spark.read.")
     if (
         given.get("schema") is not None
-        or _field(reader._jreader, "userSpecifiedSchema").isDefined()
+        or field_of(reader._jreader, "userSpecifiedSchema").isDefined()
     ):
         raise UnsupportedTableError("A table has a schema of its own. Leave out schema().")
     options = java.to_dict(java.to_java_map(stated.originalMap()))
@@ -101,18 +101,6 @@ def _options(reader: Any, given: Named) -> dict[str, str]:
     if path is not None and (not isinstance(path, str) or "path" in map(str.lower, options)):
         raise UnsupportedTableError("Give exactly one table, as text.")
     return options if path is None else {**options, "path": path}
-
-
-def _field(java: Any, name: str) -> Any:
-    """Spark 3.5 has no accessors for a reader's state."""
-    owner = java.getClass()
-    while owner is not None:
-        with suppress(Py4JError):
-            field = owner.getDeclaredField(name)
-            field.setAccessible(True)
-            return field.get(java)
-        owner = owner.getSuperclass()
-    return None
 
 
 def _has_connector(spark: Any, kind: str) -> bool:

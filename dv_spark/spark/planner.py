@@ -57,6 +57,7 @@ class TablePlanner(Callback):
         snapshot = self._view.snapshot
         return {
             "name": f"dv {snapshot.location}@{snapshot.version}",
+            "location": snapshot.location,
             "identity": self._view.identity,
             "schema": spark_struct(self._view.columns),
             "hidden": spark_struct(self._view.all_columns[len(self._view.columns) :]),

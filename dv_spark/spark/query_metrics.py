@@ -8,6 +8,7 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from dv_spark.scan.metrics import Metrics
+from dv_spark.spark.reflection import class_of, items
 
 
 def scan_metrics(frame: DataFrame) -> dict[str, int]:
@@ -21,9 +22,8 @@ def scan_metrics(frame: DataFrame) -> dict[str, int]:
 
 
 def _leaves(plan: Any) -> Iterator[Any]:
-    leaves = plan.collectLeaves()
-    for leaf in map(leaves.apply, range(leaves.size())):
-        kind = leaf.getClass().getSimpleName()
+    for leaf in items(plan.collectLeaves()):
+        kind = class_of(leaf)
         if kind == "AdaptiveSparkPlanExec":
             yield from _leaves(leaf.executedPlan())
         elif kind.endswith("QueryStageExec"):

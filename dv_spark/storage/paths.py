@@ -74,6 +74,14 @@ def canonical(location: str) -> str:
     return path if is_local(location) else f"{protocol(location)}://{authority}{path}"
 
 
+def are_same(first: str, second: str) -> bool:
+    def normalised(location: str) -> str:
+        spelt = canonical(location).rstrip("/")
+        return os.path.realpath(spelt) if is_local(location) else spelt
+
+    return normalised(first) == normalised(second)
+
+
 def to_hadoop(location: str) -> str:
     """The form in which delta-spark's `inputFiles()` shows a file."""
     return f"file:{location}" if is_local(location) else location

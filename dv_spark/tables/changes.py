@@ -1,15 +1,19 @@
 """What a writer's tasks report, and what a commit is made of. It holds no rows or positions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from dv_spark.errors import CommitConflictError
+from dv_spark.errors import CommitConflictError, ConfigError
 from dv_spark.storage import paths, writing
 from dv_spark.tables.snapshot import Snapshot
 
 DeleteFormat = Literal["bin", "puffin", "parquet"]
+Operation = Literal["delete", "upsert", "migrate"]
+
+# How often a commit goes on to the next version, before its change is planned anew.
+MOST_ROUNDS = 200
 
 
 @dataclass(frozen=True)
@@ -42,13 +46,16 @@ class NewFile:
 
 @dataclass(frozen=True)
 class Change:
-    operation: Literal["delete", "upsert", "migrate"]
+    operation: Operation
     deletes: Sequence[NewDeletes] = ()
     files: Sequence[NewFile] = ()
     # The kinds of delete file, "equality" or "position", that `deletes` make needless.
     absorbs: tuple[str, ...] = ()
     properties: Mapping[str, str] = field(default_factory=dict)
     predicate: str = ""
+    isolation: str = ""  # The level that it is held to, as its format spells it.
+    # What it deletes from files that were appended after its plan. None asks for a new plan.
+    in_appended: Callable[[Snapshot], Sequence[NewDeletes] | None] = lambda appended: None
 
     @property
     def is_empty(self) -> bool:
@@ -61,12 +68,40 @@ class Transaction(ABC):
     snapshot: Snapshot
     data_folder: str  # As the table records it.
     delete_format: DeleteFormat
+    _late_deletes: tuple[NewDeletes, ...] = ()
+
+    @abstractmethod
+    def isolation_of(self, operation: Operation) -> str:
+        """The level that the table asks for."""
 
     @abstractmethod
     def commit(self, change: Change) -> int | None:
         """The new version. CommitConflictError means that surely nothing was committed."""
 
+    def caught_up(self, change: Change) -> Change:
+        """The change, with what `commit` has had to delete from appended files."""
+        return replace(change, deletes=[*change.deletes, *self._late_deletes])
+
+    def _catch_up(self, change: Change, appended: Snapshot) -> Sequence[NewDeletes]:
+        deletes = change.in_appended(appended)
+        if deletes is None:
+            raise self.conflict("another commit appended rows that the change depends on")
+        self._late_deletes += tuple(deletes)
+        return deletes
+
+    def _level(self, properties: Mapping[str, str], key: str, levels: Sequence[str]) -> str:
+        """The first of the levels is the default."""
+        text = properties.get(key) or levels[0]
+        for level in levels:
+            if level.lower() == text.lower():
+                return level
+        raise ConfigError(
+            f"{self.snapshot.location!r} sets {key} to {text!r}, which is no isolation level. "
+            f"Set it to one of: {', '.join(levels)}."
+        )
+
     def discard(self, change: Change) -> None:
+        change = self.caught_up(change)
         written = {each.path for each in change.deletes} | {each.path for each in change.files}
         writing.remove(self.snapshot.store, map(paths.without_file_scheme, filter(None, written)))
 

@@ -21,7 +21,7 @@ MERGE_ON_READ = {f"write.{verb}.mode": "merge-on-read" for verb in ("delete", "u
 
 def add_catalog(spark, name, settings):
     spark.conf.set(f"spark.sql.catalog.{name}", "org.apache.iceberg.spark.SparkCatalog")
-    for key, value in {"cache-enabled": "false", **settings}.items():
+    for key, value in settings.items():
         spark.conf.set(f"spark.sql.catalog.{name}.{key}", value)
 
 
@@ -29,8 +29,6 @@ def add_catalog(spark, name, settings):
 def warehouse(oracle, tmp_path_factory):
     folder = tmp_path_factory.mktemp("iceberg")
     add_catalog(oracle, "local", {"type": "hadoop", "warehouse": str(folder)})
-    # Iceberg's cache keeps equality keys in the type of their first read, and then misses them.
-    oracle.conf.set("spark.sql.iceberg.executor-cache.enabled", "false")
     return folder
 
 

@@ -81,7 +81,6 @@ def jdbc(oracle, tmp_path_factory):
     sql_catalog(folder)
     settings = {"type": "jdbc", "uri": f"jdbc:sqlite:{folder}/catalog.db", "warehouse": str(folder)}
     add_catalog(oracle, "written", {**settings, "jdbc.schema-version": "V1"})
-    oracle.conf.set("spark.sql.iceberg.executor-cache.enabled", "false")
     return "written"
 
 

@@ -144,3 +144,34 @@ def test_the_commands(cli, spark, configured, tmp_path):
         assert cli("migrate", "db.t", "--catalog=tests").exit_code == 2
         assert "Committed" in cli("migrate", "db.t", "--catalog=tests", "--upgrade").stdout
     assert (iceberg.rows("part", "v"), iceberg.live_files()) == ({("007", 3): 1}, {"data": 1})
+
+
+def test_the_predicate_calls_the_table_t(spark, tmp_path):
+    table = DeltaTable(tmp_path)
+    table.commit(table.file(ids(10)))
+    spark.range(2, 4).createOrReplaceTempView("erase")
+    spark.catalog.dropTempView("t")
+    views = spark.catalog.listTables()
+    dv_spark.delete(spark, table, "EXISTS (SELECT 1 FROM erase e WHERE e.id = t.id)")
+    dv_spark.delete(spark, table, "T.id = (SELECT max(id) FROM `T`) AND '{}' != '' -- the newest")
+    dv_spark.delete(spark, table, "(id + 7) IN (SELECT * FROM t)")
+    dv_spark.delete(spark, table, "t._metadata.row_index = 5")
+    with pytest.raises(Exception, match="PARSE_SYNTAX_ERROR"):
+        dv_spark.delete(spark, table, "id IN (SELECT id FROM t WHERE false)) OR (true")
+    assert (live_ids(table), spark.catalog.listTables()) == ([4, 6, 7, 8], views)
+
+
+def test_what_is_already_called_t_keeps_the_name(spark, tmp_path):
+    table = DeltaTable(tmp_path / "nested", struct(id="long", t=struct(id="long")))
+    table.commit(table.file(pa.table({"id": [1, 2], "t": [{"id": 2}, {"id": 1}]})))
+    dv_spark.delete(spark, table, "t.id = 1")
+    assert live_ids(table) == [1]
+
+    table = DeltaTable(tmp_path / "plain")
+    table.commit(table.file(ids(3)))
+    spark.range(1).createOrReplaceTempView("t")
+    try:
+        dv_spark.delete(spark, table, "t.id IN (SELECT id FROM t)")
+    finally:
+        spark.catalog.dropTempView("t")
+    assert live_ids(table) == [1, 2]

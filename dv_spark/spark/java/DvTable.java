@@ -37,6 +37,7 @@ public final class DvTable extends FileTable implements SupportsMetadataColumns 
   final JsonNode metricLabels;
   private final SparkSession session;
   private final String name;
+  private final String location;
   private final String identity;
   private final boolean follows;
   private final StructType schema;
@@ -58,6 +59,7 @@ public final class DvTable extends FileTable implements SupportsMetadataColumns 
     this.planner = planner;
     metricLabels = opened.get("metrics");
     name = opened.get("name").asText();
+    location = opened.get("location").asText();
     follows = opened.get("follows").asBoolean();
     identity = opened.get("identity").asText();
     schema = (StructType) DataType.fromJson(opened.get("schema").toString());

@@ -1,14 +1,19 @@
 """`delete` and `migrate`: the writers that add no rows."""
 
+from collections.abc import Sequence
+from functools import cache, partial
+
 from pyspark.sql import SparkSession
-from pyspark.sql import functions as F
 
 from dv_spark.errors import ConfigError
 from dv_spark.spark.conf import session_conf
+from dv_spark.spark.writers.appended import CatchUp
+from dv_spark.spark.writers.delete_predicate import matching, reads_the_table
 from dv_spark.spark.writers.positions import Positions
 from dv_spark.spark.writers.running import Result, begin, begin_on_iceberg, run
-from dv_spark.tables.changes import Change, Transaction
+from dv_spark.tables.changes import Change, NewDeletes, Transaction
 from dv_spark.tables.opening import TableRequest
+from dv_spark.tables.snapshot import Snapshot
 
 
 def delete_rows(
@@ -22,11 +27,21 @@ def delete_rows(
 
     def plan() -> tuple[Transaction, Change]:
         transaction = begin(conf.applied_to(request), conf, "dv", upgrade)
+        isolation = transaction.isolation_of("delete")
         positions = Positions(spark, conf, transaction, dry_run)
-        matches = positions.rows(transaction.snapshot.columns).where(F.expr(predicate))
-        return transaction, Change("delete", positions.delete(matches), predicate=predicate)
+        matches = matching(predicate, positions)
+        catch_up = CatchUp(positions, partial(matching, predicate))
+        is_entangled = cache(partial(reads_the_table, predicate, matches, positions.location))
 
-    return run(plan, dry_run)
+        def in_appended(appended: Snapshot) -> Sequence[NewDeletes] | None:
+            return None if is_entangled() else catch_up.deletes_in(appended)
+
+        deletes = positions.delete(matches)
+        return transaction, Change(
+            "delete", deletes, predicate=predicate, isolation=isolation, in_appended=in_appended
+        )
+
+    return run(spark, conf, plan, dry_run)
 
 
 def migrate_deletes(
@@ -43,4 +58,4 @@ def migrate_deletes(
         deletes = Positions(spark, conf, transaction, dry_run).delete(None, absorbs)
         return transaction, Change("migrate", deletes, absorbs=absorbs)
 
-    return run(plan, dry_run)
+    return run(spark, conf, plan, dry_run)

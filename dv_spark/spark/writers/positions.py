@@ -1,10 +1,13 @@
-"""From rows that are to go, to new vectors. Positions pass between executors, never the driver."""
+"""From rows that are to go, to new vectors. The table's positions pass between executors."""
 
 import pickle
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -20,11 +23,12 @@ from dv_spark.spark.session import read_view
 from dv_spark.spark.worker import Task
 from dv_spark.tables.changes import NewDeletes, Transaction
 from dv_spark.tables.delete_files import SCOPES
-from dv_spark.tables.files import FileEntry, without_unused_scopes
+from dv_spark.tables.files import FileEntry, entries, without_unused_scopes
 from dv_spark.tables.numbering import NumberedSnapshot
 from dv_spark.tables.opening import TableRequest, TableView
-from dv_spark.tables.predicates import TRUE
+from dv_spark.tables.predicates import TRUE, Predicate
 from dv_spark.tables.schema import Column
+from dv_spark.tables.snapshot import Snapshot
 from dv_spark.write.delete_files import Destination
 from dv_spark.write.merging import Merge, merge, to_bitmaps
 
@@ -47,12 +51,30 @@ class Positions:
     def __init__(
         self, spark: SparkSession, conf: SessionConf, transaction: Transaction, dry_run: bool
     ) -> None:
-        self._spark, self._conf = spark, conf
-        self._snapshot = snapshot = NumberedSnapshot(transaction.snapshot)
-        self.names = [snapshot.number.name, snapshot.position.name]
+        self._spark, self._conf, snapshot = spark, conf, transaction.snapshot
+        self.location, self.columns = snapshot.location, snapshot.columns
+        self._snapshot, self._predicate = NumberedSnapshot(snapshot), cast(Predicate, TRUE)
         self._destination = Destination(
             snapshot.store, transaction.data_folder, transaction.delete_format, dry_run
         )
+
+    def among(self, snapshot: Snapshot, predicate: Predicate) -> "Positions":
+        """The same for other files of the table, and only for the rows that pass a filter."""
+        other = copy(self)
+        other._snapshot, other._predicate = NumberedSnapshot(snapshot), predicate
+        return other
+
+    @property
+    def names(self) -> list[str]:
+        return [self._snapshot.number.name, self._snapshot.position.name]
+
+    @property
+    def all_columns(self) -> tuple[Column, ...]:
+        return self._view(self.columns).all_columns
+
+    def query(self) -> Query:
+        """The scan of the two columns that `names` gives."""
+        return Query.of(self._view(()), self._conf.settings)
 
     def rows(self, columns: Sequence[Column]) -> DataFrame:
         """The live rows, with the two columns that `names` gives."""
@@ -61,9 +83,8 @@ class Positions:
     def _view(self, columns: Sequence[Column]) -> TableView:
         snapshot = self._snapshot
         shown = (*columns, snapshot.number, snapshot.position)
-        return TableView(
-            snapshot, shown, TRUE, self._conf.time_zone, TableRequest(snapshot.location)
-        )
+        request = TableRequest(snapshot.location)
+        return TableView(snapshot, shown, self._predicate, self._conf.time_zone, request)
 
     def delete(self, rows: DataFrame | None, absorbs: tuple[str, ...] = ()) -> list[NewDeletes]:
         """Writes new deletes for these rows' files, and those that absorbed files apply to."""
@@ -80,6 +101,17 @@ class Positions:
         finally:
             bitmaps.unpersist()
 
+    def delete_on_driver(self, found: Iterable[pa.RecordBatch]) -> list[NewDeletes]:
+        """Saves Spark's jobs for a few rows of files that have no deletes yet."""
+        bitmaps: dict[int, BitMap64] = defaultdict(BitMap64)
+        for number, payload in to_bitmaps(found):
+            bitmaps[number] |= BitMap64.deserialize(payload)
+        files = entries(self._snapshot.files.take(pa.array(list(bitmaps), pa.int64())))
+        return list(merge(self._job(()), zip(files, bitmaps.values(), strict=True)))
+
+    def _job(self, absorbs: tuple[str, ...]) -> Merge:
+        return Merge(replace(self.query().spec, predicate=TRUE), self._destination, absorbs)
+
     def _merge(
         self, bitmaps: DataFrame | None, touched: set[int], absorbs: tuple[str, ...]
     ) -> list[NewDeletes]:
@@ -95,8 +127,7 @@ class Positions:
         work = self._spark.createDataFrame(tasks, _SCHEMA).coalesce(1)
         work = work if bitmaps is None else work.union(bitmaps)
         work = work.selectExpr(f"pmod(file, {count}) AS task", "*").repartition(count, "task")
-        spec = Query.of(self._view(()), self._conf.settings).spec
-        job = Merge(spec, self._destination, absorbs)
+        job = self._job(absorbs)
         return collected(work.sortWithinPartitions("task", "file"), partial(_merge_tasks, job))
 
     def _task(self, numbers: np.ndarray) -> bytes:

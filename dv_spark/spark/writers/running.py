@@ -6,8 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import cast
 
+from pyspark.sql import SparkSession
+
 from dv_spark.errors import CommitConflictError, UnsupportedTableError
 from dv_spark.spark.conf import SessionConf
+from dv_spark.spark.writers import session_caches
 from dv_spark.tables.changes import Change, Transaction
 from dv_spark.tables.delta.snapshot import DeltaSnapshot
 from dv_spark.tables.delta.transaction import DeltaTransaction
@@ -66,20 +69,28 @@ def _on_iceberg(
     )
 
 
-def run(plan: Callable[[], tuple[Transaction, Change]], dry_run: bool) -> Result:
+def run(
+    spark: SparkSession,
+    conf: SessionConf,
+    plan: Callable[[], tuple[Transaction, Change]],
+    dry_run: bool,
+) -> Result:
     attempt, deadline = 0, time.monotonic() + _PATIENCE_SECONDS
     while True:
         transaction, change = plan()
         if dry_run or change.is_empty:
             return _result(change, None)
         try:
-            return _result(change, transaction.commit(change))
+            version = transaction.commit(change)
         except CommitConflictError:
             transaction.discard(change)
             attempt += 1
             if attempt >= _PLANS and time.monotonic() >= deadline:
                 raise
-        time.sleep(random.uniform(0, _PAUSE_SECONDS * min(attempt, _PLANS)))
+            time.sleep(random.uniform(0, _PAUSE_SECONDS * min(attempt, _PLANS)))
+        else:
+            session_caches.refresh(spark, conf, transaction.snapshot)
+            return _result(transaction.caught_up(change), version)
 
 
 def _result(change: Change, version: int | None) -> Result:

@@ -4,16 +4,17 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from operator import and_
 from typing import Any
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
 
 from dv_spark.errors import ConfigError, MissingFileError, UnsupportedTableError
 from dv_spark.spark.conf import SessionConf, session_conf
 from dv_spark.spark.worker import Task
+from dv_spark.spark.writers.appended import CatchUp
 from dv_spark.spark.writers.change_files import read_changes
 from dv_spark.spark.writers.changes import IS_DELETE, Changes, quoted
 from dv_spark.spark.writers.positions import Positions, collected
@@ -113,7 +114,7 @@ def upsert_changes(spark: SparkSession, request: TableRequest, source: Any, job:
         _require_fit(transaction, columns, job)
         return transaction, _Planner(spark, conf, transaction, changes, job).change()
 
-    return run(plan, job.dry_run)
+    return run(spark, conf, plan, job.dry_run)
 
 
 def _require_fit(transaction: IcebergTransaction, columns: Sequence[Column], job: Upsert) -> None:
@@ -165,7 +166,8 @@ class _Planner:
 
     def change(self) -> Change:
         rows, snapshot = self._changes.rows, self._transaction.snapshot
-        change = Change("upsert", properties=self._job.properties)
+        isolation = self._transaction.isolation_of("upsert")
+        change = Change("upsert", properties=self._job.properties, isolation=isolation)
         if self._job.mode == "eq":
             ids = tuple(key.field_id or 0 for key in self._keys)
             layout = replace(self._layout, columns=tuple(self._keys), equality_ids=ids)
@@ -177,30 +179,40 @@ class _Planner:
         has_ids = LINEAGE_COLUMNS[0] in snapshot.hidden_columns
         positions = Positions(self._spark, self._conf, self._transaction, self._job.dry_run)
         matches = self._matches(positions, has_ids)
+        matches = matches.localCheckpoint(eager=False) if has_ids else matches
         deletes = positions.delete(matches, absorbs)
         if has_ids and deletes:
             rows = self._with_row_ids(rows, matches)
         files = self._write_rows(rows, LINEAGE_COLUMNS if has_ids and deletes else ())
-        return replace(change, deletes=deletes, files=files, absorbs=absorbs)
+        catch_up = CatchUp(positions, partial(self._matches, has_ids=False))
+        return replace(
+            change,
+            deletes=deletes,
+            files=files,
+            absorbs=absorbs,
+            # Only a new plan can hand an appended row's id on to the row that replaces it.
+            in_appended=lambda appended: None if catch_up.matches_in(appended) else [],
+        )
+
+    @cached_property
+    def _key_ranges(self) -> Row:
+        """The lowest value, the highest and the count of each key. They let the scan skip files."""
+        summary = [f(name) for name in self._changes.keys for f in (F.min, F.max, F.count)]
+        return self._changes.rows.select(summary).collect()[0]
 
     def _matches(self, positions: Positions, has_ids: bool) -> DataFrame:
         """The table's rows that have a changed key, as k0, k1 and so on. Null matches null."""
         names, row_id = self._changes.keys, LINEAGE_COLUMNS[:has_ids]
         table = positions.rows([*self._keys, *row_id])
         changed = self._changes.rows.select(names)
-        # The keys' ranges let the scan skip files.
-        ranges = changed.select(
-            [f(name) for name in names for f in (F.min, F.max, F.count)]
-        ).collect()[0]
         for index, key in enumerate(self._keys):
-            low, high, count = ranges[3 * index : 3 * index + 3]
+            low, high, count = self._key_ranges[3 * index : 3 * index + 3]
             if count == self._changes.count and key.kind in ("integer", "long"):
                 table = table.where(quoted(key.name).between(low, high))
         table = table.toDF(
             *(f"k{n}" for n in range(len(names))), *["row_id"] * has_ids, *positions.names
         )
-        matches = table.join(self._small(changed), self._same_key(), "left_semi")
-        return matches.localCheckpoint(eager=False) if has_ids else matches
+        return table.join(self._small(changed), self._same_key(), "left_semi")
 
     def _same_key(self) -> Any:
         pairs = enumerate(self._changes.keys)

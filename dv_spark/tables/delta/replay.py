@@ -16,7 +16,6 @@ from dv_spark.tables.delta.parsed_stats import stats_text
 from dv_spark.tables.delta.protocol import check_protocol, is_set
 from dv_spark.tables.delta.schema import table_columns
 from dv_spark.tables.delta.uris import one_spelling, resolve_uris
-from dv_spark.tables.delta.uris import resolve_uri as resolve_uri
 from dv_spark.tables.failures import Damage, blaming
 
 Json = dict[str, Any]
@@ -99,8 +98,6 @@ class Replay:
 
     def add_actions(self, data_files: Collection[str]) -> dict[str, Json]:
         """The live add action of each of these files, whole, for a writer to copy."""
-        if not self._sources:
-            self.live_files(())
         is_wanted = pc.is_in(self._paths, pa.array(list(data_files), pa.string()))
         sources = np.searchsorted(self._source_ends, np.flatnonzero(is_wanted), "right")
         by_source = defaultdict(set)

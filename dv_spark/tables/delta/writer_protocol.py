@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dv_spark.errors import ConfigError, UnsupportedTableError
-from dv_spark.tables.delta.protocol import READER_FEATURES
-from dv_spark.tables.delta.protocol import is_set as is_set
+from dv_spark.tables.delta.protocol import READER_FEATURES, is_set
 
 Json = Mapping[str, Any]
 

@@ -70,7 +70,9 @@ class Locator:
         root, _, name = folder.rpartition("/")
         with reading(metadata.path):
             custom = metadata.properties.get("write.metadata.path")
-            if _same(root, metadata.location) or (custom and _same(folder, custom)):
+            if paths.are_same(root, metadata.location) or (
+                custom and paths.are_same(folder, custom)
+            ):
                 return cls(metadata.location)
         if name != "metadata":
             if relocate:
@@ -103,11 +105,3 @@ class Locator:
         if path.startswith(("/", "s3://", "s3a://")):
             return path
         return paths.without_file_scheme(path) if paths.is_absolute(path) else os.path.abspath(path)
-
-
-def _same(first: str, second: str) -> bool:
-    def normalised(location: str) -> str:
-        canonical = paths.canonical(location).rstrip("/")
-        return os.path.realpath(canonical) if paths.is_local(location) else canonical
-
-    return normalised(first) == normalised(second)

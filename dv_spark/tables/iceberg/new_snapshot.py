@@ -131,6 +131,8 @@ class NewSnapshot:
         for content, name in enumerate(("total-data-files", "total-delete-files")):
             counts[name] = sum(live_count(r) or 0 for r in listed if r.get("content", 0) == content)
         summary = {name: str(count) for name, count in counts.items()}
+        if self._change.isolation:
+            summary["isolation-level"] = self._change.isolation
         return {"operation": self._operation(), **summary, "engine-name": "dv_spark"}
 
     def _operation(self) -> str:

@@ -8,17 +8,23 @@ from dataclasses import replace
 from dv_spark.errors import ConfigError, DvError, UnsupportedTableError
 from dv_spark.storage import writing
 from dv_spark.storage.secrets import scrub
-from dv_spark.tables.changes import Change, Transaction
+from dv_spark.tables.changes import MOST_ROUNDS, Change, Operation, Transaction
 from dv_spark.tables.iceberg.committers import committer_for
 from dv_spark.tables.iceberg.metadata import TableMetadata
 from dv_spark.tables.iceberg.new_snapshot import NewSnapshot
 from dv_spark.tables.iceberg.snapshot import IcebergSnapshot
 from dv_spark.tables.iceberg.updates import Update
 
-_ATTEMPTS = 20
+_MOST_REFUSALS = 20  # From a catalog that is busy, with no other commit to explain them.
 _RESENDS = 4
 _PAUSE_SECONDS = 0.2
 _SHAPE = ("table-uuid", "format-version", "current-schema-id", "default-spec-id")
+_SNAPSHOT = "snapshot"
+_LEVELS = ("serializable", _SNAPSHOT)
+_ISOLATION_KEYS = {
+    "delete": "write.delete.isolation-level",
+    "upsert": "write.merge.isolation-level",
+}
 
 
 class IcebergTransaction(Transaction):
@@ -45,16 +51,19 @@ class IcebergTransaction(Transaction):
                 f"{snapshot.location!r} is encrypted. Write to it with the Iceberg Spark runtime."
             )
 
+    def isolation_of(self, operation: Operation) -> str:
+        return self._level(self.metadata.properties, _ISOLATION_KEYS[operation], _LEVELS)
+
     def commit(self, change: Change) -> int:
         base, has_keys = self.snapshot, any(file.equality_ids for file in change.files)
-        for _ in range(_ATTEMPTS):
+        refusals = 0
+        for _ in range(MOST_ROUNDS):
             # An update may change a row's partition, so keys are deleted from the whole table.
             adds_spec = has_keys and base.metadata.unpartitioned_spec_id is None
             update = Update(base.metadata, self.format_version, adds_spec, change.properties)
             spec_id = self.metadata.content["default-spec-id"]
-            new = NewSnapshot(
-                base, TableMetadata(base.metadata.path, update.applied()), change, spec_id
-            )
+            metadata = TableMetadata(base.metadata.path, update.applied())
+            new = NewSnapshot(base, metadata, self.caught_up(change), spec_id)
             new.write()
             refusal, latest = self._send(
                 replace(update, snapshot=new.json), new.json["snapshot-id"]
@@ -63,15 +72,22 @@ class IcebergTransaction(Transaction):
                 return new.json["snapshot-id"]
             writing.remove(base.store, new.writer.written)
             is_passing = refusal.startswith(("HTTP 409", "HTTP 429"))
-            if latest.metadata.content == base.metadata.content and not is_passing:
+            is_unchanged = latest.metadata.content == base.metadata.content
+            if is_unchanged and not is_passing:
                 self.discard(change)
                 raise ConfigError(
                     f"The catalog refused the commit ({refusal}). "
                     "Check its address, its rules and your rights."
                 )
-            self._validate(change, latest, has_keys)
+            latest.reuse_manifests_of(base)
+            self._validate(change, base, latest, has_keys)
             base = latest
-            time.sleep(random.uniform(0, _PAUSE_SECONDS))
+            # After another writer's commit, a pause would only let the next one in.
+            if is_unchanged:
+                refusals += 1
+                if refusals == _MOST_REFUSALS:
+                    break
+                time.sleep(random.uniform(0, _PAUSE_SECONDS))
         raise self.conflict("other writers kept committing first, or the catalog was busy")
 
     def _send(self, update: Update, snapshot_id: int) -> tuple[str, IcebergSnapshot | None]:
@@ -105,20 +121,28 @@ class IcebergTransaction(Transaction):
             f"confirmed, and may yet appear. Its files were kept. Check the snapshots. {failure}"
         )
 
-    def _validate(self, change: Change, latest: IcebergSnapshot, has_keys: bool) -> None:
+    def _validate(
+        self, change: Change, base: IcebergSnapshot, latest: IcebergSnapshot, has_keys: bool
+    ) -> None:
+        """`base` is the newest state that the change is already right for."""
         before, now = self.metadata, latest.metadata
         if any(before.content.get(key) != now.content.get(key) for key in _SHAPE):
             raise self.conflict("its schema, partitioning or format version changed")
         if any(before.properties.get(key) != now.properties.get(key) for key in change.properties):
             raise self.conflict("the same application committed a batch")
-        operations = now.operations_since(self.snapshot.version)
+        if any(before.properties.get(k) != now.properties.get(k) for k in _ISOLATION_KEYS.values()):
+            raise self.conflict("its isolation level changed")
+        operations = now.operations_since(base.version)
         if operations is None:
             raise self.conflict("it was rolled back, or its history expired")
         # Equality deletes apply to whatever came before them, so they depend on nothing read.
         if has_keys and not change.deletes:
             return
-        if operations - ({"append"} if change.operation == "delete" else set()):
+        if operations - (set() if change.absorbs else {"append"}):
             raise self.conflict("another commit changed rows that were read")
+        if operations and change.isolation != _SNAPSHOT:
+            known = (base.metadata.current_snapshot or {}).get("sequence-number", 0)
+            self._catch_up(change, latest.appended_after(known))
 
 
 def _format_version(metadata: TableMetadata, mode: str, upgrade: bool) -> int:

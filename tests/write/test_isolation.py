@@ -1,0 +1,226 @@
+"""Staged races between a writer and appends, under each isolation level."""
+
+import json
+import os
+from itertools import count
+
+import pyarrow as pa
+import pytest
+
+import dv_spark
+from dv_spark import ConfigError
+from dv_spark.spark.writers import appended
+from dv_spark.storage import writing
+from dv_spark.tables.delta.transaction import DeltaTransaction
+from dv_spark.tables.iceberg.committers import SqlCommitter
+from dv_spark.tables.iceberg.transaction import IcebergTransaction
+from tests.support.delta import DeltaTable, ids, struct
+from tests.support.reading import live_ids
+from tests.support.writing import CatalogTable, listing
+
+pytestmark = pytest.mark.one_spark
+
+
+class Delta:
+    transaction, sender = DeltaTransaction, (writing, "create")
+    key, strict, weak = "delta.isolationLevel", "Serializable", "WriteSerializable"
+
+    def __init__(self, spark, folder, properties):
+        properties = {"delta.enableDeletionVectors": "true", **properties}
+        self.built = DeltaTable(folder / "t", properties=properties)
+        self.table, self.options = str(self.built), {}
+        self.append(range(10))
+
+    def append(self, keys, is_blind=True, deleted=None):
+        stats = {"minValues": {"id": min(keys)}, "maxValues": {"id": max(keys)}}
+        add = self.built.file(pa.table({"id": keys}), deleted, stats=stats)
+        self.built.commit({"commitInfo": {"isBlindAppend": is_blind}}, add)
+
+    def recorded(self, result):
+        first = self.built.commit_file(result.version).read_text().splitlines()[0]
+        return json.loads(first)["commitInfo"]["isolationLevel"]
+
+
+class Iceberg:
+    """pyiceberg appends, so the table has format version 2 until a delete upgrades it."""
+
+    transaction, sender = IcebergTransaction, (SqlCommitter, "send")
+    key, strict, weak = "write.delete.isolation-level", "serializable", "snapshot"
+
+    def __init__(self, spark, folder, properties):
+        self.ours = CatalogTable(spark, folder)
+        self.ours.catalog.create_namespace("db")
+        self.theirs = self.ours.catalog.create_table("db.t", ids(0).schema, properties=properties)
+        self.table, self.options = "db.t", {"catalog": self.ours.catalog}
+        self.append(range(10))
+
+    def append(self, keys):
+        self.theirs.append(pa.table({"id": keys}))
+
+    def recorded(self, result):
+        return self.ours.metadata["snapshots"][-1]["summary"]["isolation-level"]
+
+
+@pytest.fixture(params=[Delta, Iceberg])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def race(spark, monkeypatch):
+    """Runs each rival just before one attempt to commit. Gives the result and the plans made."""
+
+    def run(target, write, *rivals):
+        waiting, plans = list(rivals), count()
+        send, commit = getattr(*target.sender), target.transaction.commit
+
+        def overtaken(*arguments):
+            if waiting:
+                waiting.pop(0)()
+            return send(*arguments)
+
+        def counted(*arguments):
+            next(plans)
+            return commit(*arguments)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(*target.sender, overtaken)
+            patch.setattr(target.transaction, "commit", counted)
+            if isinstance(write, str):
+                result = dv_spark.delete(spark, target.table, write, upgrade=True, **target.options)
+            else:
+                result = write()
+        assert not waiting
+        return result, next(plans)
+
+    return run
+
+
+def left(target):
+    return live_ids(target.table, **target.options)
+
+
+@pytest.mark.parametrize(
+    "predicate",
+    [
+        "id IN (3, 13, 23)",
+        "id % 10 = 3",
+        "EXISTS (SELECT 1 FROM range(3, 99, 10) e WHERE e.id = t.id)",
+    ],
+)
+def test_by_default_a_delete_takes_in_what_was_appended(spark, tmp_path, kind, race, predicate):
+    target = kind(spark, tmp_path, {})
+    appends = [lambda keys=keys: target.append(keys) for keys in ([12, 13], [14, 16], [23])]
+    result, plans = race(target, predicate, *appends)
+    assert left(target) == [0, 1, 2, 4, 5, 6, 7, 8, 9, 12, 14, 16]
+    assert (result.rows_deleted, result.files_removed, result.vectors_added) == (3, 1, 2)
+    assert (plans, target.recorded(result)) == (1, kind.strict)
+
+
+def test_a_large_append_is_read_on_executors(spark, tmp_path, kind, race, monkeypatch):
+    monkeypatch.setattr(appended, "_FEW_ROWS", 1)
+    monkeypatch.delattr(appended.Positions, "delete_on_driver")
+    target = kind(spark, tmp_path, {})
+    result, plans = race(target, "id > 0 AND id < 12", lambda: target.append([10, 11, 12]))
+    assert (left(target), result.rows_deleted, plans) == ([0, 12], 11, 1)
+
+
+def test_the_driver_reads_no_vector_of_an_appended_file(spark, tmp_path, race, monkeypatch):
+    monkeypatch.delattr(appended.Positions, "delete_on_driver")
+    target = Delta(spark, tmp_path, {})
+    race(target, "id > 0 AND id < 12", lambda: target.append([10, 11, 12, 13], deleted={3}))
+    assert left(target) == [0, 12]
+
+
+def test_the_weaker_level_passes_an_append(spark, tmp_path, kind, race):
+    target = kind(spark, tmp_path, {kind.key: kind.weak.upper()})
+    result, plans = race(target, "id > 0", lambda: target.append([10]))
+    assert (left(target), plans, target.recorded(result)) == ([0, 10], 1, kind.weak)
+
+
+def test_write_serializable_passes_only_blind_appends(spark, tmp_path, race):
+    target = Delta(spark, tmp_path, {Delta.key: Delta.weak})
+    race(target, "id > 0", lambda: (target.append([10]), target.append([11], is_blind=False)))
+    assert left(target) == [0, 10]
+
+
+def test_an_append_that_statistics_rule_out_is_not_read(spark, tmp_path, kind, race):
+    target = kind(spark, tmp_path, {})
+
+    def append_and_hide():
+        before = listing(tmp_path)
+        target.append([50, 51])
+        hidden.extend(path for path in listing(tmp_path) - before if path.suffix == ".parquet")
+        os.rename(*hidden, tmp_path / "hidden")
+
+    hidden = []
+    result, plans = race(target, "id < 20 AND id % 5 > 0", append_and_hide)
+    os.rename(tmp_path / "hidden", *hidden)
+    assert (left(target), plans, target.recorded(result)) == ([0, 5, 50, 51], 1, kind.strict)
+
+
+def test_an_append_to_another_partition_is_not_read(spark, tmp_path, race):
+    target = Delta(spark, tmp_path, {})
+    built = DeltaTable(tmp_path / "parts", struct(id="long", p="string"), ["p"])
+    target.table = str(built.commit(built.file(ids(3), partition={"p": "a"})))
+    add = built.file(ids(3), partition={"p": "b"}, stats=None)
+    (built.root / add["add"]["path"]).unlink()
+    result, plans = race(target, "p = 'a' AND id % 2 = 0", lambda: built.commit(add))
+    assert (result.rows_deleted, result.version, plans) == (2, 2, 1)
+
+
+def test_a_long_stream_of_appends_costs_no_new_plan(spark, tmp_path, kind, race):
+    target = kind(spark, tmp_path, {})
+    appends = [lambda key=key: target.append([-key, key]) for key in range(10, 35)]
+    result, plans = race(target, "id > 0", *appends)
+    assert (left(target), result.rows_deleted, plans) == ([*range(-34, -9), 0], 34, 1)
+
+
+def test_a_predicate_that_reads_the_table_is_planned_anew(spark, tmp_path, kind, race):
+    """No order of the two commits deletes both 9 and 20."""
+    target = kind(spark, tmp_path, {})
+    _, plans = race(target, "id = (SELECT max(id) FROM t)", lambda: target.append([20]))
+    assert (left(target), plans) == (list(range(10)), 2)
+
+
+def test_a_conflict_after_catching_up_leaves_no_files(spark, tmp_path, race):
+    target = Delta(spark, tmp_path, {})
+    alter = {"metaData": target.built.metadata}
+    rivals = lambda: target.append([10, 11]), lambda: target.built.commit(alter)
+    _, plans = race(target, "id IN (1, 11)", *rivals)
+    assert (left(target), plans) == ([0, *range(2, 11)], 2)
+    named = {file.dv.path for file in dv_spark.plan(target.table).files}
+    assert set(map(str, tmp_path.rglob("*.bin"))) == named
+
+
+def test_an_unknown_level_is_refused(spark, tmp_path, kind):
+    target = kind(spark, tmp_path, {kind.key: "strict"})
+    with pytest.raises(ConfigError, match=f"sets {kind.key} to 'strict'.*{kind.weak}"):
+        dv_spark.delete(spark, target.table, "id = 1", upgrade=True, **target.options)
+
+
+def test_a_level_that_is_raised_meanwhile_holds(spark, tmp_path, race):
+    target = Iceberg(spark, tmp_path, {Iceberg.key: Iceberg.weak})
+
+    def rival():
+        target.theirs.transaction().remove_properties(Iceberg.key).commit_transaction()
+        target.append([10])
+
+    result, _ = race(target, "id > 0", rival)
+    assert (left(target), target.recorded(result)) == ([0], Iceberg.strict)
+
+
+@pytest.mark.parametrize(
+    ("level", "theirs", "copies", "plans"),
+    [(None, [15], 1, 2), (None, [14, 16], 1, 1), ("snapshot", [15], 2, 1)],
+)
+def test_an_upsert_follows_the_merge_level(spark, tmp_path, race, level, theirs, copies, plans):
+    properties = {"write.merge.isolation-level": level} if level else {Iceberg.key: "snapshot"}
+    target = Iceberg(spark, tmp_path, properties)
+
+    def upsert():
+        return target.ours.upsert([(1,), (15,)], "pos", "id long", order_by=None, deleted=None)
+
+    result, made = race(target, upsert, lambda: target.append(theirs))
+    assert (left(target).count(15), left(target).count(1), made) == (copies, 1, plans)
+    assert target.recorded(result) == (level or "serializable")
