@@ -8,6 +8,8 @@ from dataclasses import fields
 from functools import lru_cache, partial
 from typing import Any
 
+import pyspark
+
 from dv_spark.errors import DvError
 from dv_spark.options import Settings
 from dv_spark.scan.metrics import Metrics
@@ -16,7 +18,7 @@ from dv_spark.scan.query import Query
 from dv_spark.spark import wire
 from dv_spark.spark.aggregates import require_exact_averages, to_aggregation
 from dv_spark.spark.batches import task_rdd
-from dv_spark.spark.conf import active_context
+from dv_spark.spark.conf import active_context, calendar_rules
 from dv_spark.spark.expressions import Expression, Inexact, to_predicate
 from dv_spark.spark.worker import Task
 from dv_spark.storage import paths
@@ -147,7 +149,8 @@ class TablePlanner(Callback):
     def _query(self, pushed: Json) -> Query:
         # Spark still applies a runtime filter's join, so ignoring one loses nothing.
         filters = pushed["filters"] + list(filter(self._is_exact, pushed.get("runtime", ())))
-        return self._filtered(Settings.from_conf(pushed["settings"]), json.dumps(filters))
+        query = self._filtered(Settings.from_conf(pushed["settings"]), json.dumps(filters))
+        return query.with_calendar_rules(calendar_rules(pushed["settings"], pyspark.__version__))
 
     def _scan(self, pushed: Json) -> Query:
         query, columns = self._query(pushed), self._view.all_columns
