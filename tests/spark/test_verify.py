@@ -150,5 +150,16 @@ def test_no_table_and_no_store_are_errors(spark, tmp_path, monkeypatch):
         return fetch(store, path)
 
     monkeypatch.setattr(Store, "fetch", failing)
-    with pytest.raises(dv_spark.DvError, match="store is reachable"):
+    with pytest.raises(dv_spark.DvError, match=r"Cannot read .*ConnectionResetError"):
         dv_spark.verify(spark, table)
+
+
+def test_a_file_that_cannot_be_decoded_is_not_called_damaged(spark, tmp_path):
+    table = IcebergTable(tmp_path)
+    files = table.data(rows(id_1=[0])), table.keys(rows(id_1=[0]), [1])
+    for entry in files:
+        path = Path(entry["file_path"])
+        path.write_bytes(path.read_bytes()[:-4] + b"PARE")
+        table.commit(entry)
+    kinds = [problem.kind for problem in dv_spark.verify(spark, table).problems]
+    assert kinds == ["unreadable_data_file", "unreadable_delete_file"]
