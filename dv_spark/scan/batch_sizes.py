@@ -41,8 +41,9 @@ def sized_batches(
     chunks = (_Chunk(reader, row_group, leaf, read, is_streamed) for leaf in varying)
     share = _WORST_BATCH_BYTES / len(varying)
     widest_row = sum(chunk.widest_row(group.num_rows, most_rows, share) for chunk in chunks)
-    safe_rows = max(1, min(int(_WORST_BATCH_BYTES / max(widest_row, 1)), most_rows))
-    first_rows = min(_PROBE_ROWS, safe_rows)
+    widest_row += _SHORT_VALUE * len(leaves)  # Offsets, and the other columns.
+    safe_rows = max(1, min(int(_WORST_BATCH_BYTES / widest_row), most_rows))
+    first_rows = min(max(_PROBE_ROWS, int(_BATCH_BYTES / widest_row)), safe_rows)
     waiting: list[pa.RecordBatch] = []
     rows = size = 0
     for batch in reader.iter_batches(first_rows, [row_group], leaves, use_threads=False):
