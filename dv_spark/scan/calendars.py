@@ -4,6 +4,7 @@ Dates in the hybrid Julian calendar are rebased. Early timestamps in it also dep
 zone rules, and are refused.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
@@ -17,12 +18,16 @@ from dv_spark.tables.times import MICROS_PER_DAY
 _GREGORIAN_FROM_DAY = -141_427  # 1582-10-15
 _CALENDARS_AGREE_FROM = -25_567 * MICROS_PER_DAY  # 1900-01-01
 _JULIAN_MARCH_OF_YEAR_0 = -719_470
+# The hybrid calendar is that of Java's old date classes, and of engines that matched Hive.
+_MAY_BE_HYBRID = re.compile(r"parquet-mr|parquet-java|impala|$")
 
 
 class Rebase(Enum):
     CORRECTED = "CORRECTED"
     LEGACY = "LEGACY"
     EXCEPTION = "EXCEPTION"
+    # Spark 3's default is EXCEPTION. Nobody asked for that, so it spares files that leave no doubt.
+    IN_DOUBT = "IN_DOUBT"
 
 
 @dataclass(frozen=True)
@@ -33,10 +38,13 @@ class CalendarRules:
     int96_mode: Rebase = Rebase.CORRECTED
     shifts_int96: bool = False
 
-    def mode_of(self, key_values: Mapping[bytes, bytes], int96: bool) -> Rebase:
+    def mode_of(self, key_values: Mapping[bytes, bytes], created_by: str, int96: bool) -> Rebase:
         version = key_values.get(b"org.apache.spark.version")
         if version is None:
-            return self.int96_mode if int96 else self.datetime_mode
+            mode = self.int96_mode if int96 else self.datetime_mode
+            if mode is not Rebase.IN_DOUBT:
+                return mode
+            return Rebase.EXCEPTION if _MAY_BE_HYBRID.match(created_by) else Rebase.CORRECTED
         marker, since = (b"legacyINT96", b"3.1.0") if int96 else (b"legacyDateTime", b"3.0.0")
         # Spark, too, compares the versions as text.
         is_legacy = version < since or b"org.apache.spark." + marker in key_values

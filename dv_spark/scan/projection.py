@@ -190,7 +190,11 @@ class Projection:
     def _primitive(self, column: Column, stored: Stored) -> Conversion:
         rules, footer = self._spec.calendar_rules, self._source.footer
         int96 = self._is_int96(stored)
-        mode = rules.mode_of(footer.key_values, int96) if rules else Rebase.CORRECTED
+        mode = (
+            rules.mode_of(footer.key_values, footer.created_by, int96)
+            if rules
+            else Rebase.CORRECTED
+        )
         if not int96:
             convert = None if stored.children else conversion(stored.type, column, mode)
         else:

@@ -113,7 +113,7 @@ def calendar_rules(conf: Mapping[str, str], version: str) -> CalendarRules:
     def mode(kind: str) -> Rebase:
         default, key = "CORRECTED", f"parquet.{kind}RebaseModeInRead"
         if version.startswith("3."):
-            default = conf.get(f"spark.sql.legacy.{key}", "EXCEPTION")
+            default = conf.get(f"spark.sql.legacy.{key}", "IN_DOUBT")
         return Rebase(conf.get(f"spark.sql.{key}", default).strip().upper())
 
     shifts = conf.get("spark.sql.parquet.int96TimestampConversion", "").strip().lower() == "true"

@@ -104,7 +104,11 @@ def test_dates_are_sparks(spark, configured, tmp_path, marks, mode):
 
 def test_the_sessions_default_is_followed(spark, tmp_path):
     days = pa.array([REFORM - 1], pa.date32())
-    table = table_of(tmp_path, struct(d="date"), {"d": days})
+    by_arrow = table_of(tmp_path / "arrow", struct(d="date"), {"d": days})
+    assert answer(dv_spark.read(spark, by_arrow), "unix_date(d)") == canonical([(REFORM - 1,)])
+    table = table_of(tmp_path / "hive", struct(d="date"), {"d": days})
+    with edited_footer(table.root / "f.parquet") as footer:
+        footer[6] = b"parquet-mr version 1.10.0 (build 031a6654009e3b82020012a18434c582bd74c73a)"
     ours, theirs = both(spark, table)
     mapped = dv_spark.plan(table).map_batches(spark, iter, ours.schema)
     for frame in (theirs, ours, mapped):
