@@ -4,7 +4,7 @@ import traceback
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import equality, local, planning, remote, writes
+from benchmarks import equality, large_values, local, planning, remote, writes
 
 WORKLOADS = {
     "sums": local.sums,
@@ -14,6 +14,7 @@ WORKLOADS = {
     "rewrite": local.rewrite,
     "python": local.python,
     "memory": local.memory,
+    "large-values": large_values.run,
     "s3": remote.run,
     "planning": planning.run,
     "spark-planning": planning.on_spark,
