@@ -16,30 +16,38 @@ Faults = dict[str, DvError]
 def build_version(
     log: Log, version: int, build: Callable[[Replay], Built], faults: Faults | None = None
 ) -> Built:
-    """Never passes over a commit, nor over a checkpoint that the store failed to deliver.
+    """Never passes over a commit that it needs, nor a file that the store failed to deliver.
 
     An audit gives `faults`, and finds there the files that were passed over.
     """
     passed_over = {} if faults is None else faults
     fetched: dict[str, LogFile] = {}
     first_error: DvError | None = None
-    in_doubt: Segment | None = None
+    in_doubt: list[Segment] = []
     for segment in log.segments(version):
-        # JSON checkpoints of one writer are in doubt alike, so the newest stands for all.
-        if in_doubt and segment.checkpoint and segment.checkpoint[0].name.endswith(".json"):
+        # One JSON checkpoint may be in doubt because it was cut. Two show their writer's habit.
+        if (
+            len(in_doubt) > 1
+            and segment.checkpoint
+            and segment.checkpoint[0].name.endswith(".json")
+        ):
             continue
         try:
             replay = Replay(log, segment, faults is not None, fetched)
             if not replay.is_in_doubt:
                 return build(replay)
-            in_doubt = segment
+            in_doubt.append(segment)
         except DvError as error:
-            if error._file is None or log.version_of(error._file) is not None:
+            commit = log.version_of(error._file)
+            is_covered = commit is None or (in_doubt and commit <= in_doubt[0].base)
+            if error._file is None or not is_covered:
                 raise
             passed_over.setdefault(error._file, error)
             first_error = first_error or error
+            if commit is not None:
+                break
     if in_doubt:
-        return build(Replay(log, in_doubt, faults is not None, fetched))
+        return build(Replay(log, in_doubt[0], faults is not None, fetched))
     assert first_error is not None
     raise _noted(first_error, f"Nothing else in the log gives version {version}.")
 

@@ -48,7 +48,8 @@ def read_manifest_list(
             if live is None or live >= total:
                 continue
             before = _live_files(_parent_rows(store, locator, metadata, snapshot), content)
-            if before is None and not blocks:
+            # An empty list is sound only after a commit that wrote nothing.
+            if before is None and not blocks and not _wrote_nothing(snapshot):
                 raise Damage(f"it ends with its header, though its snapshot has {kind} files")
             _require_accounted_for(snapshot, rows, content, before or 0)
     return ManifestList(rows, file)
@@ -80,6 +81,12 @@ def _parent_rows(
         return None
 
 
+def _wrote_nothing(snapshot: Json) -> bool:
+    counts = ("added-data-files", "added-delete-files", *_REMOVED)
+    may_be_empty = snapshot["summary"].get("operation") in ("append", "delete")
+    return may_be_empty and not any(_hint(snapshot, name) for name in counts)
+
+
 def _require_accounted_for(snapshot: Json, rows: Sequence[Json], content: int, before: int) -> None:
     """Each file that the parent had, or that the commit added, is live unless it was removed."""
     kind, snapshot_id = _KINDS[content], snapshot["snapshot-id"]
@@ -87,10 +94,17 @@ def _require_accounted_for(snapshot: Json, rows: Sequence[Json], content: int, b
     added, removed = (
         sum(row.get(f"{state}_files_count") or 0 for row in own) for state in ("added", "deleted")
     )
-    if not added and _hint(snapshot, f"added-{kind}-files") > 0:
+    said_added, said_removed = (
+        _hint(snapshot, f"added-{kind}-files"),
+        _hint(snapshot, _REMOVED[content]),
+    )
+    if not added and said_added > 0:
         raise Damage(f"it lists none of the {kind} files that its snapshot added")
+    # The cut may have taken some of the commit's own manifests. The summary then still adds up.
+    if before + said_added - said_removed == _hint(snapshot, f"total-{kind}-files"):
+        added = max(added, said_added)
     # A writer need not leave entries for what it removes.
-    expected = before + added - max(removed, _hint(snapshot, _REMOVED[content]))
+    expected = before + added - max(removed, said_removed)
     if (found := _live_files(rows, content) or 0) < expected:
         raise Damage(f"expected {expected} live {kind} files by its parent's list, found {found}")
 

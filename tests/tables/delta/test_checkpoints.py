@@ -148,6 +148,21 @@ def test_a_json_checkpoint_cut_at_any_line_end(table, order, in_sidecars):
     assert live_ids(table) == ROWS
 
 
+def test_a_whole_json_checkpoint_outranks_a_later_one_in_doubt(table):
+    table.checkpoint(MARK, *table.adds, *table.state, ending=f"{V2}.json")
+    for version in range(3):
+        table.commit_file(version).unlink()
+    table.commit({"txn": {}})
+    table.checkpoint(MARK, *table.state, table.adds[0], ending=f"{V2}.json")
+    assert live_ids(table) == ROWS
+
+
+def test_a_checkpoint_in_doubt_outranks_a_bad_commit_that_it_covers(table):
+    table.checkpoint(MARK, *table.state, *table.adds, ending=f"{V2}.json")
+    cut(table.commit_file(1), 9)
+    assert live_ids(table) == ROWS
+
+
 @pytest.mark.parametrize("witness", ["tags", "crc", "_last_checkpoint"])
 def test_a_count_of_adds_proves_a_cut(table, witness):
     mark = {"version": 2, "tags": {"numOfAddFiles": "3"} if witness == "tags" else None}

@@ -95,6 +95,27 @@ def test_a_list_that_is_cut_between_blocks_is_refused(table, order):
             dv_spark.plan(table)
 
 
+def test_a_cut_among_the_commits_own_manifests_is_refused(tmp_path):
+    table = IcebergTable(tmp_path)
+    table.has_ancestry = True
+    first, second = table.data(rows(id_1=[0, 1])), table.data(rows(id_1=[2, 3]))
+    table.commit(first, second).commit(*table.vectors((first, {0}), (second, {0})), per_manifest=1)
+    counts = {"total-data-files": "2", "total-delete-files": "2", "added-delete-files": "2"}
+    table.metadata["snapshots"][-1]["summary"] |= counts
+    path = table.save().root / "metadata" / "snap-2.avro"
+    rewrite_avro(path, sync_interval=1)
+    assert live_ids(table) == [1, 3]
+    for _ in cuts(path):
+        with pytest.raises(DvError, match=r"snap-2\.avro' is damaged"):
+            dv_spark.plan(table)
+
+
+def test_an_empty_append_hands_down_an_overcount(tmp_path):
+    table = IcebergTable(tmp_path).commit()
+    table.metadata["snapshots"][-1]["summary"] = {"operation": "append", "total-data-files": "1"}
+    assert live_ids(table.save()) == []
+
+
 @pytest.mark.parametrize("has_counts", [True, False])
 def test_a_manifest_that_is_cut_between_blocks_is_refused(tmp_path, has_counts):
     table = IcebergTable(tmp_path)
