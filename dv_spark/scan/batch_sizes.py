@@ -4,8 +4,9 @@ A batch is as long as the one before suggests. That says nothing of large values
 so the pages of the row group set a limit too, before anything is decoded.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -16,7 +17,7 @@ _WORST_BATCH_BYTES = 32 << 20
 _SMALL_BATCH_BYTES = 1 << 20
 _PROBE_ROWS = 256
 _FEW_BATCHES = 8
-_SHORT_VALUE = 16
+_SHORT_VALUE, _LARGE_VALUE = 16, 1024
 # Where only an average is known, a run of rows is taken to exceed it by this factor at most.
 _SKEW = 32
 # Values that share prefixes may each be as large as their page. Fewer rows would slow every scan.
@@ -24,13 +25,14 @@ _PREFIXED_ROWS = 2048
 
 
 def sized_batches(
-    reader: pq.ParquetReader,
+    open_reader: Callable[..., pq.ParquetReader],
     row_group: int,
     leaves: Sequence[int],
     most_rows: int,
     read: ReadAt,
     is_streamed: bool,
 ) -> Iterator[pa.RecordBatch]:
+    reader = open_reader()
     group, schema = reader.metadata.row_group(row_group), reader.metadata.schema
     varying = [leaf for leaf in leaves if not _is_short(schema.column(leaf))]
     if not varying:
@@ -38,7 +40,7 @@ def sized_batches(
         yield from reader.iter_batches(rows, [row_group], leaves, use_threads=False)
         return
     most_rows = min(most_rows, group.num_rows)
-    chunks = (_Chunk(reader, row_group, leaf, read, is_streamed) for leaf in varying)
+    chunks = (_Chunk(reader, open_reader, row_group, leaf, read, is_streamed) for leaf in varying)
     share = _WORST_BATCH_BYTES / len(varying)
     widest_row = sum(chunk.widest_row(group.num_rows, most_rows, share) for chunk in chunks)
     widest_row += _SHORT_VALUE * len(leaves)  # Offsets, and the other columns.
@@ -76,9 +78,15 @@ class _Chunk:
     """Where it is streamed, each page header would cost a request, so only the first is read."""
 
     def __init__(
-        self, reader: pq.ParquetReader, row_group: int, leaf: int, read: ReadAt, is_streamed: bool
+        self,
+        reader: pq.ParquetReader,
+        open_reader: Callable[..., pq.ParquetReader],
+        row_group: int,
+        leaf: int,
+        read: ReadAt,
+        is_streamed: bool,
     ) -> None:
-        self._reader, self._place = reader, ([row_group], [leaf])
+        self._reader, self._open, self._place = reader, open_reader, ([row_group], [leaf])
         self._read, self._is_streamed = read, is_streamed
         self._metadata = reader.metadata.row_group(row_group).column(leaf)
         self._column = reader.metadata.schema.column(leaf)
@@ -90,9 +98,33 @@ class _Chunk:
             return values * max(self._column.length, _SHORT_VALUE)
         batch_values = min(values * batch_rows, max(self._metadata.num_values, 1))
         if self._is_good_enough(self._metadata.total_uncompressed_size, batch_values, share):
-            return values * self._metadata.total_uncompressed_size
-        repeated = self._widest_repeated(batch_values, share)
-        return values * max(repeated, self._widest_stored(batch_values, share))
+            width: float = self._metadata.total_uncompressed_size
+        else:
+            repeated = self._widest_repeated(batch_values, share)
+            width = max(repeated, self._widest_stored(batch_values, share))
+        is_heavy = (
+            width >= _LARGE_VALUE and width * self._metadata.num_values > _FEW_BATCHES * share
+        )
+        if is_heavy and self._metadata.num_values > rows and self._has_only_codes():
+            values = self._longest_row(batch_rows)
+        return values * width
+
+    def _has_only_codes(self) -> bool:
+        pages = pages_of(self._metadata, self._read)
+        return not self._is_streamed and all(p.is_dictionary or p.uses_dictionary for p in pages)
+
+    def _longest_row(self, batch_rows: int) -> int:
+        """The most values in one row. As dictionary codes, they take four bytes each."""
+        reader, longest = self._open(read_dictionary=self._place[1]), 1
+        for batch in reader.iter_batches(batch_rows, *self._place, use_threads=False):
+            array, starts = batch[0], np.arange(batch.num_rows + 1)
+            while array.type.num_fields:
+                if pa.types.is_struct(array.type):
+                    array = array.field(0)
+                else:
+                    array, starts = array.values, np.asarray(array.offsets)[starts]
+            longest = max(longest, int(np.diff(starts).max()))
+        return longest
 
     def _is_good_enough(self, width: int, batch_values: float, share: float) -> bool:
         """A few more batches cost less than a better bound."""

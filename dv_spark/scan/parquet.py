@@ -149,19 +149,24 @@ class ParquetSource:
             source = pa.PythonFile(_SparseFile(self, self._size, [tail, *(held or [])]), "r")
             buffer_size = _REMOTE_BUFFER if held is None else 0
         is_streamed = held is None and not self._is_local
+
+        def open_reader(read_dictionary: Sequence[int] | None = None) -> pq.ParquetReader:
+            # Unlike ParquetFile, this selects leaves by index, so a dot in a name is harmless.
+            reader = pq.ParquetReader()
+            reader.open(
+                source,
+                metadata=self.metadata,
+                read_dictionary=read_dictionary,
+                buffer_size=buffer_size,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
+            return reader
+
         try:
             with self._decoding():
-                # Unlike ParquetFile, this selects leaves by index, so a dot in a name is harmless.
-                reader = pq.ParquetReader()
-                reader.open(
-                    source,
-                    metadata=self.metadata,
-                    buffer_size=buffer_size,
-                    pre_buffer=False,
-                    page_checksum_verification=True,
-                )
                 yield from sized_batches(
-                    reader, row_group, leaves, most_rows, source.read_at, is_streamed
+                    open_reader, row_group, leaves, most_rows, source.read_at, is_streamed
                 )
         except UnsupportedTableError as failure:
             with self._store.explained(self.path):

@@ -48,6 +48,26 @@ def test_repeated_values(tmp_path, nulls, count, length, in_list):
     assert census(table, "x" * length) == (nulls + count - 3, count - 2, nulls - 1)
 
 
+@pytest.mark.parametrize("length", [30, 100])
+def test_long_lists_after_many_empty_ones(tmp_path, length):
+    offsets = np.concatenate([np.zeros(70_000), np.arange(0, 3001, length)]).astype(np.int32)
+    table = table_of(tmp_path, pa.ListArray.from_arrays(offsets, late(0, 3000, 300_000)))
+    assert census(table, "x" * 300_000) == (70_000 + 3000 // length, 3000, 0)
+
+
+@pytest.mark.parametrize("part", ["keys", "items"])
+def test_long_maps_in_a_struct(tmp_path, part):
+    offsets = np.concatenate([np.zeros(70_000), np.arange(0, 1001, 50)]).astype(np.int32)
+    parts = {"keys": late(0, 1000, 1), "items": late(0, 1000, 1), part: late(0, 1000, 300_000)}
+    maps = pa.StructArray.from_arrays([pa.MapArray.from_arrays(offsets, **parts)], ["m"])
+    kind = {"type": "map", "keyType": "string", "valueType": "string", "valueContainsNull": True}
+    table = DeltaTable(tmp_path, struct(s=struct(m=kind)))
+    table.commit(table.file(pa.table({"s": maps}), write_statistics=False))
+    sizes = [(len(batch), batch.nbytes) for batch in dv_spark.plan(table).batches()]
+    assert sum(rows for rows, _ in sizes) == 70_020
+    assert max(size for _, size in sizes) < LARGEST_BATCH < 300_000_000 < sum(n for _, n in sizes)
+
+
 @pytest.mark.parametrize(
     "options",
     [
