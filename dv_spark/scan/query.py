@@ -11,7 +11,6 @@ from dv_spark.scan.aggregation import Aggregation
 from dv_spark.scan.calendars import CalendarRules
 from dv_spark.scan.spec import ScanSpec
 from dv_spark.scan.tasks import enough_for, pack_tasks
-from dv_spark.tables.delta.snapshot import DeltaSnapshot
 from dv_spark.tables.files import live_rows
 from dv_spark.tables.opening import TableView
 from dv_spark.tables.predicates import TRUE, Predicate, all_of, references
@@ -39,8 +38,7 @@ class Query:
         return cls(view, spec, files).with_calendar_rules(CalendarRules())
 
     def with_calendar_rules(self, rules: CalendarRules) -> "Query":
-        """Delta's files go through Spark's reader. Iceberg has its own, which never rebases."""
-        if not isinstance(self.view.snapshot, DeltaSnapshot):
+        if not self.view.snapshot.rebases_dates:
             return self
         return replace(self, spec=replace(self.spec, calendar_rules=rules))
 

@@ -68,6 +68,7 @@ class Transaction(ABC):
     snapshot: Snapshot
     data_folder: str  # As the table records it.
     delete_format: DeleteFormat
+    outdates_plans = False  # What the connector planned before the commit cannot read after it.
     _late_deletes: tuple[NewDeletes, ...] = ()
 
     @abstractmethod

@@ -18,6 +18,7 @@ class NumberedSnapshot(Snapshot):
         self.store, self.matching = snapshot.store, snapshot.matching
         self.columns, self.hidden_columns = snapshot.columns, snapshot.hidden_columns
         self.delete_rules, self.partitioned_by = snapshot.delete_rules, snapshot.partitioned_by
+        self.rebases_dates = snapshot.rebases_dates
         self.files, self.file_count = snapshot.select(TRUE)[0], snapshot.file_count
         self.number = Column(f"file_{unique}", "long", False, constant_key=unique, lineage="number")
         self.position = Column(f"position_{unique}", "long", False, lineage="position")

@@ -35,6 +35,8 @@ class Snapshot(ABC):
     hidden_columns: tuple[Column, ...] = ()  # Returned only when asked for by name.
     delete_rules = DeleteRules()
     file_count: int
+    # Delta's connector reads files with Spark's reader. Iceberg has its own, which never rebases.
+    rebases_dates = False
     # For an audit: the data file, the vector file and a message.
     misplaced_vectors: Sequence[tuple[str, str, str]] = ()
     # For an audit: each metadata file that could not be used, and why. Its files are left out.

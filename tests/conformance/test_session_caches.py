@@ -1,5 +1,7 @@
 """After a write of ours, the session's connectors see it as they would one of their own."""
 
+import shutil
+
 import pytest
 
 import dv_spark
@@ -64,6 +66,19 @@ def test_a_delta_log_that_may_be_stale(oracle, configured, tmp_path):
         assert spark_ids(oracle.table(table)) == [0, 2, 3]
 
 
+def test_a_cached_plan_that_cannot_be_built_again_is_dropped(oracle, tmp_path):
+    table = DeltaTable(tmp_path / "old", properties={"delta.appendOnly": "false"})
+    table.protocol = {"minReaderVersion": 1, "minWriterVersion": 2}
+    name = f"delta.`{table.commit(table.file(ids(4)))}`"
+    oracle.sql(f"CACHE TABLE {name}")
+    dv_spark.delete(oracle, table, "id = 0", upgrade=True)
+    assert spark_ids(oracle.table(name)) == [1, 2, 3]
+
+    oracle.table(name).join(oracle.table(four_rows(tmp_path / "other")), "id").cache()
+    shutil.rmtree(tmp_path / "other")
+    assert dv_spark.delete(oracle, table, "id = 1").rows_deleted == 1
+
+
 def test_iceberg_in_every_catalog_that_has_loaded_it(oracle, tmp_path):
     catalog = sql_catalog(tmp_path)
     settings = {"type": "jdbc", "uri": f"jdbc:sqlite:{tmp_path}/catalog.db"}
@@ -89,3 +104,9 @@ def test_iceberg_in_every_catalog_that_has_loaded_it(oracle, tmp_path):
     catalog.drop_table("db.t")
     dv_spark.upsert(oracle, name, oracle.range(7, 8), keys="id")
     assert spark_ids(oracle.table(name)) == [7]
+
+    # Another session appends, and a subquery must not judge that row by what this one has loaded.
+    dv_spark.upsert(oracle.newSession(), "db.t", oracle.range(8, 9), keys="id", catalog=catalog)
+    assert spark_ids(oracle.table(name)) == [7]
+    dv_spark.delete(oracle, name, f"id != (SELECT max(id) FROM {name})")
+    assert spark_ids(oracle.table(name)) == [8]

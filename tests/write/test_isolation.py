@@ -2,6 +2,7 @@
 
 import json
 import os
+from datetime import date
 from itertools import count
 
 import pyarrow as pa
@@ -17,8 +18,6 @@ from dv_spark.tables.iceberg.transaction import IcebergTransaction
 from tests.support.delta import DeltaTable, ids, struct
 from tests.support.reading import live_ids
 from tests.support.writing import CatalogTable, listing
-
-pytestmark = pytest.mark.one_spark
 
 
 class Delta:
@@ -115,6 +114,61 @@ def test_by_default_a_delete_takes_in_what_was_appended(spark, tmp_path, kind, r
     assert left(target) == [0, 1, 2, 4, 5, 6, 7, 8, 9, 12, 14, 16]
     assert (result.rows_deleted, result.files_removed, result.vectors_added) == (3, 1, 2)
     assert (plans, target.recorded(result)) == (1, kind.strict)
+
+
+@pytest.mark.parametrize(
+    ("predicate", "gone", "needs_spark"),
+    [
+        ("EXISTS (SELECT 1 FROM erase e WHERE e.wide = t.id)", {1, 11}, False),
+        ("small IN (SELECT wide FROM erase) AND id != 11", {1, 12}, False),
+        ("id IN (SELECT narrow FROM erase)", {1, 11}, False),
+        ("s IN (SELECT text FROM erase)", {1, 12}, False),
+        ("id IN (SELECT wide FROM erase) AND id % 11 > 0", {1}, True),
+        ("id IN (SELECT wide FROM erase) OR small = 0", {1, 11, 13}, True),
+        ("EXISTS (SELECT 1 FROM erase e WHERE e.wide = t.id AND e.text = t.s)", {1}, True),
+        ("NOT EXISTS (SELECT 1 FROM erase e WHERE e.wide = t.id)", {2, 12, 13}, True),
+    ],
+)
+def test_an_erasure_keeps_up_without_spark(spark, tmp_path, race, predicate, gone, needs_spark):
+    """A job for each append would lose to any quick stream."""
+    spark.sql(
+        "SELECT * FROM VALUES (1L, 1, 'a'), (11L, 11, 'é'), (258L, NULL, NULL), (NULL, 7, 'B') "
+        "AS e(wide, narrow, text)"
+    ).createOrReplaceTempView("erase")
+    target = Delta(spark, tmp_path, {})
+    built = DeltaTable(tmp_path / "people", struct(id="long", small="byte", s="string"))
+
+    def append(*people):
+        names = ("id", "small", "s")
+        built.commit(built.file(pa.table(list(map(list, zip(*people, strict=True))), names)))
+
+    def jobs_so_far():
+        return spark._jsc.sc().dagScheduler().numTotalJobs()
+
+    def second_append():
+        append((11, 11, "b"), (12, 1, "é"))
+        jobs.append(jobs_so_far())
+
+    jobs, target.table = [], str(built)
+    append((1, 1, "a"), (2, 2, "b"))
+    race(target, predicate, lambda: append((13, 0, "c")), second_append)
+    assert (jobs_so_far() > jobs[0]) == needs_spark
+    assert set(left(target)) == {1, 2, 11, 12, 13} - gone
+
+
+def test_a_delete_reads_dates_in_the_sessions_calendar(spark, configured, tmp_path, race):
+    """1000-01-01 of the Julian calendar is five days after that of the Gregorian."""
+    target = Delta(spark, tmp_path, {})
+    built = DeltaTable(tmp_path / "early", struct(id="long", d="date"))
+    target.table, days = str(built), [date(1000, 1, 1), date(1000, 1, 6)]
+
+    def append(*keys):
+        built.commit(built.file(pa.table({"id": keys, "d": days})))
+
+    append(1, 2)
+    with configured({"spark.sql.parquet.datetimeRebaseModeInRead": "LEGACY"}):
+        race(target, "d = DATE'1000-01-01'", lambda: append(11, 12))
+    assert left(target) == [1, 11]
 
 
 def test_a_large_append_is_read_on_executors(spark, tmp_path, kind, race, monkeypatch):

@@ -4,36 +4,21 @@ The next append may be a moment away, so each step is the cheapest that will do:
 for a few rows the driver, and only then Spark's executors.
 """
 
-import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from dv_spark.scan.query import Query
 from dv_spark.scan.reader import scan_batches
-from dv_spark.spark import plans
-from dv_spark.spark.conf import has_jvm
-from dv_spark.spark.expressions import to_predicate
-from dv_spark.spark.reflection import class_of, field_of, items
 from dv_spark.spark.writers.positions import Positions
+from dv_spark.spark.writers.row_filter import RowFilter, filter_of
 from dv_spark.tables.changes import NewDeletes
 from dv_spark.tables.files import entries
-from dv_spark.tables.predicates import TRUE, Predicate, all_of
 from dv_spark.tables.snapshot import Snapshot
 
 _FEW_FILES, _FEW_ROWS, _FEW_BYTES = 32, 100_000, 16 << 20
-
-
-@dataclass(frozen=True)
-class _Filter:
-    """What every matching row passes. If it is exact, every row that passes it matches."""
-
-    predicate: Predicate = TRUE
-    is_exact: bool = False
 
 
 class CatchUp:
@@ -44,43 +29,33 @@ class CatchUp:
 
     def deletes_in(self, appended: Snapshot) -> Sequence[NewDeletes]:
         positions = self._planned.among(appended, self._filter.predicate)
-        query = positions.query()
-        if not query.files.num_rows:
-            return []
-        if not _is_small(query):
+        found = self._few_matches(positions)
+        if found is None:
             return positions.delete(self._matches(positions))
-        if self._filter.is_exact:
-            return positions.delete_on_driver(scan_batches(query.spec, entries(query.files)))
-        found = self._matches(positions).select(positions.names).collect()
-        columns = [pa.array(column, pa.int64()) for column in zip(*found, strict=True)]
-        batches = [pa.record_batch(columns, positions.names)] if found else []
-        return positions.delete_on_driver(batches)
+        return positions.delete_on_driver(found) if found else []
 
     def matches_in(self, appended: Snapshot) -> bool:
         positions = self._planned.among(appended, self._filter.predicate)
-        return bool(positions.query().files.num_rows) and not self._matches(positions).isEmpty()
+        found = self._few_matches(positions)
+        return not self._matches(positions).isEmpty() if found is None else bool(found)
+
+    def _few_matches(self, positions: Positions) -> list[pa.RecordBatch] | None:
+        """Their files and positions, or None where the driver is not the place to find them."""
+        query = positions.query()
+        if not _is_small(query):
+            return None
+        passing = list(scan_batches(query.spec, entries(query.files)))
+        if self._filter.is_exact or not passing:
+            return passing
+        rows = self._matches(positions).select(positions.names).collect()
+        columns = [pa.array(column, pa.int64()) for column in zip(*rows, strict=True)]
+        return [pa.record_batch(columns, positions.names)] if rows else []
 
     @cached_property
-    def _filter(self) -> _Filter:
-        """What Spark pushed into the scan of the table."""
-        rows = self._matches(self._planned).select(self._planned.names)
-        if not has_jvm(rows.sparkSession):
-            return _Filter()
-        plan = rows._jdf.queryExecution().optimizedPlan()
-        scans = [leaf for leaf in items(plan.collectLeaves()) if self._is_ours(leaf)]
-        if len(scans) != 1:
-            return _Filter()
-        pushed = json.loads(field_of(scans[0].scan(), "pushed").toString())
-        columns = self._planned.all_columns
-        while class_of(plan) == "Project":
-            plan = plan.child()
-        predicate = all_of(to_predicate(each, columns) for each in pushed["filters"])
-        return _Filter(predicate, is_exact=class_of(plan) == "DataSourceV2ScanRelation")
-
-    def _is_ours(self, leaf: Any) -> bool:
-        return class_of(leaf) == "DataSourceV2ScanRelation" and bool(
-            plans.sources(leaf.relation(), self._planned.location)
-        )
+    def _filter(self) -> RowFilter:
+        planned = self._planned
+        rows = self._matches(planned).select(planned.names)
+        return filter_of(rows, planned.location, planned.all_columns)
 
 
 def _is_small(query: Query) -> bool:

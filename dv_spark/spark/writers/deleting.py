@@ -1,19 +1,19 @@
 """`delete` and `migrate`: the writers that add no rows."""
 
-from collections.abc import Sequence
-from functools import cache, partial
+from dataclasses import replace
+from functools import partial
 
 from pyspark.sql import SparkSession
 
 from dv_spark.errors import ConfigError
 from dv_spark.spark.conf import session_conf
+from dv_spark.spark.writers import session_caches
 from dv_spark.spark.writers.appended import CatchUp
 from dv_spark.spark.writers.delete_predicate import matching, reads_the_table
 from dv_spark.spark.writers.positions import Positions
 from dv_spark.spark.writers.running import Result, begin, begin_on_iceberg, run
-from dv_spark.tables.changes import Change, NewDeletes, Transaction
+from dv_spark.tables.changes import Change, Transaction
 from dv_spark.tables.opening import TableRequest
-from dv_spark.tables.snapshot import Snapshot
 
 
 def delete_rows(
@@ -30,16 +30,15 @@ def delete_rows(
         isolation = transaction.isolation_of("delete")
         positions = Positions(spark, conf, transaction, dry_run)
         matches = matching(predicate, positions)
-        catch_up = CatchUp(positions, partial(matching, predicate))
-        is_entangled = cache(partial(reads_the_table, predicate, matches, positions.location))
-
-        def in_appended(appended: Snapshot) -> Sequence[NewDeletes] | None:
-            return None if is_entangled() else catch_up.deletes_in(appended)
-
-        deletes = positions.delete(matches)
-        return transaction, Change(
-            "delete", deletes, predicate=predicate, isolation=isolation, in_appended=in_appended
-        )
+        change = Change("delete", predicate=predicate, isolation=isolation)
+        if reads_the_table(predicate, matches, positions.location):
+            # A connector's cache would show the subquery older rows than those that it judges.
+            session_caches.refresh(spark, conf, transaction.snapshot)
+            matches = matching(predicate, positions)
+        else:
+            catch_up = CatchUp(positions, partial(matching, predicate))
+            change = replace(change, in_appended=catch_up.deletes_in)
+        return transaction, replace(change, deletes=positions.delete(matches))
 
     return run(spark, conf, plan, dry_run)
 

@@ -74,7 +74,8 @@ class Positions:
 
     def query(self) -> Query:
         """The scan of the two columns that `names` gives."""
-        return Query.of(self._view(()), self._conf.settings)
+        query = Query.of(self._view(()), self._conf.settings)
+        return query.with_calendar_rules(self._conf.calendar_rules)
 
     def rows(self, columns: Sequence[Column]) -> DataFrame:
         """The live rows, with the two columns that `names` gives."""

@@ -89,7 +89,7 @@ def run(
                 raise
             time.sleep(random.uniform(0, _PAUSE_SECONDS * min(attempt, _PLANS)))
         else:
-            session_caches.refresh(spark, conf, transaction.snapshot)
+            session_caches.refresh(spark, conf, transaction.snapshot, transaction.outdates_plans)
             return _result(transaction.caught_up(change), version)
 
 

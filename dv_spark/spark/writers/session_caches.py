@@ -24,7 +24,10 @@ _DELTA_STALENESS = "spark.databricks.delta.stalenessLimit"
 _SPARK_ERRORS = (Py4JError, PySparkException)
 
 
-def refresh(spark: SparkSession, conf: SessionConf, table: Snapshot) -> None:
+def refresh(
+    spark: SparkSession, conf: SessionConf, table: Snapshot, outdates_plans: bool = False
+) -> None:
+    """Outdated plans cannot read the table any more, and are uncached instead."""
     listing = table.listing if isinstance(table, IcebergSnapshot) else None
     name = listing.table if listing else None
     if not has_jvm(spark):
@@ -35,12 +38,13 @@ def refresh(spark: SparkSession, conf: SessionConf, table: Snapshot) -> None:
             _refresh_iceberg_catalogs(spark, conf, table.location, name)
         elif _DELTA_STALENESS in conf.sql:
             _refresh_delta_log(spark, table.location)
-        _refresh_cached_plans(spark, table.location)
+        _refresh_cached_plans(spark, table.location, outdates_plans)
     except _SPARK_ERRORS as error:
         # A connector's message may quote its settings.
         raise DvError(
-            f"The change to {table.location!r} was committed, but this session's caches could not "
-            f"be refreshed ({type(error).__name__}). Run REFRESH TABLE before you query it."
+            f"This session's caches of {table.location!r} could not be refreshed "
+            f"({type(error).__name__}). Run REFRESH TABLE, and see in the table's history whether "
+            "the write was committed."
         ) from None
 
 
@@ -77,7 +81,7 @@ def _refresh_delta_log(spark: Any, location: str) -> None:
         tables.forPath(spark._jsparkSession, paths.to_hadoop(location)).detail().collect()
 
 
-def _refresh_cached_plans(spark: Any, location: str) -> None:
+def _refresh_cached_plans(spark: Any, location: str, are_outdated: bool) -> None:
     session = spark._jsparkSession
     manager, stale = session.sharedState().cacheManager(), []
     for cached in items(field_of(manager, "cachedData")):
@@ -85,14 +89,18 @@ def _refresh_cached_plans(spark: Any, location: str) -> None:
         for table in filter(None, (source.iceberg_table for source in sources)):
             _refreshed(table)
         stale += [cached] * bool(sources)
-    if stale:
+    if stale and not are_outdated:
         # Spark's public ways miss a table in a subquery. One call drops all stale plans before
         # it builds any again, so that none is built on another's old rows.
         condition = spark._jvm.scala.collection.mutable.HashSet()
         for cached in stale:
             condition.add(cached)
         gateway = spark.sparkContext._gateway
-        call_private(gateway, manager, "recacheByCondition", session, condition)
+        with suppress(*_SPARK_ERRORS):  # Another table of such a plan may be gone.
+            call_private(gateway, manager, "recacheByCondition", session, condition)
+            return
+    for cached in stale:
+        manager.uncacheQuery(session, cached.plan(), True, False)
 
 
 def _refresh_remotely(

@@ -27,6 +27,7 @@ from dv_spark.tables.snapshot import Snapshot
 
 class DeltaSnapshot(Snapshot):
     version: int
+    rebases_dates = True
 
     @classmethod
     def open(

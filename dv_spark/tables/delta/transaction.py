@@ -34,6 +34,7 @@ class DeltaTransaction(Transaction):
         self._enabling = enabling_actions(
             snapshot.location, replay.protocol, replay.metadata, upgrade
         )
+        self.outdates_plans = bool(self._enabling)
         self._features = set(replay.protocol.get("writerFeatures") or ())
         is_configured = any(
             "logStore" in key and "DynamoDB" in value for key, value in conf.items()
