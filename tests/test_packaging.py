@@ -13,7 +13,7 @@ pytestmark = pytest.mark.packaging
 UV = (sys.executable, "-m", "uv", "--quiet")
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_installed_outside_the_checkout(tmp_path, source):
     copy = tmp_path / "source"
     shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__"))

@@ -39,7 +39,11 @@ def create(spark, path, query, partition_by="", **properties):
     [
         ("", {"checkpointInterval": "2", "randomizeFilePrefixes": "true"}),
         ("PARTITIONED BY (part)", {"columnMapping.mode": "name", "checkpointPolicy": "v2"}),
-        ("PARTITIONED BY (part)", {"columnMapping.mode": "id", "checkpointInterval": "3"}),
+        pytest.param(
+            "PARTITIONED BY (part)",
+            {"columnMapping.mode": "id", "checkpointInterval": "3"},
+            marks=pytest.mark.long,
+        ),
     ],
     ids=["plain", "by-name", "by-id"],
 )

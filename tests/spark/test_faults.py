@@ -136,7 +136,9 @@ def test_a_fault_on_a_tenth_of_requests_is_survived(scan, fault):
     assert scan.faults >= 4
 
 
-@pytest.mark.parametrize("fault", [internal_error, reset, cut_body, stall])
+@pytest.mark.parametrize(
+    "fault", [internal_error, reset, cut_body, pytest.param(stall, marks=pytest.mark.long)]
+)
 def test_a_lasting_fault_is_an_error_that_names_the_file(scan, fault):
     with pytest.raises(Exception, match=r"DvError: Cannot read 's3://.*part-00007.parquet'.*retry"):
         scan(fault, lambda request: request.path.endswith("00007.parquet"))

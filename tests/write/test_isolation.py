@@ -3,6 +3,7 @@
 import json
 import os
 from datetime import date
+from functools import partial
 from itertools import count
 
 import pyarrow as pa
@@ -228,6 +229,36 @@ def test_a_long_stream_of_appends_costs_no_new_plan(spark, tmp_path, kind, race)
     appends = [lambda key=key: target.append([-key, key]) for key in range(10, 35)]
     result, plans = race(target, "id > 0", *appends)
     assert (left(target), result.rows_deleted, plans) == ([*range(-34, -9), 0], 34, 1)
+
+
+def test_iceberg_writes_its_manifests_once_however_often_it_is_overtaken(spark, tmp_path, race):
+    target = Iceberg(spark, tmp_path, {})
+    target.append([20])
+
+    def append(key):
+        written.append(set(tmp_path.rglob("*-m0.avro")))
+        target.append([key, 100])
+
+    written = []
+    race(target, "id IN (1, 20, 31)", *(partial(append, key) for key in (30, 31, 32)))
+    assert left(target) == [0, *range(2, 10), 30, 32, 100, 100, 100]
+    assert all(path.exists() for path in written[0])
+    ours = target.ours.catalog.load_table("db.t")
+    assert sorted(ours.scan().to_arrow()["id"].to_pylist()) == left(target)
+    named = {s.manifest_list for s in ours.snapshots()}
+    named |= {m.manifest_path for s in ours.snapshots() for m in s.manifests(ours.io)}
+    assert {f"file://{path}" for path in tmp_path.rglob("*.avro")} == named
+    summary = target.ours.metadata["snapshots"][-1]["summary"]
+    counted = ("added-dvs", "deleted-data-files", "total-records", "total-position-deletes")
+    assert [summary[name] for name in counted] == ["2", "1", "16", "2"]
+
+
+def test_iceberg_starts_over_when_an_append_merges_manifests(spark, tmp_path, race):
+    merging = {"commit.manifest-merge.enabled": "true", "commit.manifest.min-count-to-merge": "2"}
+    target = Iceberg(spark, tmp_path, merging)
+    target.append([20])
+    _, plans = race(target, "id >= 1 AND id != 31", lambda: target.append([30, 31]))
+    assert (left(target), plans) == ([0, 31], 1)
 
 
 def test_a_predicate_that_reads_the_table_is_planned_anew(spark, tmp_path, kind, race):

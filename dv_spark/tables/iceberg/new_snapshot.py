@@ -3,13 +3,14 @@
 import secrets
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dv_spark.storage import paths
 from dv_spark.tables.changes import Change, NewDeletes, NewFile
 from dv_spark.tables.iceberg.deletes import PATH_FIELD_ID, is_vector
 from dv_spark.tables.iceberg.foreign import Foreign
@@ -26,6 +27,8 @@ from dv_spark.tables.iceberg.manifests import (
 )
 from dv_spark.tables.iceberg.metadata import Json, TableMetadata
 from dv_spark.tables.iceberg.snapshot import IcebergSnapshot
+
+Listed = Sequence[tuple[Json, Manifest]]
 
 _ENTRIES_PER_MANIFEST = 10_000
 _SMALL_MANIFEST = 1 << 20
@@ -48,33 +51,73 @@ class NewSnapshot:
             "schema-id": metadata.schema.get("schema-id", 0),
             **({} if base.version is None else {"parent-snapshot-id": base.version}),
         }
-        self.writer = ManifestWriter(base.store, metadata, base.delete_rules.fields, self.json)
+        self.writer = self._new_writer()
+        self._own: list[Json] = []  # The rows of the manifests that it writes.
+        self._replaced: set[str] = set()
 
-    def write(self) -> None:
-        manifests, kept = self._base.manifests(), []
+    @property
+    def files(self) -> set[str]:
+        """Those that no other snapshot names."""
+        own = (paths.without_file_scheme(row["manifest_path"]) for row in self._own)
+        return {*own, *self.writer.written}
+
+    def write(self, refused: "NewSnapshot | None" = None) -> None:
+        """It takes over the manifests of a refused attempt where it can.
+
+        The work between two attempts then follows what was committed meanwhile, not the table.
+        """
+        manifests = self._base.manifests()
+        if refused and refused._still_fits(self._base, self._metadata):
+            self._take_over(refused)
+            seen = _paths(refused._base)
+            self._write_manifests([m for m in manifests if m[0]["manifest_path"] not in seen], ())
+        else:
+            self._write_manifests(manifests, self._change.files, _too_many_small(manifests))
+        kept = [
+            row
+            for row, manifest in manifests
+            if manifest.entries.num_rows and row["manifest_path"] not in self._replaced
+        ]
+        self.json |= self.writer.manifest_list(self._own + kept, self._base.manifest_list.file)
+        self.json["summary"] = self._summary(self._own + kept, [m for _, m in manifests])
+
+    def _still_fits(self, base: IcebergSnapshot, metadata: TableMetadata) -> bool:
+        return metadata.specs == self._metadata.specs and _paths(self._base) <= _paths(base)
+
+    def _take_over(self, refused: "NewSnapshot") -> None:
+        """Added entries hold the snapshot's id, and inherit its sequence number from their row."""
+        self.json["snapshot-id"] = refused.json["snapshot-id"]
+        self.writer = self._new_writer()
+        self._counts, self._replaced = refused._counts.copy(), set(refused._replaced)
+        old, new = refused.json["sequence-number"], self.json["sequence-number"]
+        for row in refused._own:
+            lowest = new if row["min_sequence_number"] == old else row["min_sequence_number"]
+            self._own.append({**row, "sequence_number": new, "min_sequence_number": lowest})
+
+    def _new_writer(self) -> ManifestWriter:
+        fields = self._base.delete_rules.fields
+        return ManifestWriter(self._base.store, self._metadata, fields, self.json)
+
+    def _write_manifests(
+        self, manifests: Listed, files: Sequence[NewFile], merged: Collection[str] = ()
+    ) -> None:
+        """Adds the files, and the deletes of those data files that are in the manifests."""
         # Each set of foreign fields gets its own manifests, so no two sets can clash.
         entries: dict[tuple[int, int, Foreign], list[Entry]] = defaultdict(list)
-        small = Counter(_kind(row, m) for row, m in manifests if _is_small(row))
         for row, manifest in manifests:
-            # Without merging, a stream of commits would leave thousands of tiny manifests.
-            is_merged = _is_small(row) and small[_kind(row, manifest)] >= _MERGE_FROM
-            if is_merged or any(map(self._retires, _files(manifest))):
+            if row["manifest_path"] in merged or any(map(self._retires, _files(manifest))):
+                self._replaced.add(row["manifest_path"])
                 for entry in self.writer.carried_over(row):
                     entry = replace(entry, status=DELETED) if self._retires(entry.file) else entry
                     entries[(*_kind(row, manifest), entry.foreign)].append(entry)
-            elif manifest.entries.num_rows:
-                kept.append(row)
-        for spec_id, entry in self._additions([manifest for _, manifest in manifests]):
+        for spec_id, entry in self._additions([manifest for _, manifest in manifests], files):
             entries[min(entry.file["content"], 1), spec_id, entry.foreign].append(entry)
-        written = []
         for (content, spec_id, _), members in entries.items():
             for entry in members:
                 self._count(entry)
             for start in range(0, len(members), _ENTRIES_PER_MANIFEST):
                 chunk = members[start : start + _ENTRIES_PER_MANIFEST]
-                written.append(self.writer.manifest(content, spec_id, chunk))
-        self.json |= self.writer.manifest_list(written + kept, self._base.manifest_list.file)
-        self.json["summary"] = self._summary(written + kept, [m for _, m in manifests])
+                self._own.append(self.writer.manifest(content, spec_id, chunk))
 
     def _retires(self, file: Json) -> bool:
         comparable = self._base.locator.comparable
@@ -94,8 +137,10 @@ class NewSnapshot:
         target = file.get("referenced_data_file") or only_path
         return bool(target) and comparable(target) in self._targets
 
-    def _additions(self, manifests: Sequence[Manifest]) -> Iterator[tuple[int, Entry]]:
-        for file in self._change.files:
+    def _additions(
+        self, manifests: Sequence[Manifest], files: Sequence[NewFile]
+    ) -> Iterator[tuple[int, Entry]]:
+        for file in files:
             spec_id = self._metadata.unpartitioned_spec_id if file.equality_ids else self._spec_id
             assert spec_id is not None
             yield spec_id, Entry(ADDED, _describe_file(file), file.partition)
@@ -161,8 +206,17 @@ def _kind(row: Json, manifest: Manifest) -> tuple[int, int]:
     return row.get("content", DATA), manifest.spec_id
 
 
-def _is_small(row: Json) -> bool:
-    return row["manifest_length"] < _SMALL_MANIFEST
+def _paths(snapshot: IcebergSnapshot) -> set[str]:
+    return {row["manifest_path"] for row in snapshot.manifest_list.rows}
+
+
+def _too_many_small(manifests: Listed) -> set[str]:
+    """Without merging, a stream of commits would leave thousands of tiny manifests."""
+    small = [
+        (row, _kind(row, m)) for row, m in manifests if row["manifest_length"] < _SMALL_MANIFEST
+    ]
+    counts = Counter(kind for _, kind in small)
+    return {row["manifest_path"] for row, kind in small if counts[kind] >= _MERGE_FROM}
 
 
 def _is_vector(file: Json) -> bool:

@@ -29,6 +29,7 @@ _ISOLATION_KEYS = {
 
 class IcebergTransaction(Transaction):
     snapshot: IcebergSnapshot
+    _refused: NewSnapshot | None = None
 
     def __init__(
         self,
@@ -54,6 +55,10 @@ class IcebergTransaction(Transaction):
     def isolation_of(self, operation: Operation) -> str:
         return self._level(self.metadata.properties, _ISOLATION_KEYS[operation], _LEVELS)
 
+    def discard(self, change: Change) -> None:
+        super().discard(change)
+        writing.remove(self.snapshot.store, self._refused.files if self._refused else ())
+
     def commit(self, change: Change) -> int:
         base, has_keys = self.snapshot, any(file.equality_ids for file in change.files)
         refusals = 0
@@ -64,13 +69,14 @@ class IcebergTransaction(Transaction):
             spec_id = self.metadata.content["default-spec-id"]
             metadata = TableMetadata(base.metadata.path, update.applied())
             new = NewSnapshot(base, metadata, self.caught_up(change), spec_id)
-            new.write()
+            new.write(self._refused)
+            writing.remove(base.store, self._refused.files - new.files if self._refused else ())
             refusal, latest = self._send(
                 replace(update, snapshot=new.json), new.json["snapshot-id"]
             )
             if latest is None:
                 return new.json["snapshot-id"]
-            writing.remove(base.store, new.writer.written)
+            self._refused = new
             is_passing = refusal.startswith(("HTTP 409", "HTTP 429"))
             is_unchanged = latest.metadata.content == base.metadata.content
             if is_unchanged and not is_passing:
