@@ -12,9 +12,11 @@ from dv_spark.tables.snapshot import Snapshot
 
 
 class NumberedSnapshot(Snapshot):
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot, unique = snapshot, uuid.uuid4().hex
-        self.location, self.version, self.identity = snapshot.location, snapshot.version, unique
+    def __init__(self, snapshot: Snapshot, like: "NumberedSnapshot | None" = None) -> None:
+        """`like` lends the names of its two columns."""
+        self._snapshot, self.identity = snapshot, uuid.uuid4().hex
+        self._key: str = like._key if like else self.identity
+        self.location, self.version, unique = snapshot.location, snapshot.version, self._key
         self.store, self.matching = snapshot.store, snapshot.matching
         self.columns, self.hidden_columns = snapshot.columns, snapshot.hidden_columns
         self.delete_rules, self.partitioned_by = snapshot.delete_rules, snapshot.partitioned_by
@@ -27,4 +29,4 @@ class NumberedSnapshot(Snapshot):
         files = self._snapshot.candidate_files(predicate)
         numbers = pc.index_in(files["path"].combine_chunks(), self.files["path"].combine_chunks())
         constants = as_constants(numbers.cast(pa.int64()))
-        return files.append_column(constant_column(self.identity), constants)
+        return files.append_column(constant_column(self._key), constants)

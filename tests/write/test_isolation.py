@@ -17,7 +17,8 @@ from dv_spark.tables.delta.transaction import DeltaTransaction
 from dv_spark.tables.iceberg.committers import SqlCommitter
 from dv_spark.tables.iceberg.transaction import IcebergTransaction
 from tests.support.delta import DeltaTable, ids, struct
-from tests.support.reading import live_ids
+from tests.support.reading import live_ids, spark_ids
+from tests.support.samples import ROWS
 from tests.support.writing import CatalogTable, listing
 
 
@@ -124,7 +125,9 @@ def test_by_default_a_delete_takes_in_what_was_appended(spark, tmp_path, kind, r
         ("small IN (SELECT wide FROM erase) AND id != 11", {1, 12}, False),
         ("id IN (SELECT narrow FROM erase)", {1, 11}, False),
         ("s IN (SELECT text FROM erase)", {1, 12}, False),
-        ("id IN (SELECT wide FROM erase) AND id % 11 > 0", {1}, True),
+        ("id IN (SELECT wide FROM erase) AND id % 11 > 0", {1}, False),
+        ("upper(s) = 'É' OR id % 10 = 2 OR id * 0.5 > small + 5", {2, 12, 13}, False),
+        ("id - 1 < (SELECT max(narrow) FROM erase)", {1, 2, 11}, True),
         ("id IN (SELECT wide FROM erase) OR small = 0", {1, 11, 13}, True),
         ("EXISTS (SELECT 1 FROM erase e WHERE e.wide = t.id AND e.text = t.s)", {1}, True),
         ("NOT EXISTS (SELECT 1 FROM erase e WHERE e.wide = t.id)", {2, 12, 13}, True),
@@ -155,6 +158,25 @@ def test_an_erasure_keeps_up_without_spark(spark, tmp_path, race, predicate, gon
     race(target, predicate, lambda: append((13, 0, "c")), second_append)
     assert (jobs_so_far() > jobs[0]) == needs_spark
     assert set(left(target)) == {1, 2, 11, 12, 13} - gone
+
+
+def test_the_driver_judges_appended_rows_as_spark_does(spark, tmp_path, race):
+    written = tmp_path / "rows"
+    spark.sql(ROWS.format(0, 60)).coalesce(1).write.parquet(str(written))
+    theirs = spark.read.parquet(str(written))
+    (file,) = written.glob("*.parquet")
+    built, target = (
+        DeltaTable(tmp_path / "all", theirs.schema.jsonValue()),
+        Delta(spark, tmp_path, {}),
+    )
+    add = {"path": str(file), "size": file.stat().st_size, "partitionValues": {}}
+    add["stats"] = '{"numRecords":60}'
+    target.table = str(built.commit(built.file(pa.table({"id": [-1]}))))
+    predicate = f"id < 0 OR pmod(hash(to_json(struct({', '.join(theirs.columns)}))), 2) = 0"
+    race(target, predicate, lambda: built.commit({"add": add}))
+    assert 0 < len(left(target)) < 60 and left(target) == spark_ids(
+        theirs.where(f"NOT ({predicate})")
+    )
 
 
 def test_a_delete_reads_dates_in_the_sessions_calendar(spark, configured, tmp_path, race):

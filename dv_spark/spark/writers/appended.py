@@ -41,10 +41,13 @@ class CatchUp:
 
     def _few_matches(self, positions: Positions) -> list[pa.RecordBatch] | None:
         """Their files and positions, or None where the driver is not the place to find them."""
-        query = positions.query()
+        query, rest = positions.query(), self._filter.rest
+        query = query.with_columns(rest.columns) if rest else query
         if not _is_small(query):
             return None
-        passing = list(scan_batches(query.spec, entries(query.files)))
+        batches = scan_batches(query.spec, entries(query.files))
+        batches = map(rest.passing, batches) if rest else batches
+        passing = [batch.select(positions.names) for batch in batches if batch.num_rows]
         if self._filter.is_exact or not passing:
             return passing
         rows = self._matches(positions).select(positions.names).collect()

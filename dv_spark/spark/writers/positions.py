@@ -61,7 +61,7 @@ class Positions:
     def among(self, snapshot: Snapshot, predicate: Predicate) -> "Positions":
         """The same for other files of the table, and only for the rows that pass a filter."""
         other = copy(self)
-        other._snapshot, other._predicate = NumberedSnapshot(snapshot), predicate
+        other._snapshot, other._predicate = NumberedSnapshot(snapshot, self._snapshot), predicate
         return other
 
     @property

@@ -1,23 +1,40 @@
-"""Finds in Spark's plan of a query a filter that dv_spark can apply without Spark."""
+"""Finds in Spark's plan of a query a filter that the driver can apply without a job."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from dv_spark.spark import plans
+from dv_spark.spark import plans, wire
 from dv_spark.spark.conf import has_jvm
 from dv_spark.spark.expressions import to_predicate
 from dv_spark.spark.reflection import class_of, field_of, items
 from dv_spark.tables.predicates import FALSE, TRUE, Condition, Predicate, all_of
-from dv_spark.tables.schema import Column, Reference
+from dv_spark.tables.schema import Column, Reference, narrow
 
 _MOST_KEYS = 100_000
 _KEEP_LEFT_ROWS = ("LeftSemi$", "LeftAnti$", "LeftOuter$", "ExistenceJoin")
 _INTEGERS = ["tinyint", "smallint", "int", "bigint"]
+
+
+class SparkCondition:
+    """A plan's filter directly above the scan, compiled by Spark and run in the driver's JVM."""
+
+    def __init__(self, jvm: Any, node: Any, columns: Sequence[Column]) -> None:
+        self._holds, self._schema = jvm.dvspark.DvCondition.holds, node.child().schema()
+        self.columns = narrow(columns, json.loads(self._schema.json()))
+        predicates = jvm.org.apache.spark.sql.catalyst.expressions.Predicate
+        self._compiled = predicates.create(node.condition(), node.child().output())
+        self._compiled.initialize(0)
+
+    def passing(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        frame = wire.batch_frame(batch.columns, batch.num_rows).to_pybytes()
+        flags = self._holds(self._compiled, self._schema, frame)
+        return batch.filter(pa.array(np.frombuffer(flags, np.bool_)))
 
 
 @dataclass(frozen=True)
@@ -26,26 +43,46 @@ class RowFilter:
 
     predicate: Predicate = TRUE
     is_exact: bool = False
+    rest: SparkCondition | None = None
 
 
 def filter_of(rows: DataFrame, location: str, columns: Sequence[Column]) -> RowFilter:
     """`rows` selects from the table at `location`, and reads it once."""
     if not has_jvm(rows.sparkSession):
         return RowFilter()
-    node, joins, is_exact = rows._jdf.queryExecution().optimizedPlan(), [], True
+    node, joins, filters = rows._jdf.queryExecution().optimizedPlan(), [], []
     while (kind := class_of(node)) in ("Project", "Filter", "Join"):
         if kind == "Join":
             if class_of(node.joinType()) not in _KEEP_LEFT_ROWS:
                 return RowFilter()
             joins.append(node)
-        is_exact &= kind != "Filter"
+        elif kind == "Filter":
+            filters.append(node)
         node = node.children().head()
     if kind != "DataSourceV2ScanRelation" or not plans.sources(node.relation(), location):
         return RowFilter()
     pushed = json.loads(field_of(node.scan(), "pushed").toString())["filters"]
     by_join = [_key_filter(rows, join, node, columns) for join in joins]
     terms = [*(to_predicate(each, columns) for each in pushed), *filter(None, by_join)]
-    return RowFilter(all_of(terms), is_exact and None not in by_join)
+    predicate, is_exact = all_of(terms), None not in by_join
+    if not filters or not is_exact:
+        return RowFilter(predicate, is_exact)
+    if len(filters) > 1 or not _runs_on_the_driver(rows, filters[0], columns):
+        return RowFilter(predicate)
+    return RowFilter(predicate, True, SparkCondition(rows.sparkSession._jvm, filters[0], columns))
+
+
+def _runs_on_the_driver(rows: DataFrame, node: Any, columns: Sequence[Column]) -> bool:
+    spark: Any = rows.sparkSession
+    # Some expressions look up settings as they run, and find those of the thread's session.
+    settings = spark._jvm.org.apache.spark.sql.internal.SQLConf.get()
+    return (
+        class_of(node.child()) == "DataSourceV2ScanRelation"
+        and node.condition().deterministic()
+        and node.subqueries().isEmpty()
+        and settings.equals(spark._jsparkSession.sessionState().conf())
+        and not any(part.holds_variant for column in columns for part in column.walk())
+    )
 
 
 def _key_filter(
