@@ -7,6 +7,7 @@ from functools import partial
 from itertools import count
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import dv_spark
@@ -125,6 +126,7 @@ def test_by_default_a_delete_takes_in_what_was_appended(spark, tmp_path, kind, r
         ("small IN (SELECT wide FROM erase) AND id != 11", {1, 12}, False),
         ("id IN (SELECT narrow FROM erase)", {1, 11}, False),
         ("s IN (SELECT text FROM erase)", {1, 12}, False),
+        ("s IN (SELECT coalesce(text, string(X'FF')) FROM erase)", {1, 12}, True),
         ("id IN (SELECT wide FROM erase) AND id % 11 > 0", {1}, False),
         ("upper(s) = 'É' OR id % 10 = 2 OR id * 0.5 > small + 5", {2, 12, 13}, False),
         ("id - 1 < (SELECT max(narrow) FROM erase)", {1, 2, 11}, True),
@@ -177,6 +179,43 @@ def test_the_driver_judges_appended_rows_as_spark_does(spark, tmp_path, race):
     assert 0 < len(left(target)) < 60 and left(target) == spark_ids(
         theirs.where(f"NOT ({predicate})")
     )
+
+
+def test_the_driver_sees_nulls_inside_a_lambda(spark, tmp_path, race):
+    lists = {"type": "array", "elementType": "long", "containsNull": True}
+    built, target = (
+        DeltaTable(tmp_path / "a", struct(id="long", a=lists)),
+        Delta(spark, tmp_path, {}),
+    )
+    target.table = str(built)
+
+    def append(*keys):
+        built.commit(built.file(pa.table({"id": keys, "a": [[0], [5, None], [None], [5]]})))
+
+    append(1, 2, 3, 4)
+    predicate = "exists(a, x -> x = 0) OR forall(a, x -> x IS NULL)"
+    race(target, predicate, lambda: append(11, 12, 13, 14))
+    assert left(target) == [2, 4, 12, 14]
+
+
+def test_a_runtime_filter_hides_no_key_from_appended_rows(spark, configured, tmp_path, race):
+    keys = DeltaTable(tmp_path / "keys")
+    keys.commit(keys.file(pa.table({"id": [1, 11, *range(1000, 50_000)]})))
+    dv_spark.read(spark, keys).createOrReplaceTempView("erase")
+    built, target = (
+        DeltaTable(tmp_path / "v", struct(id="long", v="long")),
+        Delta(spark, tmp_path, {}),
+    )
+    target.table = str(built)
+
+    def append(*keys):
+        built.commit(built.file(pa.table({"id": keys, "v": [1, 1]})))
+
+    append(1, 2)
+    smallest = "spark.sql.optimizer.runtime.bloomFilter.applicationSideScanSizeThreshold"
+    with configured({"spark.sql.autoBroadcastJoinThreshold": "-1", smallest: "1000"}):
+        race(target, "v % 2 = 1 AND id IN (SELECT id FROM erase)", lambda: append(11, 12))
+    assert left(target) == [2, 12]
 
 
 def test_a_delete_reads_dates_in_the_sessions_calendar(spark, configured, tmp_path, race):
@@ -281,6 +320,23 @@ def test_iceberg_starts_over_when_an_append_merges_manifests(spark, tmp_path, ra
     target.append([20])
     _, plans = race(target, "id >= 1 AND id != 31", lambda: target.append([30, 31]))
     assert (left(target), plans) == ([0, 31], 1)
+
+
+def test_row_ids_that_a_rival_assigns_are_kept(spark, tmp_path, race):
+    target = Iceberg(spark, tmp_path, {})
+    for low in (10, 20):
+        pq.write_table(ids(low, low + 2), tmp_path / f"{low}.parquet")
+    target.theirs.add_files([str(tmp_path / f"{low}.parquet") for low in (10, 20)])
+    ours, seen = target.ours, []
+    upgraded = ours.metadata | {"format-version": 3, "next-row-id": 0}
+    ours.metadata_file.write_text(json.dumps(upgraded))
+
+    def append():
+        ours.upsert([(30,)], "dv", "id long", order_by=None, deleted=None)
+        seen.extend(row for row in ours.rows("id", "_row_id") if row[0] >= 20)
+
+    race(target, "id < 20", append)
+    assert sorted(ours.rows("id", "_row_id")) == sorted(seen) and len(seen) == 3
 
 
 def test_a_predicate_that_reads_the_table_is_planned_anew(spark, tmp_path, kind, race):

@@ -92,7 +92,8 @@ def _key_filter(
     condition = join.condition()
     if class_of(join.joinType()) != "LeftSemi$" or condition.isEmpty():
         return None
-    if class_of(condition.get()) != "EqualTo":
+    # A runtime filter there would keep only the keys of the rows that were planned.
+    if class_of(condition.get()) != "EqualTo" or not join.right().subqueriesAll().isEmpty():
         return None
     sides = [_unwidened(side) for side in items(condition.get().children())]
     ours, theirs = (_place_among(sides, plan) for plan in (scan, join.right()))
@@ -106,14 +107,17 @@ def _key_filter(
     dataset = getattr(rows.sparkSession._jvm, rows._jdf.getClass().getName())
     other = DataFrame(dataset.ofRows(rows._jdf.sparkSession(), join.right()), rows.sparkSession)
     other = other.toDF(*(f"c{index}" for index in range(len(other.columns))))
-    # As bytes, text that is no valid UTF-8 arrives unchanged.
+    # As bytes, text that is no valid UTF-8 can be told, and left to Spark.
     key = other[theirs].cast("binary" if is_text else "long")
     keys = [row[0] for row in other.select(key).dropna().limit(_MOST_KEYS + 1).collect()]
     if len(keys) > _MOST_KEYS:
         return None
     kind = reference.leaf.arrow_type
     if is_text:
-        values = pa.array(keys, pa.binary()).view(kind)
+        try:
+            values = pa.array(keys, pa.binary()).cast(kind)
+        except pa.ArrowInvalid:
+            return None
     else:
         limit = 1 << (kind.bit_width - 1)
         values = pa.array([key for key in keys if -limit <= key < limit], kind)

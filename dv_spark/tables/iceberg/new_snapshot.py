@@ -69,7 +69,7 @@ class NewSnapshot:
         manifests = self._base.manifests()
         if refused and refused._still_fits(self._base, self._metadata):
             self._take_over(refused)
-            seen = _paths(refused._base)
+            seen = _first_row_ids(refused._base)
             self._write_manifests([m for m in manifests if m[0]["manifest_path"] not in seen], ())
         else:
             self._write_manifests(manifests, self._change.files, _too_many_small(manifests))
@@ -82,7 +82,9 @@ class NewSnapshot:
         self.json["summary"] = self._summary(self._own + kept, [m for _, m in manifests])
 
     def _still_fits(self, base: IcebergSnapshot, metadata: TableMetadata) -> bool:
-        return metadata.specs == self._metadata.specs and _paths(self._base) <= _paths(base)
+        # The first commit after an upgrade gives row ids to manifests, and keeps their paths.
+        is_kept = _first_row_ids(self._base).items() <= _first_row_ids(base).items()
+        return is_kept and metadata.specs == self._metadata.specs
 
     def _take_over(self, refused: "NewSnapshot") -> None:
         """Added entries hold the snapshot's id, and inherit its sequence number from their row."""
@@ -206,8 +208,8 @@ def _kind(row: Json, manifest: Manifest) -> tuple[int, int]:
     return row.get("content", DATA), manifest.spec_id
 
 
-def _paths(snapshot: IcebergSnapshot) -> set[str]:
-    return {row["manifest_path"] for row in snapshot.manifest_list.rows}
+def _first_row_ids(snapshot: IcebergSnapshot) -> dict[str, int | None]:
+    return {row["manifest_path"]: row.get("first_row_id") for row in snapshot.manifest_list.rows}
 
 
 def _too_many_small(manifests: Listed) -> set[str]:
