@@ -113,6 +113,14 @@ def test_position_deletes_then_an_upgrade_then_vectors(oracle, warehouse, granul
     assert_history_agrees(oracle, name)
 
 
+@pytest.fixture
+def no_delete_cache(configured):
+    """Iceberg's cache keeps equality keys in the type of their first read, and then misses them."""
+    with configured({"spark.sql.iceberg.executor-cache.delete-files.enabled": "false"}):
+        yield
+
+
+@pytest.mark.usefixtures("no_delete_cache")
 def test_vectors_and_equality_deletes_across_schema_and_partition_changes(oracle, warehouse):
     def source(start, extra=""):
         return f"""SELECT int(id) AS id, int(id % 3) AS p,
