@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# Module, class, method, and the function of dv_spark.spark.flag that runs while the flag is on.
+# Module, class, method, and the function of the flag's `methods` that runs while it is on.
 _WRAPPED = (
     ("pyspark.sql.readwriter", "DataFrameReader", "load", "load"),
     ("pyspark.sql.readwriter", "DataFrameWriter", "save", "native_only"),
@@ -52,9 +52,9 @@ def _wrapped(original: Any, handler: str) -> Any:
     def method(self: Any, /, *arguments: Any, **named: Any) -> Any:
         if not _is_on(self):
             return original(self, *arguments, **named)
-        from dv_spark.spark import flag
+        from dv_spark.spark.flag import methods
 
-        return getattr(flag, handler)(original, self, arguments, named)
+        return getattr(methods, handler)(original, self, arguments, named)
 
     method._dv_spark_wrapped = True  # type: ignore[attr-defined]
     return method

@@ -3,7 +3,8 @@
 The names in `__all__` are the whole public interface. Every submodule is private.
 """
 
-from dv_spark.api import Plan, install, plan, read, verify
+from dv_spark.api.reading import Plan, install, plan, read, verify
+from dv_spark.api.writing import delete, migrate, upsert
 from dv_spark.errors import (
     CommitConflictError,
     ConfigError,
@@ -12,9 +13,8 @@ from dv_spark.errors import (
     MissingFileError,
     UnsupportedTableError,
 )
-from dv_spark.tables.files import FileScan
+from dv_spark.model.files import FileScan
 from dv_spark.vectors.descriptor import DvDescriptor
-from dv_spark.writers import delete, migrate, upsert
 
 __all__ = [
     "CommitConflictError",

@@ -32,11 +32,13 @@ os.environ.update(
 )
 time.tzset()
 
+_SPARK_FOLDERS = ("spark", "bridge", "flag", "cli")
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "spark" in item.fixturenames or item.path.parent.name in ("spark", "cli"):
+        if "spark" in item.fixturenames or item.path.parent.name in _SPARK_FOLDERS:
             item.add_marker("on_spark")
 
 

@@ -37,7 +37,7 @@ def demo(keep: Path | None, as_json: bool) -> None:
 
 
 def _run(root: Path) -> dict[str, Any]:
-    from dv_spark.spark.query_metrics import scan_metrics
+    from dv_spark.spark.bridge.query_metrics import scan_metrics
 
     with spark_session("dv-spark demo", "local[2]", {"spark.ui.enabled": "false"}) as spark:
         build_demo_table(root)

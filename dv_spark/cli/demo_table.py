@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
-from dv_spark.tables.schema import Column, arrow_schema, spark_struct
+from dv_spark.model.schema import Column, arrow_schema, spark_struct
 from dv_spark.vectors import z85
 from dv_spark.vectors.codec import FRAME_OVERHEAD, encode_frame
 

@@ -10,8 +10,8 @@ from dv_spark.cli.failures import reported
 from dv_spark.cli.output import json_option, print_json, print_table, say
 from dv_spark.cli.spark import conf_option
 from dv_spark.cli.table_options import snapshot_options
-from dv_spark.tables.opening import TableRequest, open_table
-from dv_spark.tables.summary import summarise
+from dv_spark.formats.opening import TableRequest, open_table
+from dv_spark.planning.summary import summarise
 
 _BAR_WIDTH = 40
 

@@ -13,14 +13,14 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
 from dv_spark.errors import ConfigError
-from dv_spark.scan.query import Query
-from dv_spark.scan.reader import scan_batches
-from dv_spark.scan.spec import ScanSpec
-from dv_spark.scan.tasks import unpack_tasks
+from dv_spark.execution.scan import scan_batches
+from dv_spark.model.files import FileEntry
+from dv_spark.model.schema import require_spark_types, spark_struct
+from dv_spark.planning.query import Query
+from dv_spark.planning.spec import ScanSpec
+from dv_spark.planning.tasks import unpack_tasks
 from dv_spark.spark.conf import has_jvm, session_conf
 from dv_spark.spark.worker import Task
-from dv_spark.tables.files import FileEntry
-from dv_spark.tables.schema import require_spark_types, spark_struct
 
 BatchFunction = Callable[[Iterator[pa.RecordBatch]], Iterable[pa.RecordBatch]]
 FileFunction = Callable[[Iterator[FileEntry]], Iterable[pa.RecordBatch]]

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import dv_spark
-from dv_spark.spark.query_metrics import scan_metrics
+from dv_spark.spark.bridge.query_metrics import scan_metrics
 from dv_spark.storage.store import Store
 from tests.support.iceberg import IcebergTable, rows
 from tests.support.reading import assert_same_frames, spark_ids

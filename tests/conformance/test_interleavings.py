@@ -5,8 +5,8 @@ import random
 import pytest
 
 import dv_spark
-from dv_spark.tables.delta.transaction import DeltaTransaction
-from dv_spark.tables.iceberg.transaction import IcebergTransaction
+from dv_spark.formats.delta.write.transaction import DeltaTransaction
+from dv_spark.formats.iceberg.write.transaction import IcebergTransaction
 from tests.conformance import test_delta_spark, test_iceberg_spark
 from tests.support.writing import sql_catalog
 

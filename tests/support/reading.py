@@ -3,13 +3,13 @@
 import pyarrow as pa
 
 import dv_spark
+from dv_spark.execution.metrics import Metrics
+from dv_spark.execution.scan import scan
+from dv_spark.formats.opening import TableRequest, open_table
+from dv_spark.model.schema import arrow_schema
 from dv_spark.options import Settings
-from dv_spark.scan.metrics import Metrics
-from dv_spark.scan.query import Query
-from dv_spark.scan.reader import scan
-from dv_spark.scan.tasks import unpack_tasks
-from dv_spark.tables.opening import TableRequest, open_table
-from dv_spark.tables.schema import arrow_schema
+from dv_spark.planning.query import Query
+from dv_spark.planning.tasks import unpack_tasks
 
 
 def read_all(table, **options):

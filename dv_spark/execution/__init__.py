@@ -1,0 +1,1 @@
+"""What executors do: fetch, check, decode, aggregate and write."""

@@ -1,0 +1,1 @@
+"""Partial aggregates, computed inside the scan."""

@@ -1,0 +1,230 @@
+"""Loads and caches Iceberg's position and equality delete files, on executors."""
+
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyroaring import BitMap64
+
+from dv_spark.errors import CorruptVectorError, UnsupportedTableError
+from dv_spark.execution.deletes.key_index import KeyIndex, key_indexes
+from dv_spark.execution.deletes.key_passes import leading_files, mark_deleted
+from dv_spark.execution.deletes.masks import to_bitmap
+from dv_spark.execution.deletes.vectors import memory_of
+from dv_spark.execution.lookahead import look_ahead
+from dv_spark.execution.metrics import Metrics
+from dv_spark.model.delete_files import DeleteFile
+from dv_spark.model.files import FileEntry
+from dv_spark.model.predicates import TRUE
+from dv_spark.model.schema import Column, Reference
+from dv_spark.planning.spec import ScanSpec
+from dv_spark.storage import paths
+from dv_spark.storage.cache import Cache
+
+POSITION_COLUMNS = (
+    Column("file_path", "string", False, stored_names=("file_path",), field_id=2147483546),
+    Column("pos", "long", False, stored_names=("pos",), field_id=2147483545),
+)
+
+# The columns of one delete file, batch by batch.
+Contents = Iterable[Sequence[pa.Array]]
+Sources = Iterable[tuple[DeleteFile, Contents]]
+KeyDeletes = list[tuple[Sequence[Reference], KeyIndex]]
+
+
+@dataclass(frozen=True)
+class _Need:
+    """Something to build from delete files, and to cache."""
+
+    key: Hashable
+    files: Sequence[DeleteFile]
+    spec: ScanSpec
+    keys: Sequence[Reference] = ()
+
+
+@dataclass
+class _Resolved:
+    """The rows of one data file that some needs delete by key."""
+
+    needs: set[Hashable] = field(default_factory=set)
+    positions: BitMap64 = field(default_factory=BitMap64)
+
+
+class DeleteLoader:
+    """Serves some data files in their order, and fetches their delete files ahead in that order.
+
+    `open_file` makes a FileReader, which in turn needs this class.
+    """
+
+    def __init__(
+        self,
+        data_files: Sequence[FileEntry],
+        spec: ScanSpec,
+        cache: Cache,
+        metrics: Metrics,
+        open_file: Callable[[FileEntry, ScanSpec], Any],
+    ) -> None:
+        self._spec, self._cache, self._metrics, self._open = spec, cache, metrics, open_file
+        self._recent: dict[Hashable, Any] = {}
+        self._in_use: dict[Hashable, Any] = {}
+        self._files, self._numbers = data_files, {id(f): n for n, f in enumerate(data_files)}
+        self._resolved: dict[int, _Resolved] = {}
+        # Readers that run ahead keep their indexes alive, so all that are alive share the limit.
+        self._indexes: WeakSet[KeyIndex] = WeakSet()
+        self._plain = replace(spec, predicate=TRUE, limit=None, reads_deletes=True)
+        self._position_spec = replace(self._plain, columns=POSITION_COLUMNS, matching="id or name")
+        uncached = {
+            need.key: need
+            for file in data_files
+            for need in (*self._position_needs(file), *self._key_needs(file))
+            if cache.get(need.key) is None
+        }
+        self._upcoming = deque(uncached)
+        readers = (self._reader(file, need) for need in uncached.values() for file in need.files)
+        settings = spec.settings
+        self._ahead = look_ahead(
+            readers, settings.prefetch_bytes // 4, settings.prefetch_files, spec.may_stop_early
+        )
+
+    def load(self, file: FileEntry, num_rows: int) -> tuple[BitMap64, KeyDeletes]:
+        # What the previous file used stays at hand, even if it is too large for the cache.
+        self._recent, self._in_use = self._in_use, {}
+        deleted = BitMap64()
+        for need in self._position_needs(file):
+            by_path = self._get(need, partial(self._build_positions, need))
+            for delete, positions in by_path.get(self._comparable(file.recorded_path), {}).items():
+                if delete.reach < file.sequence_number:
+                    continue
+                if positions.max() >= num_rows:
+                    raise _damaged(
+                        delete,
+                        f"expected positions in {file.path!r} below its row count {num_rows}, "
+                        f"found {positions.max()}",
+                    )
+                deleted |= positions
+        resolved, key_deletes = self._resolved.setdefault(id(file), _Resolved()), []
+        for need in self._key_needs(file):
+            is_open = need.key not in resolved.needs
+            if is_open and (index := self._get(need, partial(self._build_keys, need, file))):
+                key_deletes.append((need.keys, index))
+        deleted |= self._resolved.pop(id(file)).positions
+        return deleted, key_deletes
+
+    def _comparable(self, path: str) -> str:
+        return paths.split(path)[1] if self._spec.delete_rules.ignores_origin else path
+
+    def _position_needs(self, file: FileEntry) -> Iterator[_Need]:
+        """One index by data file serves a whole scope, so no data file walks all of its files."""
+        origin = self._spec.delete_rules.ignores_origin
+        for scope in file.scopes:
+            if not scope.key_groups:
+                key = (self._spec.store.fingerprint, scope.digest, origin)
+                yield _Need(key, scope.files, self._position_spec)
+
+    def _key_needs(self, file: FileEntry) -> Iterator[_Need]:
+        """One index serves a whole scope, since each key in it knows how far it reaches."""
+        for scope in file.scopes:
+            for ids, deletes in scope.key_groups.items():
+                keys = [self._spec.delete_rules.fields[field_id] for field_id in ids]
+                kinds = tuple(key.leaf.kind for key in keys)
+                spec = replace(self._plain, columns=tuple(key.as_column() for key in keys))
+                cache_key = (self._spec.store.fingerprint, scope.digest, ids, kinds)
+                yield _Need(cache_key, deletes, spec, keys)
+
+    def _reader(self, file: DeleteFile, need: _Need) -> Any:
+        # Impala records wrong counts for delete files, and nothing here depends on them.
+        return self._open(FileEntry(file.path, file.size, None, None), need.spec)
+
+    def _get(self, need: _Need, build: Callable[[Sources], Any]) -> Any:
+        is_next = bool(self._upcoming) and self._upcoming[0] == need.key
+        value = None if is_next else self._recent.get(need.key) or self._cache.get(need.key)
+        if value is None:
+            if is_next:
+                self._upcoming.popleft()
+            value = build((file, self._contents(file, need, is_next)) for file in need.files)
+        else:
+            self._metrics.cache_hits += 1
+        self._in_use[need.key] = value
+        return value
+
+    def _contents(self, file: DeleteFile, need: _Need, is_next: bool) -> Contents:
+        reader = next(self._ahead) if is_next else self._reader(file, need)
+        if not is_next:
+            reader.start()
+        self._metrics.delete_files_read += 1
+        for group in reader.row_groups():
+            group.start()
+            yield from (rows.columns for rows in group.rows())
+
+    def _build_positions(self, need: _Need, sources: Sources) -> Any:
+        by_path: dict[str, dict[DeleteFile, BitMap64]] = {}
+        for file, batches in sources:
+            for data_files, positions in batches:
+                if (lowest := pc.min(positions).as_py()) < 0:
+                    raise _damaged(file, f"expected no negative position, found {lowest}")
+                encoded = data_files.dictionary_encode()
+                numbers = np.asarray(encoded.indices)
+                ordered = np.asarray(positions)[np.argsort(numbers, kind="stable")]
+                runs = np.split(ordered, np.cumsum(np.bincount(numbers))[:-1])
+                for path, run in zip(encoded.dictionary.to_pylist(), runs, strict=True):
+                    bitmap = by_path.setdefault(self._comparable(path), {}).setdefault(
+                        file, BitMap64()
+                    )
+                    bitmap |= to_bitmap(run)
+        sizes = (
+            memory_of(bitmap, len(bitmap.serialize())) + 2 * len(path)
+            for path, by_file in by_path.items()
+            for bitmap in by_file.values()
+        )
+        self._cache.put(need.key, by_path, sum(sizes))
+        return by_path
+
+    def _build_keys(self, need: _Need, file: FileEntry, sources: Sources) -> KeyIndex | None:
+        """None if the keys do not fit. They then become positions in this and the coming files."""
+        limit, targets = self._spec.settings.equality_bytes, None
+        for index, is_last in key_indexes(_key_batches(need.keys, sources), limit):
+            if is_last and targets is None:
+                self._cache.put(need.key, index, index.nbytes)
+                if index.nbytes + sum(other.nbytes for other in self._indexes) <= limit:
+                    self._indexes.add(index)
+                    return index
+            targets = targets or list(self._targets(need, file))
+            files_read = self._metrics.files_read
+            mark_deleted(index, need.keys, targets, self._spec, self._open)
+            self._metrics.files_read = files_read  # The scan itself will count them.
+            del index  # Before the next is built.
+        return None
+
+    def _targets(self, need: _Need, first: FileEntry) -> Iterator[tuple[FileEntry, BitMap64]]:
+        for file in leading_files(self._files[self._numbers[id(first)] :]):
+            if any(other.key == need.key for other in self._key_needs(file)):
+                resolved = self._resolved.setdefault(id(file), _Resolved())
+                resolved.needs.add(need.key)
+                yield file, resolved.positions
+
+
+def _key_batches(
+    keys: Sequence[Reference], sources: Sources
+) -> Iterator[tuple[Sequence[pa.Array], int]]:
+    if not all(key.leaf.is_primitive for key in keys):
+        raise UnsupportedTableError(
+            f"An equality delete has the nested key {', '.join(map(str, keys))}, which the spec "
+            "forbids. Compact the table with the engine that wrote it."
+        )
+    yield [pa.nulls(0, key.leaf.arrow_type) for key in keys], 0  # Files may be empty.
+    for file, batches in sources:
+        for batch in batches:
+            yield [key.descend(values) for key, values in zip(keys, batch, strict=True)], file.reach
+
+
+def _damaged(file: DeleteFile, detail: str) -> CorruptVectorError:
+    return CorruptVectorError(
+        f"The position delete file {file.path!r} is damaged: {detail}. "
+        "Restore it from a backup, or read a snapshot from before it."
+    )

@@ -1,0 +1,1 @@
+"""Decodes one Parquet file into the table's columns."""

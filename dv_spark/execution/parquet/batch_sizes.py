@@ -1,0 +1,166 @@
+"""Decides how many rows to decode at once.
+
+A batch is as long as the one before suggests. That says nothing of large values that start later,
+so the pages of the row group set a limit too, before anything is decoded.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dv_spark.execution.parquet.pages import Page, ReadAt, longest_entry, pages_of
+
+_BATCH_BYTES = 8 << 20
+_WORST_BATCH_BYTES = 32 << 20
+_SMALL_BATCH_BYTES = 1 << 20
+_PROBE_ROWS = 256
+_FEW_BATCHES = 8
+_SHORT_VALUE, _LARGE_VALUE = 16, 1024
+# Where only an average is known, a run of rows is taken to exceed it by this factor at most.
+_SKEW = 32
+# Values that share prefixes may each be as large as their page. Fewer rows would slow every scan.
+_PREFIXED_ROWS = 2048
+
+
+def sized_batches(
+    open_reader: Callable[..., pq.ParquetReader],
+    row_group: int,
+    leaves: Sequence[int],
+    most_rows: int,
+    read: ReadAt,
+    is_streamed: bool,
+) -> Iterator[pa.RecordBatch]:
+    reader = open_reader()
+    group, schema = reader.metadata.row_group(row_group), reader.metadata.schema
+    varying = [leaf for leaf in leaves if not _is_short(schema.column(leaf))]
+    if not varying:
+        rows = max(1, min(_BATCH_BYTES // (_SHORT_VALUE * len(leaves)), most_rows))
+        yield from reader.iter_batches(rows, [row_group], leaves, use_threads=False)
+        return
+    most_rows = min(most_rows, group.num_rows)
+    chunks = (_Chunk(reader, open_reader, row_group, leaf, read, is_streamed) for leaf in varying)
+    share = _WORST_BATCH_BYTES / len(varying)
+    widest_row = sum(chunk.widest_row(group.num_rows, most_rows, share) for chunk in chunks)
+    widest_row += _SHORT_VALUE * len(leaves)  # Offsets, and the other columns.
+    safe_rows = max(1, min(int(_WORST_BATCH_BYTES / widest_row), most_rows))
+    first_rows = min(max(_PROBE_ROWS, int(_BATCH_BYTES / widest_row)), safe_rows)
+    waiting: list[pa.RecordBatch] = []
+    rows = size = 0
+    for batch in reader.iter_batches(first_rows, [row_group], leaves, use_threads=False):
+        batch_size = max(batch.get_total_buffer_size(), 1)
+        fitting = _BATCH_BYTES * batch.num_rows // batch_size
+        reader.set_batch_size(max(1, min(fitting, safe_rows)))
+        waiting.append(batch)
+        rows, size = rows + batch.num_rows, size + batch_size
+        # One large value makes every batch short, and each costs the rest of the scan some time.
+        if size >= _SMALL_BATCH_BYTES or rows + safe_rows > most_rows:
+            yield _joined(waiting)
+            waiting, rows, size = [], 0, 0
+    if waiting:
+        yield _joined(waiting)
+
+
+def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    if len(batches) == 1:
+        return batches[0]
+    columns = zip(*(batch.columns for batch in batches), strict=True)
+    return pa.record_batch(list(map(pa.concat_arrays, columns)), schema=batches[0].schema)
+
+
+def _is_short(column: pq.ColumnSchema) -> bool:
+    is_fixed = column.physical_type != "BYTE_ARRAY" and not column.max_repetition_level
+    return is_fixed and column.length <= _SHORT_VALUE
+
+
+class _Chunk:
+    """Where it is streamed, each page header would cost a request, so only the first is read."""
+
+    def __init__(
+        self,
+        reader: pq.ParquetReader,
+        open_reader: Callable[..., pq.ParquetReader],
+        row_group: int,
+        leaf: int,
+        read: ReadAt,
+        is_streamed: bool,
+    ) -> None:
+        self._reader, self._open, self._place = reader, open_reader, ([row_group], [leaf])
+        self._read, self._is_streamed = read, is_streamed
+        self._metadata = reader.metadata.row_group(row_group).column(leaf)
+        self._column = reader.metadata.schema.column(leaf)
+
+    def widest_row(self, rows: int, batch_rows: int, share: float) -> float:
+        """Bytes for each row of the worst batch. This column may have `share` bytes of it."""
+        values = 1 + max(0, self._metadata.num_values - rows) * min(_SKEW / rows, 1)
+        if self._column.physical_type != "BYTE_ARRAY":
+            return values * max(self._column.length, _SHORT_VALUE)
+        batch_values = min(values * batch_rows, max(self._metadata.num_values, 1))
+        if self._is_good_enough(self._metadata.total_uncompressed_size, batch_values, share):
+            width: float = self._metadata.total_uncompressed_size
+        else:
+            repeated = self._widest_repeated(batch_values, share)
+            width = max(repeated, self._widest_stored(batch_values, share))
+        is_heavy = (
+            width >= _LARGE_VALUE and width * self._metadata.num_values > _FEW_BATCHES * share
+        )
+        if is_heavy and self._metadata.num_values > rows and self._has_only_codes():
+            values = self._longest_row(batch_rows)
+        return values * width
+
+    def _has_only_codes(self) -> bool:
+        pages = pages_of(self._metadata, self._read)
+        return not self._is_streamed and all(p.is_dictionary or p.uses_dictionary for p in pages)
+
+    def _longest_row(self, batch_rows: int) -> int:
+        """The most values in one row. As dictionary codes, they take four bytes each."""
+        reader, longest = self._open(read_dictionary=self._place[1]), 1
+        for batch in reader.iter_batches(batch_rows, *self._place, use_threads=False):
+            array, starts = batch[0], np.arange(batch.num_rows + 1)
+            while array.type.num_fields:
+                if pa.types.is_struct(array.type):
+                    array = array.field(0)
+                else:
+                    array, starts = array.values, np.asarray(array.offsets)[starts]
+            longest = max(longest, int(np.diff(starts).max()))
+        return longest
+
+    def _is_good_enough(self, width: int, batch_values: float, share: float) -> bool:
+        """A few more batches cost less than a better bound."""
+        return width * min(batch_values, self._metadata.num_values / _FEW_BATCHES) <= share
+
+    def _widest_stored(self, batch_values: float, share: float) -> float:
+        """For the values that a page spells out."""
+        size = self._metadata.total_uncompressed_size
+        if size <= share and "DELTA_BYTE_ARRAY" not in self._metadata.encodings:
+            return size / batch_values
+        if self._is_streamed:
+            return _SKEW * size / max(self._metadata.num_values, 1)
+        pages = (page for page in pages_of(self._metadata, self._read) if not page.is_dictionary)
+        return max((_value_size(page, share) for page in pages), default=0)
+
+    def _widest_repeated(self, batch_values: float, share: float) -> float:
+        """For the values that come from the dictionary."""
+        pages = pages_of(self._metadata, self._read)
+        dictionary = next(pages, None)
+        if dictionary is None or not dictionary.is_dictionary:
+            return 0
+        if self._is_good_enough(dictionary.size, batch_values, share):
+            return dictionary.size
+        # A writer adds an entry when it first uses it, so only the other uses make a batch grow.
+        repeats = -dictionary.values
+        for page in () if self._is_streamed else pages:
+            repeats += page.values if page.uses_dictionary else 0
+            if dictionary.size * repeats > share:
+                break
+        if not self._is_streamed and dictionary.size * repeats <= share:
+            return dictionary.size * max(repeats, 1) / batch_values
+        # Asked to name a codec that it does not know, Arrow ends the process. Reading raises.
+        next(self._reader.iter_batches(0, *self._place, use_threads=False), None)
+        return longest_entry(dictionary, self._metadata.compression, self._read)
+
+
+def _value_size(page: Page, share: float) -> float:
+    average = page.size / max(page.values, 1)
+    return max(average, min(page.size, share / _PREFIXED_ROWS)) if page.shares_prefixes else average

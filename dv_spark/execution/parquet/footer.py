@@ -1,0 +1,103 @@
+"""A Parquet file's footer, as Arrow is to see it."""
+
+from collections import deque
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from thrift.Thrift import TType
+
+from dv_spark.execution.parquet import layouts, thrift_compact
+
+MAGIC = b"PAR1"
+_SCHEMA = 2
+# Arrow's note of the types that its writer had, with the bytes that frame such a key. Spark ignores
+# it, and a dictionary type in it would hide how large a batch becomes.
+_ARROW_TYPES, _IGNORED = b"ARROW:schema", b"ARROW:unused"
+_KEY = b"\x18\x0c%b\x18"
+
+
+@dataclass(frozen=True)
+class _Opening:
+    """The bytes of a footer up to the end of its schema."""
+
+    stored: bytes
+    restated: bytes
+    int96_leaves: frozenset[int]
+
+
+# The files of a table have few schemas, and parsing one in Python is slow.
+_recent: deque[_Opening] = deque(maxlen=16)
+
+
+def _opening_of(footer: bytes) -> _Opening:
+    for opening in tuple(_recent):
+        if footer.startswith(opening.stored):
+            return opening
+    fields, end = thrift_compact.leading_fields(footer, _SCHEMA)
+    _, (_, elements) = fields[_SCHEMA]
+    if max(fields) != _SCHEMA:
+        raise ValueError("the fields of its footer are out of order")
+    fields[_SCHEMA] = TType.LIST, (TType.STRUCT, layouts.restated(elements))
+    # The last byte would end the struct, of which more follows.
+    opening = _Opening(
+        footer[:end], thrift_compact.serialize(fields)[:-1], layouts.int96_leaves(elements)
+    )
+    _recent.appendleft(opening)
+    return opening
+
+
+class _Empty(thrift_compact.Excerpt):
+    pass
+
+
+class _ColumnOrder(thrift_compact.Excerpt, by_type=(1, _Empty)):
+    pass
+
+
+class _ColumnOrders(thrift_compact.Excerpt, orders=(7, [_ColumnOrder])):
+    pass
+
+
+class Footer:
+    """Raises one of `thrift_compact.MALFORMED`, or an error of Arrow's, for bytes that it cannot parse."""
+
+    def __init__(self, stored: bytes) -> None:
+        opening = _opening_of(stored)
+        self.int96_leaves = opening.int96_leaves
+        self._bytes = opening.restated + stored[len(opening.stored) :]
+        before, found, after = self._bytes.rpartition(_KEY % _ARROW_TYPES)
+        reader = _parsed(before + _KEY % _IGNORED + after if found else after)
+        if found and _IGNORED not in (reader.metadata.metadata or {}):
+            reader = _parsed(self._bytes)  # Those bytes were a column's bound.
+        self.metadata: pq.FileMetaData = reader.metadata
+        self.schema: pa.Schema = reader.schema_arrow
+        self.key_values: dict[bytes, bytes] = self.metadata.metadata or {}
+
+    @cached_property
+    def created_by(self) -> str:
+        try:
+            return self.metadata.created_by or ""
+        except UnicodeDecodeError:
+            return ""
+
+    @cached_property
+    def is_ordered_by_type(self) -> list[bool] | None:
+        """For each leaf, or None where the file declares no column orders."""
+        declared = _ColumnOrders()
+        try:
+            declared.parse(self._bytes)
+        except thrift_compact.MALFORMED:
+            return [False] * self.metadata.num_columns
+        return [order.by_type is not None for order in declared.orders] if declared.orders else None
+
+
+def framed(footer: bytes) -> bytes:
+    return footer + len(footer).to_bytes(4, "little") + MAGIC
+
+
+def _parsed(footer: bytes) -> pq.ParquetReader:
+    reader = pq.ParquetReader()
+    reader.open(pa.BufferReader(framed(footer)), pre_buffer=False)
+    return reader

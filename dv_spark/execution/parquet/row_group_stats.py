@@ -1,0 +1,82 @@
+"""Bounds of a file's row groups, from its Parquet footer."""
+
+import math
+import re
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dv_spark.errors import DvError
+from dv_spark.execution.parquet.footer import Footer
+from dv_spark.execution.parquet.projection import Projection
+from dv_spark.model.bounds import Bounds
+from dv_spark.model.schema import Reference
+
+_BYTES = ("BYTE_ARRAY", "FIXED_LEN_BYTE_ARRAY")
+_ARROW_WRITER = re.compile(r"parquet-cpp(?:-arrow version (\d+))?")
+
+
+def row_group_bounds(footer: Footer, projection: Projection, reference: Reference) -> Bounds | None:
+    stored, metadata = projection.locate(reference), footer.metadata
+    if stored is None or stored.children or reference.leaf.kind == "void":
+        return None
+    physical_type = metadata.schema.column(stored.leaf).physical_type
+    if stored.leaf in footer.int96_leaves or _is_miscounted(footer.created_by, physical_type):
+        return None
+    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+    chunks = [group.column(stored.leaf) for group in groups]
+    # Arrow ends the process if it is asked for the statistics of a chunk of another type.
+    stats = [c.statistics if c.physical_type == physical_type else None for c in chunks]
+    nulls = np.array([s.null_count if s and s.has_null_count else -1 for s in stats])
+    is_ordered = _is_ordered(footer, stored.leaf, physical_type)
+    pairs: list[Any] = [
+        (s.min_raw, s.max_raw) if is_ordered and s and s.has_min_max else (None, None)
+        for s in stats
+    ]
+    try:
+        if pa.types.is_floating(stored.type) and stored.type != pa.float16():
+            pairs = [p if None in p or not any(map(math.isnan, p)) else (None, None) for p in pairs]
+            sides = [pa.array(side, pa.float64()) for side in zip(*pairs, strict=True)]
+        elif reference.leaf.kind in ("string", "binary") and pa.types.is_string(stored.type):
+            sides = [pa.array(side, pa.binary()) for side in zip(*pairs, strict=True)]
+        else:
+            convert = projection.converter(reference.leaf, stored)
+            sides = [convert(_typed(side, stored.type)) for side in zip(*pairs, strict=True)]
+    except (DvError, ArithmeticError, ValueError, TypeError):
+        sides = [pa.nulls(len(groups))] * 2
+    return Bounds(
+        sides[0],
+        sides[1],
+        may_have_null=nulls != 0,
+        may_have_value=nulls != np.array([group.num_rows for group in groups]),
+    )
+
+
+def _is_miscounted(created_by: str, physical_type: str) -> bool:
+    """Arrow compared a decimal's bytes wrongly before 4.0. For columns that it was given as
+    dictionaries, it counted no nulls before 6.0, and left out later batches before 11.0."""
+    arrow = _ARROW_WRITER.match(created_by)
+    return arrow is not None and int(arrow[1] or 0) < 11 and physical_type in _BYTES
+
+
+def _is_ordered(footer: Footer, leaf: int, physical_type: str) -> bool:
+    """Without column orders, bounds come from comparing signed numbers, or signed bytes.
+
+    That also covers parquet-mr before 1.8, whose binary bounds were corrupt.
+    """
+    by_type = footer.is_ordered_by_type
+    return physical_type not in _BYTES if by_type is None else by_type[leaf]
+
+
+def _typed(raw: tuple[Any, ...], kind: pa.DataType) -> pa.Array:
+    """Raises TypeError where the order of the raw values is not known to be Spark's."""
+    if pa.types.is_decimal(kind):
+        unscaled = (int.from_bytes(v, "big", signed=True) if type(v) is bytes else v for v in raw)
+        return pa.array([v if v is None else Decimal(f"{v}e{-kind.scale}") for v in unscaled], kind)
+    if pa.types.is_signed_integer(kind) or kind == pa.date32():
+        return pa.array(raw, kind)
+    if pa.types.is_timestamp(kind):
+        return pa.array(raw, pa.int64()).view(kind)
+    raise TypeError(kind)

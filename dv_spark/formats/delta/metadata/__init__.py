@@ -1,0 +1,1 @@
+"""Reads the log: commits, checkpoints, protocol and schema."""

@@ -1,0 +1,64 @@
+"""Finds the version that was current at a time."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+
+from dv_spark.errors import ConfigError, UnsupportedTableError
+from dv_spark.formats.delta.metadata.actions import LogFile, reading
+from dv_spark.formats.delta.metadata.log import Log
+from dv_spark.model.times import format_millis
+
+
+def version_at(log: Log, latest_properties: Mapping[str, str], timestamp_ms: int) -> int:
+    """As in delta-spark, a time outside the table's history is an error."""
+    versions = sorted(v for v in log.commits if v >= log.oldest_readable_version)
+    time_of: Callable[[int], int] | None = None
+    if latest_properties.get("delta.enableInCommitTimestamps", "").lower() == "true":
+        since_version = int(latest_properties.get("delta.inCommitTimestampEnablementVersion", 0))
+        since_ms = int(latest_properties.get("delta.inCommitTimestampEnablementTimestamp", 0))
+        earlier = [version for version in versions if version < since_version]
+        if timestamp_ms >= since_ms or not earlier:
+            versions, time_of = versions[len(earlier) :], cache(partial(_in_commit_time, log))
+        else:
+            versions = earlier
+    if not versions:
+        raise ConfigError(f"{log.root!r} has no commits left to date. Read it by version.")
+    time_of = time_of or _file_times(log, versions).__getitem__
+
+    index = bisect_right(versions, timestamp_ms, key=time_of) - 1
+    if index < 0:
+        problem, nearest = "before the oldest readable", versions[0]
+    elif versions[index] == log.latest_version and timestamp_ms > time_of(versions[index]):
+        problem, nearest = "after the latest", versions[index]
+    else:
+        if versions[index] < log.latest_version and versions[index] + 1 not in log.commits:
+            raise ConfigError(
+                f"The commit after version {versions[index]} of {log.root!r} is gone, and with it "
+                "the time when that version ended. Read the table by version."
+            )
+        return versions[index]
+    raise ConfigError(
+        f"{format_millis(timestamp_ms)} is {problem} commit of {log.root!r}, made at "
+        f"{format_millis(time_of(nearest))}. Give that time, or version {nearest}."
+    )
+
+
+def _file_times(log: Log, versions: list[int]) -> dict[int, int]:
+    """Modification times, raised where needed so that they increase with the version."""
+    adjusted, previous = {}, -1
+    for version in versions:
+        modified = log.commits[version].modified_ms
+        if modified is None:
+            raise UnsupportedTableError(
+                f"The store of {log.root!r} gives no modification times. Read it by version."
+            )
+        adjusted[version] = previous = max(modified, previous + 1)
+    return adjusted
+
+
+def _in_commit_time(log: Log, version: int) -> int:
+    path = log.path(log.commits[version])
+    infos = LogFile(path, log.store.read(path)).actions("commitInfo")
+    with reading(path):
+        return int((infos or [{}])[0]["inCommitTimestamp"])

@@ -1,0 +1,1 @@
+"""Turns add actions into files to read, and rules files out."""

@@ -1,0 +1,129 @@
+"""A version of a Delta table."""
+
+import copy
+from collections.abc import Sequence
+from functools import cache, partial
+
+import pyarrow as pa
+
+from dv_spark.errors import ConfigError, DvError, UnsupportedTableError
+from dv_spark.formats.delta.metadata.actions import LogFile, reading
+from dv_spark.formats.delta.metadata.fallback import build_for_audit, build_version
+from dv_spark.formats.delta.metadata.history import version_at
+from dv_spark.formats.delta.metadata.log import Log
+from dv_spark.formats.delta.metadata.protocol import column_mapping_mode
+from dv_spark.formats.delta.metadata.replay import Replay
+from dv_spark.formats.delta.metadata.schema import metadata_column, table_columns
+from dv_spark.formats.delta.metadata.uris import resolve_uris
+from dv_spark.formats.delta.scan.descriptors import descriptor_columns
+from dv_spark.formats.delta.scan.partitions import parse_partition_values
+from dv_spark.formats.delta.scan.stats import FileStats
+from dv_spark.formats.failures import blaming
+from dv_spark.model.bounds import may_hold
+from dv_spark.model.files import FILE_SCHEMA, as_constants, constant_column, constants_of
+from dv_spark.model.predicates import Condition, Mask, Predicate, evaluate, fold
+from dv_spark.model.snapshot import Snapshot
+
+
+class DeltaSnapshot(Snapshot):
+    version: int
+    rebases_dates = True
+
+    @classmethod
+    def open(
+        cls,
+        log: Log,
+        version: int | str | None,
+        timestamp_ms: int | None,
+        time_zone: str,
+        keeps_faults: bool = False,
+    ) -> "DeltaSnapshot":
+        if version is not None and not str(version).removeprefix("-").isdecimal():
+            raise ConfigError(f"{version!r} is not a Delta version. Give a whole number.")
+        with reading(log.folder):
+            if timestamp_ms is not None:
+                properties = build_version(log, log.latest_version, lambda r: r.properties)
+                version = version_at(log, properties, timestamp_ms)
+            wanted = log.latest_version if version is None else int(version)
+            build = partial(cls, log, time_zone)
+            if not keeps_faults:
+                return build_version(log, wanted, partial(build, wanted))
+            snapshot, faults = build_for_audit(log, wanted, build)
+            snapshot.metadata_faults = faults
+            return snapshot
+
+    def __init__(self, log: Log, time_zone: str, version: int, replay: Replay) -> None:
+        self.location, self.version, self.store = log.root, version, log.store
+        self.replay, self._time_zone = replay, time_zone
+        self._newest_file = log.segment(version).newest_file
+        with reading(replay.metadata_file):
+            self.identity = repr((log.root, replay.metadata.get("id"), self._newest_file))
+            self._read_schema()
+        self._hide([metadata_column()])
+        self._partitions = {c.constant_key: c for c in self.columns if c.constant_key is not None}
+        adds, parsed_stats = replay.live_files(list(self._partitions))
+        try:
+            self._hold(adds, parsed_stats)
+        except DvError:
+            # An audit goes on without the log file that holds the bad value.
+            for path, some in replay.by_source(adds) if replay.keeps_faults else ():
+                try:
+                    self._hold(some, parsed_stats)
+                except DvError as error:
+                    raise blaming(path, error) from None
+            raise
+
+    def added_by(self, commits: Sequence[LogFile]) -> "DeltaSnapshot":
+        """A view of every add in these later commits, which must not have changed the schema."""
+        view = copy.copy(self)
+        view.identity = repr((self.identity, [commit.path for commit in commits]))
+        if not commits:
+            view._files, view.file_count = self._files.slice(0, 0), 0
+            return view
+        with reading(f"{self.location}/_delta_log"):
+            adds = pa.concat_tables(c.file_actions(list(self._partitions))[0] for c in commits)
+            adds = adds.filter(adds["is_add"])
+            paths = resolve_uris(self.location, adds["path"].combine_chunks())
+            adds = adds.drop_columns("path").append_column("path", paths)
+            view._hold(adds.append_column("parsed_row", pa.nulls(len(adds), pa.int64())), [])
+        return view
+
+    def _hold(self, adds: pa.Table, parsed_stats: Sequence[pa.Array]) -> None:
+        self._stats = FileStats(
+            adds["stats"].combine_chunks(), adds["parsed_row"].combine_chunks(), parsed_stats
+        )
+        files = {"path": adds["path"], "size": adds["size"].fill_null(0)}
+        files |= {"num_rows": self._stats.num_rows, **descriptor_columns(self.location, adds)}
+        self._files, self.file_count = pa.table(files, FILE_SCHEMA), adds.num_rows
+        for index, (key, column) in enumerate(self._partitions.items()):
+            texts = adds[f"partition{index}"].combine_chunks()
+            values = parse_partition_values(texts, column, self._time_zone)
+            self._files = self._files.append_column(constant_column(key), as_constants(values))
+
+    def is_surely_latest(self) -> bool:
+        log = Log(self.store, self.location)
+        return log.exists and log.segment(log.latest_version).newest_file == self._newest_file
+
+    def _read_schema(self) -> None:
+        replay, metadata = self.replay, self.replay.metadata
+        provider = (metadata.get("format") or {}).get("provider", "parquet")
+        if provider != "parquet":
+            raise UnsupportedTableError(
+                f"{self.location!r} holds {provider!r} files, and dv_spark reads only Parquet. "
+                "Read it with the engine that wrote it."
+            )
+        mode = column_mapping_mode(self.location, replay.protocol, replay.properties)
+        self.matching = "id" if mode == "id" else "name"
+        self.columns = table_columns(self.location, replay.protocol, metadata, replay.properties)
+        self.partitioned_by = {c.name for c in self.columns if c.constant_key is not None}
+
+    def candidate_files(self, predicate: Predicate) -> pa.Table:
+        count, bounds_of = self._files.num_rows, cache(self._stats.bounds)
+
+        def test(condition: Condition) -> Mask:
+            values = constants_of(self._files, condition.reference.leaf.constant_key)
+            if values is not None:
+                return evaluate(condition, count, lambda _: values)
+            return may_hold(condition, bounds_of(condition.reference), count)
+
+        return self._files.filter(fold(predicate, count, test)) if count else self._files

@@ -1,0 +1,59 @@
+"""The actions that replace a file's vector."""
+
+import json
+import uuid
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from typing import Any
+
+from dv_spark.formats.delta.metadata.json_values import dumps
+from dv_spark.model.transaction import NewDeletes
+from dv_spark.vectors import z85
+from dv_spark.vectors.codec import FRAME_OVERHEAD
+
+Json = Mapping[str, Any]
+
+_SHARED_FIELDS = ("path", "size", "baseRowId", "defaultRowCommitVersion")
+_DESCRIPTOR_FIELDS = ("storageType", "pathOrInlineDv", "offset", "sizeInBytes", "cardinality")
+
+
+def replacing(add: Json, deletes: NewDeletes, now_ms: int) -> list[Json]:
+    """The remove has the very path and descriptor of the add, or both files would stay live."""
+    shared = _picked(add, _SHARED_FIELDS) | {"dataChange": True}
+    shared["partitionValues"] = dict(add.get("partitionValues") or {})
+    if add.get("tags"):
+        shared["tags"] = dict(add["tags"])
+    remove = {**shared, "deletionTimestamp": now_ms, "extendedFileMetadata": True}
+    if old := add.get("deletionVector"):
+        remove["deletionVector"] = _picked(old, old)
+    if deletes.path is None:
+        return [{"remove": remove}]
+    name = uuid.UUID(deletes.path.removesuffix(".bin").rpartition("_")[2])
+    frame = (deletes.offset, deletes.size - FRAME_OVERHEAD, deletes.cardinality)
+    vector = dict(zip(_DESCRIPTOR_FIELDS, ("u", z85.encode(name.bytes), *frame), strict=True))
+    stats = _widened(add.get("stats"), deletes.num_rows, old["cardinality"] if old else 0)
+    return [
+        {"remove": remove},
+        {"add": {**_picked(add, add), **shared, "deletionVector": vector, "stats": stats}},
+    ]
+
+
+def _picked(action: Json, names: Iterable[str]) -> dict[str, Any]:
+    return {name: action[name] for name in names if action.get(name) is not None}
+
+
+def _widened(text: str | None, num_rows: int, deleted_before: int) -> str:
+    """Bounds that still hold but may no longer be reached. Decimals keep all their digits."""
+    try:
+        stats = dict(json.loads(text or "{}", parse_float=Decimal))
+    except (ValueError, TypeError):
+        stats = {}
+    if stats.get("tightBounds", True) and "nullCount" in stats:
+        stats["nullCount"] = _all_null_as(stats["nullCount"], num_rows - deleted_before, num_rows)
+    return dumps({"numRecords": num_rows} | stats | {"numRecords": num_rows, "tightBounds": False})
+
+
+def _all_null_as(counts: Any, live: int, physical: int) -> Any:
+    if isinstance(counts, dict):
+        return {name: _all_null_as(count, live, physical) for name, count in counts.items()}
+    return physical if counts == live else counts

@@ -1,0 +1,136 @@
+"""Whether vectors may be written to a table, and the actions that allow it."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from dv_spark.errors import ConfigError, UnsupportedTableError
+from dv_spark.formats.delta.metadata.protocol import READER_FEATURES, is_set
+
+Json = Mapping[str, Any]
+
+# A commit that only deletes rows, and copies each file's action, honours all of these.
+_HONOURED = READER_FEATURES | {
+    *("allowColumnDefaults", "appendOnly", "changeDataFeed", "checkConstraints"),
+    *("checkpointProtection", "clustering", "collations", "collations-preview", "domainMetadata"),
+    *("generatedColumns", "identityColumns", "inCommitTimestamp", "invariants"),
+    *("materializePartitionColumns", "rowTracking"),
+}
+_IMPLIED_FROM_VERSION = {
+    "appendOnly": 2,
+    "invariants": 2,
+    "checkConstraints": 3,
+    "changeDataFeed": 4,
+    "generatedColumns": 4,
+    "identityColumns": 6,
+}
+_ENABLED = "delta.enableDeletionVectors"
+_MANIFESTS = "delta.compatibility.symlinkFormatManifest.enabled"
+_ICEBERG_COMPATIBLE = re.compile(r"delta\.enableIceberg(Writer)?CompatV\d+", re.IGNORECASE)
+_USED_BY_PROPERTY = {
+    "delta.enableChangeDataFeed": "changeDataFeed",
+    "delta.enableInCommitTimestamps": "inCommitTimestamp",
+    "delta.enableRowTracking": "rowTracking",
+    "delta.enableTypeWidening": "typeWidening",
+}
+_USED_BY_FIELD_METADATA = {
+    "delta.invariants": "invariants",
+    "delta.generationExpression": "generatedColumns",
+    "delta.identity.start": "identityColumns",
+}
+_USED_BY_TYPE = {"timestamp_ntz": "timestampNtz", "variant": "variantType"}
+
+
+def enabling_actions(root: str, protocol: Json, metadata: Json, upgrade: bool) -> list[Json]:
+    """Empty if vectors are on already. The actions keep every field that they do not change."""
+    properties = dict(metadata.get("configuration") or {})
+    version, readers = protocol["minWriterVersion"], list(protocol.get("readerFeatures") or ())
+    implied = [name for name, since in _IMPLIED_FROM_VERSION.items() if since <= version < 7]
+    writers = [*implied, *(protocol.get("writerFeatures") or ())]
+    if version > 7 or set(writers) - _HONOURED:
+        needs = ", ".join(sorted(set(writers) - _HONOURED)) or f"writer version {version}"
+        raise UnsupportedTableError(
+            f"Writing to {root!r} needs {needs}, which dv_spark cannot honour. Use delta-spark."
+        )
+    _check_properties(root, properties)
+
+    actions: list[Json] = []
+    if "deletionVectors" not in readers or "deletionVectors" not in writers:
+        added = ["columnMapping"] * (protocol["minReaderVersion"] == 2) + ["deletionVectors"]
+        if version < 7:
+            writers += _unlisted_features(root, metadata, writers + added)
+        features = {"readerFeatures": readers + added, "writerFeatures": writers + added}
+        features = {side: list(dict.fromkeys(names)) for side, names in features.items()}
+        versions = {"minReaderVersion": 3, "minWriterVersion": 7}
+        actions.append({"protocol": {**protocol, **versions, **features}})
+    if not is_set(properties, _ENABLED):
+        changed = {
+            "format": {"provider": "parquet", "options": {}, **(metadata.get("format") or {})},
+            "configuration": {**properties, _ENABLED: "true"},
+        }
+        actions.append({"metaData": {**metadata, **changed}})
+    if actions and not upgrade:
+        raise ConfigError(
+            f"Deletion vectors are off in {root!r}. Turning them on is one-way: readers without "
+            "the deletionVectors feature, such as delta-spark before 2.3, would lose the table. "
+            "Pass upgrade=True (--upgrade) to do it."
+        )
+    return actions
+
+
+def _check_properties(root: str, properties: Mapping[str, str]) -> None:
+    """Keys count in any letter case, as they do where delta-spark checks for manifests."""
+    for key, value in properties.items():
+        name, is_on = key.lower(), is_set(properties, key)
+        if is_on and name == "delta.appendonly":
+            raise ConfigError(f"{root!r} is append-only. Unset {key} to delete from it.")
+        if is_on and name == _MANIFESTS.lower():
+            others = "readers of its symlink manifests"
+        elif is_on and _ICEBERG_COMPATIBLE.fullmatch(key):
+            others = "Iceberg readers"
+        elif name == "delta.universalformat.enabledformats" and (value or "").strip():
+            others = "its UniForm readers"
+        else:
+            continue
+        raise UnsupportedTableError(
+            f"{root!r} sets {key}, and {others} would still see the rows that dv_spark deletes. "
+            "Delete with delta-spark, or unset the property if nothing reads the table that way."
+        )
+
+
+def _unlisted_features(root: str, metadata: Json, listed: list[str]) -> list[str]:
+    """delta-spark refuses a table that lists its features, and uses one that is not listed."""
+    unlisted = sorted(set(_features_in_use(metadata)) - set(listed))
+    # Listing one of these would change how the table is read, or promise what it lacks.
+    if others := [name for name in unlisted if name not in _IMPLIED_FROM_VERSION]:
+        raise UnsupportedTableError(
+            f"{root!r} uses {', '.join(others)} without the protocol for it, so delta-spark would "
+            "refuse it after an upgrade. Turn deletion vectors on with delta-spark."
+        )
+    return unlisted
+
+
+def _features_in_use(metadata: Json) -> Iterator[str]:
+    properties = dict(metadata.get("configuration") or {})
+    yield from (name for key, name in _USED_BY_PROPERTY.items() if is_set(properties, key))
+    if any(key.lower().startswith("delta.constraints.") for key in properties):
+        yield "checkConstraints"
+    if (properties.get("delta.columnMapping.mode") or "none").lower() != "none":
+        yield "columnMapping"
+    if (properties.get("delta.checkpointPolicy") or "").lower() == "v2":
+        yield "v2Checkpoint"
+    yield from _features_of_type(json.loads(metadata["schemaString"]))
+
+
+def _features_of_type(kind: Any) -> Iterator[str]:
+    if isinstance(kind, str):
+        yield from filter(None, [_USED_BY_TYPE.get(kind)])
+        return
+    for field in kind.get("fields", ()):
+        if not field.get("nullable", True):
+            yield "invariants"
+        yield from filter(None, map(_USED_BY_FIELD_METADATA.get, field.get("metadata") or ()))
+        yield from _features_of_type(field["type"])
+    for part in kind.keys() & {"elementType", "keyType", "valueType"}:
+        yield from _features_of_type(kind[part])

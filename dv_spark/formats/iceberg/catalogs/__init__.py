@@ -1,0 +1,1 @@
+"""Loads, creates and commits tables, with one adapter for each kind of catalog."""

@@ -1,0 +1,1 @@
+"""Reads metadata files, manifest lists, manifests and schemas."""

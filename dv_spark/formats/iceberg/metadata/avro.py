@@ -1,0 +1,102 @@
+"""Reads the Avro files that Iceberg keeps its manifests in."""
+
+import io
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import fastavro
+
+from dv_spark.formats.failures import Damage
+
+Schema = dict[str, Any]
+
+_CODECS = ("null", "deflate", "snappy", "zstandard", "bzip2", "xz")
+
+
+class AvroFile:
+    """Values keep their stored form. As Python dates and decimals, some would not fit.
+
+    A field that `known` has under the same id takes the name that it has there.
+    """
+
+    def __init__(self, data: bytes, known: Schema) -> None:
+        try:
+            # With a reader's schema, fastavro overlooks ill-typed defaults, as Java does.
+            self._blocks: Any = fastavro.block_reader(io.BytesIO(data), "long")
+        except (UnicodeDecodeError, fastavro.schema.SchemaParseException) as error:
+            raise NotImplementedError(f"its Avro header: {error}") from None
+        except IndexError:
+            raise Damage("it ends within its header") from None
+        self.header: dict[str, str] = self._blocks.metadata
+        if self._blocks.codec not in _CODECS:
+            raise NotImplementedError(f"the Avro codec {self._blocks.codec!r}")
+        self.schema = _renamed(json.loads(self.header["avro.schema"]), known)
+
+    def blocks(self) -> Iterator[list[dict[str, Any]]]:
+        schema = fastavro.parse_schema(
+            {"type": "array", "items": without(self.schema, "logicalType", "default")}
+        )
+        with _decoding():
+            for block in self._blocks:
+                # With its count in front and a zero behind, a block is an Avro array.
+                array = io.BytesIO()
+                if block.num_records:
+                    fastavro.schemaless_writer(array, "long", block.num_records)
+                array.write(block.bytes_.getvalue() + b"\0")
+                array.seek(0)
+                records: Any = fastavro.schemaless_reader(array, schema)
+                if array.read(1):
+                    raise Damage(f"a block holds more than its {block.num_records} records")
+                yield records
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    """Bytes that do not follow the file's own codec and schema are damaged."""
+    try:
+        yield
+    except (Damage, MemoryError, RecursionError):
+        raise
+    except Exception as error:  # Each codec's library has its own type.
+        if "need to install" in str(error):
+            raise NotImplementedError(error) from None
+        raise Damage(f"a block does not decode: {type(error).__name__}: {error}") from None
+
+
+def _renamed(stored: Any, known: Any) -> Any:
+    if isinstance(stored, list):
+        return [_renamed(branch, known) for branch in stored]
+    known = not_null(known)
+    if not (isinstance(stored, dict) and isinstance(known, dict)):
+        return stored
+    if "items" in stored and "items" in known:
+        return {**stored, "items": _renamed(stored["items"], known["items"])}
+    if not ("fields" in stored and known.get("fields")):
+        return stored
+    names = {field["field-id"]: field["name"] for field in known["fields"]}
+    kinds = {field["name"]: field["type"] for field in known["fields"]}
+    taken, fields = {field["name"] for field in stored["fields"]}, []
+    for field in stored["fields"]:
+        name = field["name"]
+        # Early writers said "added_data_files_count", and some gave no ids.
+        usual = names.get(field.get("field-id"), name.replace("_data_files_", "_files_"))
+        if name not in kinds and usual in kinds and usual not in taken:
+            name = usual
+        fields.append({**field, "name": name, "type": _renamed(field["type"], kinds.get(name))})
+    return {**stored, "fields": fields}
+
+
+def without(schema: Any, *unwanted: str) -> Any:
+    if isinstance(schema, dict):
+        return {k: without(value, *unwanted) for k, value in schema.items() if k not in unwanted}
+    return [without(part, *unwanted) for part in schema] if isinstance(schema, list) else schema
+
+
+def field_type(record: Any, name: str) -> Any:
+    return not_null({field["name"]: field["type"] for field in record["fields"]}[name])
+
+
+def not_null(kind: Any) -> Any:
+    return next((k for k in kind if k != "null"), "null") if isinstance(kind, list) else kind

@@ -1,0 +1,153 @@
+"""Reads an Iceberg schema."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+from dv_spark.errors import UnsupportedTableError
+from dv_spark.formats.iceberg.metadata.table import Json, TableMetadata
+from dv_spark.formats.limits import require_shallow
+from dv_spark.model.schema import VARIANT_PARTS, Column, Reference, primitive_type
+
+_KINDS = {
+    "int": "integer",
+    "timestamp": "timestamp_ntz",
+    "timestamptz": "timestamp",
+    "unknown": "void",
+    "uuid": "string",
+}
+
+PLACE_COLUMNS = (
+    Column("_file", "string", False, lineage="input file name"),
+    Column("_pos", "long", False, lineage="position"),
+)
+LINEAGE_COLUMNS = tuple(
+    Column(name, "long", stored_names=(name,), field_id=field_id, lineage=lineage)
+    for name, field_id, lineage in (
+        ("_row_id", 2147483540, "row id"),
+        ("_last_updated_sequence_number", 2147483539, "sequence number"),
+    )
+)
+
+
+class SchemaReader:
+    def __init__(self, metadata: TableMetadata) -> None:
+        self._metadata = metadata
+        for schema in metadata.schemas.values():
+            require_shallow(schema)
+        mapping = metadata.properties.get("schema.name-mapping.default")
+        self.has_name_mapping = mapping is not None
+        self._mapped_names = dict(_mapped_names(json.loads(mapping or "[]")))
+        self._partition_sources: Collection[int | None] = {
+            field.source_id
+            for spec in metadata.specs.values()
+            for field in spec
+            if field.transform == "identity"
+        }
+
+    @classmethod
+    def columns_of(cls, schema: Json) -> tuple[Column, ...]:
+        """For a table that does not exist yet."""
+        content = {"format-version": 2, "location": "", "schema": schema, "partition-spec": []}
+        return cls(TableMetadata("", content)).columns(schema)
+
+    def columns(self, struct: Json) -> tuple[Column, ...]:
+        return tuple(map(self._field, struct["fields"]))
+
+    def references(self, schema: Json) -> dict[int, Reference]:
+        """Every field that the table ever had, by id: a dropped one may still be a delete key."""
+        found: dict[int, Reference] = {}
+        for each in (*(s for _, s in sorted(self._metadata.schemas.items())), schema):
+            found.update(_references(self.columns(each), ()))
+        return found
+
+    def _field(self, field: Json) -> Column:
+        column = self._type(field["name"], field["id"], field["type"], field["required"])
+        return replace(
+            column,
+            constant_key=str(field["id"]) if field["id"] in self._partition_sources else None,
+            metadata=json.dumps({"comment": field["doc"]} if field.get("doc") is not None else {}),
+            default=_default(column, field.get("initial-default")),
+        )
+
+    def _type(self, name: str, field_id: int, kind: Any, required: bool) -> Column:
+        names = self._mapped_names.get(field_id, ()) if self.has_name_mapping else (name,)
+        column = Column(name, "struct", not required, stored_names=names, field_id=field_id)
+        if isinstance(kind, str):
+            return _with_kind(column, kind.lower().replace(" ", ""))
+        if kind["type"] == "struct":
+            return replace(column, children=self.columns(kind))
+        parts = ("element",) if kind["type"] == "list" else ("key", "value")
+        children = tuple(
+            self._type(part, kind[f"{part}-id"], kind[part], kind.get(f"{part}-required", True))
+            for part in parts
+        )
+        return replace(column, kind="array" if kind["type"] == "list" else "map", children=children)
+
+
+def _with_kind(column: Column, kind: str) -> Column:
+    if kind == "variant":
+        return replace(column, kind=kind, children=VARIANT_PARTS, holds_variant=True)
+    if re.fullmatch(r"fixed\[\d+\]", kind):
+        kind = "binary"
+    elif kind.startswith(("geometry", "geography")):
+        kind = kind.partition("(")[0]
+    if primitive_type(_KINDS.get(kind, kind)) is None:
+        raise UnsupportedTableError(
+            f"The column {column.name!r} has the unknown type {kind!r}. "
+            "Upgrade dv_spark, or use the Iceberg Spark runtime."
+        )
+    return replace(column, kind=_KINDS.get(kind, kind), is_uuid=kind == "uuid")
+
+
+def _default(column: Column, value: Any) -> pa.Scalar | None:
+    return None if value is None else pa.scalar(_from_json(column, value), column.arrow_type)
+
+
+def _from_json(column: Column, value: Any) -> Any:
+    kind = column.arrow_type
+    if value is None:
+        return None
+    if column.kind == "struct":
+        return {
+            child.name: _from_json(child, value[str(child.field_id)])
+            if str(child.field_id) in value
+            else child.default
+            for child in column.children
+        }
+    if column.kind == "array":
+        return [_from_json(column.children[0], item) for item in value]
+    if column.kind == "map":
+        pairs = zip(value["keys"], value["values"], strict=True)
+        return [tuple(map(_from_json, column.children, pair)) for pair in pairs]
+    if pa.types.is_time(kind):
+        return pa.scalar(f"1970-01-01T{value}").cast(pa.timestamp("us")).value
+    if pa.types.is_temporal(kind):
+        return pa.scalar(value).cast(kind).value
+    if pa.types.is_decimal(kind):
+        return Decimal(str(value))
+    if pa.types.is_floating(kind):
+        return float(value)
+    return bytes.fromhex(value) if column.kind == "binary" else value
+
+
+def _mapped_names(fields: Sequence[Mapping[str, Any]]) -> Iterator[tuple[int, tuple[str, ...]]]:
+    for field in fields:
+        if field.get("field-id") is not None:
+            yield field["field-id"], tuple(field["names"])
+        yield from _mapped_names(field.get("fields") or ())
+
+
+def _references(
+    columns: Sequence[Column], parents: tuple[Column, ...]
+) -> Iterator[tuple[int, Reference]]:
+    for column in columns:
+        assert column.field_id is not None
+        yield column.field_id, Reference((*parents, column))
+        if column.kind == "struct":
+            yield from _references(column.children, (*parents, column))

@@ -1,0 +1,1 @@
+"""Matches deletes to data files, and rules files out."""

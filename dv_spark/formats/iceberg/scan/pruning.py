@@ -1,0 +1,90 @@
+"""Rules out manifests by their partition summaries, and files by partition and bounds."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dv_spark.formats.iceberg.metadata import values
+from dv_spark.formats.iceberg.metadata.manifests import lookup
+from dv_spark.formats.iceberg.metadata.table import Json, PartitionField
+from dv_spark.formats.iceberg.metadata.transforms import project
+from dv_spark.model.bounds import Bounds, may_hold, may_match
+from dv_spark.model.predicates import Condition, Mask, Predicate, evaluate, fold, to_mask
+from dv_spark.model.schema import Reference
+
+Spec = Sequence[PartitionField]
+
+
+def _by_partition(
+    condition: Condition, spec: Spec, length: int, test: Callable[[int, Predicate], Mask]
+) -> Mask:
+    """`test` gets the index of each partition field on the column, and its projected predicate."""
+    possible = np.ones(length, np.bool_)
+    for index, field in enumerate(spec):
+        if field.source_id is not None and field.source_id == condition.reference.leaf.field_id:
+            possible &= test(index, project(condition, field.transform))
+    return possible
+
+
+def manifests_that_may_match(predicate: Predicate, spec: Spec, listed: Sequence[Json]) -> Mask:
+    count = len(listed)
+
+    def bounds(index: int, reference: Reference) -> Bounds:
+        summaries = [(row.get("partitions") or [{}] * len(spec))[index] for row in listed]
+        lower, upper = ([s.get(f"{side}_bound") for s in summaries] for side in ("lower", "upper"))
+        return Bounds(
+            *values.from_bounds(lower, upper, reference.leaf),
+            may_have_null=np.array([s.get("contains_null", True) for s in summaries], np.bool_),
+            may_have_value=np.ones(count, np.bool_),
+        )
+
+    def test(index: int, projected: Predicate) -> Mask:
+        return may_match(projected, count, partial(bounds, index))
+
+    return fold(predicate, count, lambda leaf: _by_partition(leaf, spec, count, test))
+
+
+def files_that_may_match(
+    predicate: Predicate, spec: Spec, entries: pa.Table, partitions: Sequence[tuple[Any, ...]]
+) -> Mask:
+    """The column `partition` of `entries` points into `partitions`."""
+    count, partition_of = entries.num_rows, np.asarray(entries["partition"])
+    constant = {field.source_id for field in spec if field.transform == "identity"}
+    bounds_of = cache(partial(_file_bounds, entries))
+
+    def by_value(index: int, projected: Predicate) -> Mask:
+        stored = [partition[index] for partition in partitions]
+        try:
+            return evaluate(projected, len(stored), lambda r: values.from_partition(stored, r.leaf))
+        except pa.ArrowInvalid:  # Truncating a decimal can add a digit.
+            return np.ones(len(stored), np.bool_)
+
+    def test(condition: Condition) -> Mask:
+        possible = _by_partition(condition, spec, len(partitions), by_value)[partition_of]
+        if condition.reference.leaf.field_id in constant:
+            return possible
+        return possible & may_hold(condition, bounds_of(condition.reference), count)
+
+    return fold(predicate, count, test)
+
+
+def _file_bounds(entries: pa.Table, reference: Reference) -> Bounds | None:
+    column = reference.leaf
+    if not column.is_primitive or column.lineage:
+        return None
+    nulls, nans, lower, upper = (
+        lookup(entries, name, column.field_id)
+        for name in ("null_value_counts", "nan_value_counts", "lower_bounds", "upper_bounds")
+    )
+    # Some writers do not count a field as null where its struct is.
+    is_nested = len(reference.chain) > 1
+    return Bounds(
+        *values.from_bounds(lower.to_pylist(), upper.to_pylist(), column),
+        may_have_null=to_mask(pc.not_equal(nulls, 0), unknown=True) | is_nested,
+        may_have_value=to_mask(pc.not_equal(nulls, entries["record_count"]), unknown=True),
+        may_have_nan=to_mask(pc.not_equal(nans, 0), unknown=True),
+    )

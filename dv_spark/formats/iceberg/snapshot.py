@@ -1,0 +1,300 @@
+"""A snapshot of an Iceberg table. Manifests are read once a query needs them, and then kept."""
+
+import copy
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dv_spark.errors import DvError, MissingFileError
+from dv_spark.formats.failures import blaming
+from dv_spark.formats.iceberg.catalogs.lookup import Listing
+from dv_spark.formats.iceberg.metadata import values
+from dv_spark.formats.iceberg.metadata.locating import Locator
+from dv_spark.formats.iceberg.metadata.manifest_list import ManifestList, read_manifest_list
+from dv_spark.formats.iceberg.metadata.manifests import (
+    DATA,
+    ENTRY_SCHEMA,
+    EQUALITY_DELETES,
+    Manifest,
+    live_count,
+    parse_manifest,
+)
+from dv_spark.formats.iceberg.metadata.schema import LINEAGE_COLUMNS, PLACE_COLUMNS, SchemaReader
+from dv_spark.formats.iceberg.metadata.table import Json, TableMetadata, reading, reading_fetched
+from dv_spark.formats.iceberg.scan.deletes import (
+    DeleteIndex,
+    names_one_file,
+    partition_keys,
+    require_complete,
+    require_readable,
+)
+from dv_spark.formats.iceberg.scan.pruning import files_that_may_match, manifests_that_may_match
+from dv_spark.model.delete_files import DeleteRules
+from dv_spark.model.files import as_constants, constant_column
+from dv_spark.model.predicates import Predicate
+from dv_spark.model.snapshot import Snapshot
+from dv_spark.storage.store import Store
+
+
+class IcebergSnapshot(Snapshot):
+    listing: Listing | None = None  # Set if it was opened through a catalog.
+    _newer_than: int | None = None
+
+    def __init__(
+        self,
+        store: Store,
+        metadata: TableMetadata,
+        locator: Locator,
+        version: int | str | None,
+        timestamp_ms: int | None,
+        keeps_faults: bool = False,
+    ) -> None:
+        self._keeps_faults = keeps_faults
+        self.metadata_faults: list[tuple[str, DvError]] = []
+        self.store, self.metadata, self.locator = store, metadata, locator
+        self.location = locator.moved_to or metadata.location
+        snapshot, schema = metadata.snapshot(version, timestamp_ms)
+        with reading(metadata.path):
+            self.version = snapshot["snapshot-id"] if snapshot else None
+            self.identity = repr((self.location, metadata.content.get("table-uuid"), snapshot))
+            reader = SchemaReader(metadata)
+            self.columns, self._references = reader.columns(schema), reader.references(schema)
+            self.manifest_list = ManifestList()
+            if snapshot:
+                with self._noting_faults():
+                    self.manifest_list = read_manifest_list(store, locator, metadata, snapshot)
+            self._listed = self.manifest_list.rows
+            self._hide(PLACE_COLUMNS + (LINEAGE_COLUMNS if metadata.format_version >= 3 else ()))
+        self.matching = "id or name" if reader.has_name_mapping else "id or position"
+        sources = {field.source_id for spec in metadata.specs.values() for field in spec}
+        self.partitioned_by = {c.name for c in self.columns if c.field_id in sources}
+        self.delete_rules = DeleteRules(self._references, locator.ignores_origin)
+        self.file_count = _file_count(self._listed)
+        self._manifests: dict[Hashable, Manifest] = {}
+
+    def appended_after(self, sequence_number: int) -> "IcebergSnapshot":
+        """A view of the data files with a higher data sequence number, with their deletes."""
+        view = copy.copy(self)
+        # No entry is newer than its manifest, and no delete is older than its data.
+        view._listed = [
+            row for row in self._listed if (row.get("sequence_number") or 0) > sequence_number
+        ]
+        view._newer_than, view.file_count = sequence_number, _file_count(view._listed)
+        view.identity = repr((self.identity, sequence_number))
+        return view
+
+    def reuse_manifests_of(self, other: "IcebergSnapshot") -> None:
+        """Takes over the parsed manifests that both snapshots list."""
+        for key in map(self._key, self._listed):
+            if key in other._manifests:
+                self._manifests[key] = other._manifests[key]
+
+    def candidate_files(self, predicate: Predicate) -> pa.Table:
+        with reading(self.metadata.path):
+            data, deletes = [], []
+            wanted, ruled_out = self._manifests_for(predicate)
+            for manifest in self._read(wanted):
+                is_data = pc.equal(manifest.entries["content"], DATA)
+                deletes.append(_filtered(manifest, pc.invert(is_data)))
+                if self._newer_than is not None:
+                    is_new = pc.greater(manifest.entries["sequence_number"], self._newer_than)
+                    is_data = pc.and_(is_data, is_new)
+                data.append(_filtered(manifest, is_data))
+            data = [self._pruned(manifest, predicate) for manifest in _merged_by_spec(data)]
+            for manifest in self._read(self._may_name_files_of(data, ruled_out)):
+                deletes.append(_filtered(manifest, names_one_file(manifest.entries)))
+            return self._file_table(data, _merged_by_spec(deletes))
+
+    def manifests(self) -> list[tuple[Json, Manifest]]:
+        """All of them, each with its row of the manifest list."""
+        with reading(self.metadata.path):
+            return list(zip(self._listed, self._read(self._listed), strict=True))
+
+    def delete_file_kinds(self) -> tuple[str, ...]:
+        """Which of "equality" and "position" are live. Vectors are neither."""
+        kinds = set()
+        for _, manifest in self.manifests():
+            for entry in manifest.entries.select(["content", "file_format"]).to_pylist():
+                if entry["content"] != DATA and entry["file_format"].lower() != "puffin":
+                    kinds.add("equality" if entry["content"] == EQUALITY_DELETES else "position")
+        return tuple(sorted(kinds))
+
+    @contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        """An audit goes on without a metadata file that is at fault."""
+        try:
+            yield
+        except DvError as error:
+            if not self._keeps_faults or error._file is None:
+                raise
+            self.metadata_faults.append((error._file, error))
+
+    def _manifests_for(self, predicate: Predicate) -> tuple[list[Json], list[Json]]:
+        """Those whose partitions may match, and the others."""
+        by_spec = defaultdict(list)
+        for row in self._listed:
+            by_spec[row.get("partition_spec_id")].append(row)
+        wanted, others = [], []
+        for spec_id, rows in by_spec.items():
+            spec = () if spec_id is None else self.metadata.specs[spec_id]
+            possible = manifests_that_may_match(predicate, spec, rows)
+            wanted += [rows[index] for index in np.flatnonzero(possible)]
+            others += [rows[index] for index in np.flatnonzero(~possible)]
+        return wanted, others
+
+    def _may_name_files_of(self, data: Sequence[Manifest], listed: Sequence[Json]) -> list[Json]:
+        """A position file may name a file of another partition, so a filter cannot rule it out."""
+        data = [manifest for manifest in data if manifest.entries.num_rows]
+        rows = [row for row in listed if row.get("content", DATA) != DATA]
+        if not (data and rows):
+            return []
+        oldest = min(pc.min(manifest.entries["sequence_number"]).as_py() for manifest in data)
+        specs = {manifest.spec_id for manifest in data}
+        upgraded = self.metadata.first_version_3_sequence_number()
+
+        def is_harmless(row: Json) -> bool:
+            # Version 3 allows no new position files, and a vector must have its file's partition.
+            is_later = upgraded is not None and row["min_sequence_number"] >= upgraded
+            is_usual = is_later and specs == {row["partition_spec_id"]}
+            return is_usual or row["sequence_number"] < oldest
+
+        return [row for row in rows if not is_harmless(row)]
+
+    def _key(self, row: Json) -> tuple[str, Hashable]:
+        """A manifest's path, and what its entries inherit. An upgrade adds row ids to old ones."""
+        inherited = row.get("sequence_number") or 0, row.get("first_row_id")
+        return self.locator.actual(row["manifest_path"]), inherited
+
+    def _read(self, listed: Sequence[Json]) -> list[Manifest]:
+        keys = list(map(self._key, listed))
+        unread = {k: row for k, row in zip(keys, listed, strict=True) if k not in self._manifests}
+        pending = deque(unread)
+        while pending:
+            # Fetching ahead ends at a fault, so an audit starts it again with the next file.
+            contents = self.store.read_each([path for path, _ in pending])
+            with self._noting_faults():
+                while pending:
+                    key = pending.popleft()
+                    self._manifests[key] = self._parse(key[0], contents, unread[key])
+        return [self._manifests[key] for key in keys if key in self._manifests]
+
+    def _parse(self, path: str, contents: Iterator[bytes], row: Json) -> Manifest:
+        try:
+            data = next(contents)
+        except MissingFileError as error:
+            raise blaming(path, error) from None
+        with reading_fetched(self.store, path, data):
+            manifest = parse_manifest(data, row, self.metadata)
+            require_complete(path, manifest.entries, self._references)
+        return manifest
+
+    def _pruned(self, manifest: Manifest, predicate: Predicate) -> Manifest:
+        spec = self.metadata.specs[manifest.spec_id]
+        possible = files_that_may_match(predicate, spec, manifest.entries, manifest.partitions)
+        return _filtered(manifest, possible)
+
+    def _file_table(self, data: Sequence[Manifest], deletes: Sequence[Manifest]) -> pa.Table:
+        entries = pa.concat_tables([ENTRY_SCHEMA.empty_table(), *(m.entries for m in data)])
+        recorded = entries["file_path"].to_pylist()
+        formats, keys = (entries[name].to_pylist() for name in ("file_format", "key_metadata"))
+        for path, file_format, key in zip(recorded, formats, keys, strict=True):
+            require_readable(path, file_format, key)
+        comparable = list(map(self.locator.comparable, recorded))
+        counts = Counter(comparable)
+        index = DeleteIndex(deletes, self.metadata, self.locator, counts)
+        for path in (path for path, count in counts.items() if count > 1):
+            with self._noting_faults():
+                raise blaming(self.metadata.path, _listed_twice(self.location, path))
+        partitions = [key for manifest in data for key in partition_keys(manifest)]
+        targets = list(
+            zip(comparable, partitions, entries["sequence_number"].to_pylist(), strict=True)
+        )
+        files = pa.table(
+            {
+                "path": pa.array(list(map(self.locator.actual, recorded)), pa.string()),
+                "size": entries["file_size_in_bytes"].fill_null(0),
+                "num_rows": entries["record_count"],
+                "dv_inline": pa.nulls(len(recorded), pa.string()),
+                "recorded_path": entries["file_path"],
+                "sequence_number": entries["sequence_number"],
+                "first_row_id": entries["first_row_id"],
+                **self._constants(data),
+            }
+        )
+        if self._keeps_faults:
+            # A file with several vectors is listed once for each.
+            distinct = {path: row for row, path in enumerate(comparable)}
+            copies = {row: max(1, len(index.vectors_of(path))) for path, row in distinct.items()}
+            rows = [row for row, count in copies.items() for _ in range(count)]
+            files, targets = files.take(pa.array(rows, pa.int64())), [targets[n] for n in rows]
+            self.misplaced_vectors = index.faults = []
+        for name, column in index.columns(targets).items():
+            files = files.append_column(name, column)
+        return files
+
+    def _constants(self, data: Sequence[Manifest]) -> dict[str, pa.Array]:
+        """The values of identity partitions, each by the spec that its file was written with."""
+        columns = {}
+        for field_id, reference in self._references.items():
+            column, chunks = reference.leaf, []
+            if column.constant_key is None:
+                continue
+            for manifest in data:
+                spec = [(f.source_id, f.transform) for f in self.metadata.specs[manifest.spec_id]]
+                if (field_id, "identity") in spec:
+                    index = spec.index((field_id, "identity"))
+                    distinct = values.from_partition(
+                        [p[index] for p in manifest.partitions], column
+                    )
+                    chunks += pc.take(as_constants(distinct), manifest.entries["partition"]).chunks
+                else:
+                    chunks.append(pa.nulls(manifest.entries.num_rows, _wrapped(column.arrow_type)))
+            columns[constant_column(column.constant_key)] = pa.chunked_array(
+                chunks, _wrapped(column.arrow_type)
+            )
+        return columns
+
+
+def _listed_twice(table: str, path: str) -> DvError:
+    """The spec leaves the rows undefined. Java gives them twice."""
+    return DvError(
+        f"{table!r} lists the data file {path!r} twice. "
+        "Read, or roll back to, a snapshot from before the commit that added it again."
+    )
+
+
+def _file_count(listed: Iterable[Json]) -> int:
+    return sum(live_count(row) or 0 for row in listed if row.get("content", DATA) == DATA)
+
+
+def _wrapped(kind: pa.DataType) -> pa.DataType:
+    return as_constants(pa.nulls(0, kind)).type
+
+
+def _filtered(manifest: Manifest, keep: Any) -> Manifest:
+    return manifest if np.all(keep) else replace(manifest, entries=manifest.entries.filter(keep))
+
+
+def _merged_by_spec(manifests: Iterable[Manifest]) -> list[Manifest]:
+    """So that the cost of a vectorised step is paid once for each spec, not for each manifest."""
+    by_spec: dict[int, list[Manifest]] = defaultdict(list)
+    for manifest in manifests:
+        if manifest.entries.num_rows:
+            by_spec[manifest.spec_id].append(manifest)
+    merged = []
+    for spec_id, members in by_spec.items():
+        partitions: list[tuple[Any, ...]] = []
+        numbers = []
+        for member in members:
+            numbers.append(np.asarray(member.entries["partition"]) + len(partitions))
+            partitions += member.partitions
+        entries = pa.concat_tables(member.entries for member in members).drop_columns("partition")
+        entries = entries.append_column("partition", pa.array(np.concatenate(numbers)))
+        merged.append(Manifest(spec_id, entries, partitions))
+    return merged

@@ -1,0 +1,1 @@
+"""Builds the next snapshot, and commits it through a catalog."""

@@ -1,0 +1,97 @@
+"""The schema and partition spec of a new table."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import Any
+
+from dv_spark.errors import ConfigError, suggestion
+from dv_spark.formats.iceberg.metadata.table import Json
+
+_TYPES = {
+    **{kind: kind for kind in ("boolean", "long", "float", "double", "string", "binary", "date")},
+    **dict.fromkeys(("byte", "short", "integer"), "int"),
+    "timestamp": "timestamptz",
+    "timestamp_ntz": "timestamp",
+}
+_TIME_TRANSFORM = re.compile(r"(year|month|day|hour)s?\(\s*(.+?)\s*\)", re.I)
+_SIZED_TRANSFORM = re.compile(r"(bucket|truncate)\(\s*([1-9]\d{0,8})\s*,\s*(.+?)\s*\)", re.I)
+_SOURCES = {
+    "identity": r"[a-z]+|decimal.*",
+    "bucket": r"int|long|string|binary|date|timestamp(tz)?|decimal.*",
+    "truncate": r"int|long|string|binary|decimal.*",
+    "hour": r"timestamp(tz)?",
+    **dict.fromkeys(("year", "month", "day"), r"date|timestamp(tz)?"),
+}
+
+
+def table_definition(spark_struct: Json, partition_by: Sequence[str], version: int) -> Json:
+    """In the form of the REST request. Every column is optional."""
+    schema = {**_struct(spark_struct, count(1)), "schema-id": 0}
+    fields = partition_fields(schema, partition_by)
+    properties = {"format-version": str(version)}
+    return {
+        "schema": schema,
+        "partition-spec": {"spec-id": 0, "fields": fields},
+        "properties": properties,
+    }
+
+
+def partition_fields(schema: Json, partition_by: Sequence[str]) -> list[Json]:
+    columns = {field["name"].lower(): field for field in schema["fields"]}
+    fields: list[Json] = []
+    for text in partition_by:
+        transform, name = "identity", text
+        if text.lower() not in columns and (match := _TIME_TRANSFORM.fullmatch(text.strip())):
+            transform, name = match[1].lower(), match[2]
+        elif text.lower() not in columns and (match := _SIZED_TRANSFORM.fullmatch(text.strip())):
+            transform, name = f"{match[1].lower()}[{match[2]}]", match[3]
+        source, kind = columns.get(name.lower()), transform.partition("[")[0]
+        if source is None:
+            raise ConfigError(
+                f"partition_by names no column in {text!r}. {suggestion(name, columns)}"
+            )
+        if not isinstance(source["type"], str) or not re.fullmatch(_SOURCES[kind], source["type"]):
+            raise ConfigError(f"{text!r} does not fit the column's type. Choose another transform.")
+        name = source["name"] + ("" if kind == "identity" else f"_{kind}")
+        if name in (field["name"] for field in fields) or (
+            kind != "identity" and name.lower() in columns
+        ):
+            raise ConfigError(f"{text!r} would be a second field called {name!r}. Leave it out.")
+        fields.append(
+            {
+                "source-id": source["id"],
+                "field-id": 1000 + len(fields),
+                "name": name,
+                "transform": transform,
+            }
+        )
+    return fields
+
+
+def _struct(struct: Json, ids: Iterator[int]) -> dict[str, Any]:
+    numbered = [(next(ids), field) for field in struct["fields"]]
+    fields = [
+        {"id": n, "name": f["name"], "required": False, "type": _type(f["type"], ids)}
+        for n, f in numbered
+    ]
+    return {"type": "struct", "fields": fields}
+
+
+def _type(kind: Any, ids: Iterator[int]) -> Any:
+    name = kind if isinstance(kind, str) else kind["type"]
+    if name == "struct":
+        return _struct(kind, ids)
+    if name == "array":
+        element = {"element-id": next(ids), "element": _type(kind["elementType"], ids)}
+        return {"type": "list", **element, "element-required": False}
+    if name == "map":
+        numbers = {"key-id": next(ids), "value-id": next(ids), "value-required": False}
+        return {
+            "type": "map",
+            **numbers,
+            **{p: _type(kind[f"{p}Type"], ids) for p in ("key", "value")},
+        }
+    if name not in _TYPES and not name.startswith("decimal("):
+        raise ConfigError(f"A new table cannot have the type {name}. Cast the column to another.")
+    return _TYPES.get(name, name)

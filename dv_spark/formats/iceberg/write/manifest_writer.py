@@ -1,0 +1,205 @@
+"""Writes the manifests and the manifest list of one new snapshot."""
+
+import io
+import json
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import fastavro
+import pyarrow as pa
+
+from dv_spark.errors import UnsupportedTableError
+from dv_spark.formats.iceberg.metadata import manifest_schemas as schemas
+from dv_spark.formats.iceberg.metadata import values
+from dv_spark.formats.iceberg.metadata.avro import AvroFile
+from dv_spark.formats.iceberg.metadata.manifests import DATA, EXISTING, live_blocks, open_manifest
+from dv_spark.formats.iceberg.metadata.table import Json, TableMetadata, reading_fetched
+from dv_spark.formats.iceberg.metadata.transforms import result_column
+from dv_spark.formats.iceberg.write.foreign import Foreign, common_header
+from dv_spark.model.schema import Column, Reference
+from dv_spark.storage import paths, writing
+from dv_spark.storage.store import Store
+
+_NOTHING_FOREIGN = Foreign()
+
+
+@dataclass(frozen=True)
+class Entry:
+    status: int
+    file: Json
+    partition: tuple[Any, ...]
+    snapshot_id: int | None = None
+    sequence_number: int | None = None
+    file_sequence_number: int | None = None
+    stored: Json | None = None  # The record that it was carried over from.
+    foreign: Foreign = _NOTHING_FOREIGN
+
+
+class ManifestWriter:
+    """`metadata` is the table's as the commit will leave it, apart from the snapshot."""
+
+    def __init__(
+        self, store: Store, metadata: TableMetadata, fields: Mapping[int, Reference], snapshot: Json
+    ) -> None:
+        self._store, self._metadata, self._fields = store, metadata, fields
+        self._id, self._sequence = snapshot["snapshot-id"], snapshot["sequence-number"]
+        self._parent = snapshot.get("parent-snapshot-id")
+        self.written: list[str] = []
+
+    def carried_over(self, listed: Json) -> Iterator[Entry]:
+        """A manifest's live entries, with all that they inherited from it written out."""
+        path, row_id = (
+            paths.without_file_scheme(listed["manifest_path"]),
+            listed.get("first_row_id"),
+        )
+        data, ours = self._store.read(path), schemas.entry_schema(self._metadata.format_version, ())
+        with reading_fetched(self._store, path, data):
+            source = open_manifest(data, listed)
+            foreign = Foreign.of(source, ours)
+            live = [each for block in live_blocks(source, listed, self._metadata) for each in block]
+        for entry, partition in live:
+            file = {"content": DATA, **entry["data_file"]}
+            if row_id is not None and file.get("first_row_id") is None:
+                file["first_row_id"], row_id = row_id, row_id + file["record_count"]
+            own = entry.get("file_sequence_number")
+            if own is None and entry["status"] != EXISTING:
+                own = listed.get("sequence_number") or 0
+            snapshot_id = entry.get("snapshot_id")
+            snapshot_id = listed["added_snapshot_id"] if snapshot_id is None else snapshot_id
+            numbers = snapshot_id, entry["sequence_number"], own
+            yield Entry(EXISTING, file, partition, *numbers, entry, foreign)
+
+    def manifest(self, content: int, spec_id: int, entries: Sequence[Entry]) -> Json:
+        """Returns its row of the manifest list. The entries have the same foreign fields."""
+        metadata = self._metadata
+        entries = [e if e.status == EXISTING else replace(e, snapshot_id=self._id) for e in entries]
+        spec = next(s for s in metadata.content["partition-specs"] if s["spec-id"] == spec_id)
+        fields = self._partition_columns(spec)
+        table_schema = self._schema_for(spec_id)
+        header = {
+            **common_header(entry.foreign for entry in entries),
+            "schema": json.dumps(table_schema),
+            "schema-id": str(table_schema.get("schema-id", 0)),
+            "partition-spec": json.dumps(spec["fields"]),
+            "partition-spec-id": str(spec_id),
+            "content": "deletes" if content else "data",
+        }
+        records = (_record(entry, fields) for entry in entries)
+        schema = entries[0].foreign.added_to(schemas.entry_schema(metadata.format_version, fields))
+        path, size = self._write(
+            f"{uuid.uuid4()}-m{len(self.written)}.avro", schema, records, header
+        )
+        live = (e.sequence_number for e in entries if e.status == EXISTING)
+        listed = {
+            "manifest_path": path,
+            "manifest_length": size,
+            "partition_spec_id": spec_id,
+            "content": content,
+            "sequence_number": self._sequence,
+            "min_sequence_number": min(live, default=self._sequence),  # type: ignore[type-var]
+            "added_snapshot_id": self._id,
+            "partitions": [
+                _summary([entry.partition[index] for entry in entries], column)
+                for index, (_, column) in enumerate(fields)
+            ],
+        }
+        for status, state in enumerate(schemas.STATES):
+            rows = [entry.file["record_count"] for entry in entries if entry.status == status]
+            listed |= {f"{state}_files_count": len(rows), f"{state}_rows_count": sum(rows)}
+        return listed
+
+    def manifest_list(self, listed: Sequence[Json], previous: AvroFile | None) -> dict[str, Any]:
+        """Returns the snapshot's fields that describe it. Data without row ids gets them here."""
+        first = following = self._metadata.content.get("next-row-id", 0)
+        rows, has_lineage = list(map(_modernised, listed)), self._metadata.format_version >= 3
+        for row in rows:
+            if has_lineage and row["content"] == DATA and row.get("first_row_id") is None:
+                row["first_row_id"] = following
+                following += row["added_rows_count"] + row["existing_rows_count"]
+        schema = schemas.list_schema(self._metadata.format_version)
+        foreign = Foreign.of(previous, schema) if previous else _NOTHING_FOREIGN
+        header = {
+            **foreign.header,
+            "snapshot-id": str(self._id),
+            "parent-snapshot-id": json.dumps(self._parent),
+            "sequence-number": str(self._sequence),
+            **({"first-row-id": str(first)} if has_lineage else {}),
+        }
+        schema = foreign.added_to(schema, optional=True)
+        path, _ = self._write(f"snap-{self._id}-{uuid.uuid4()}.avro", schema, rows, header)
+        lineage = {"first-row-id": first, "added-rows": following - first}
+        return {"manifest-list": path, **(lineage if has_lineage else {})}
+
+    def _schema_for(self, spec_id: int) -> Json:
+        """Some readers bind the spec to this schema, so it must have the spec's columns."""
+        wanted = [f'"id": {field.source_id},' for field in self._metadata.specs[spec_id]]
+        known = [self._metadata.schema, *reversed(self._metadata.schemas.values())]
+        return next((s for s in known if all(w in json.dumps(s) for w in wanted)), known[0])
+
+    def _partition_columns(self, spec: Json) -> list[tuple[int, Column]]:
+        fields = []
+        for field, stated in zip(
+            self._metadata.specs[spec["spec-id"]], spec["fields"], strict=True
+        ):
+            source = self._fields.get(field.source_id or -1)
+            column = result_column(source.leaf if source else None, field.transform)
+            fields.append((field.field_id, replace(column, name=schemas.avro_name(stated["name"]))))
+        return fields
+
+    def _write(
+        self, name: str, schema: Any, records: Iterable[Any], header: Mapping[str, str]
+    ) -> tuple[str, int]:
+        path, data = f"{self._metadata.folder('metadata')}/{name}", io.BytesIO()
+        header = {**header, "format-version": str(self._metadata.format_version)}
+        fastavro.writer(data, schema, records, codec="deflate", metadata=header)
+        self.written.append(paths.without_file_scheme(path))
+        writing.write(self._store, self.written[-1], data.getvalue())
+        return path, data.tell()
+
+
+def _record(entry: Entry, fields: Sequence[tuple[int, Column]]) -> Json:
+    return {
+        **(entry.stored or {}),
+        "status": entry.status,
+        "snapshot_id": entry.snapshot_id,
+        "sequence_number": entry.sequence_number,
+        "file_sequence_number": entry.file_sequence_number,
+        "data_file": {**entry.file, "partition": _avro_partition(entry.partition, fields)},
+    }
+
+
+def _avro_partition(partition: Sequence[Any], fields: Sequence[tuple[int, Column]]) -> Json:
+    record = {}
+    for value, (_, column) in zip(partition, fields, strict=True):
+        if value is not None and pa.types.is_decimal(column.arrow_type):
+            value = value.to_bytes(schemas.decimal_bytes(column.arrow_type), "big", signed=True)
+        elif column.is_uuid and isinstance(value, str):
+            value = uuid.UUID(value).bytes
+        record[column.name] = value
+    return record
+
+
+def _summary(stored: Sequence[Any], column: Column) -> Json:
+    present = [value for value in stored if value is not None and value == value]
+    summary = {"contains_null": None in stored, "contains_nan": any(v != v for v in stored)}
+    if not present:
+        return summary
+    low, high = (pick(present, key=values.java_order(column)) for pick in (min, max))
+    return summary | {
+        "lower_bound": values.to_bound(low, column),
+        "upper_bound": values.to_bound(high, column),
+    }
+
+
+def _modernised(listed: Json) -> dict[str, Any]:
+    """A row that version 1 wrote lacks some fields."""
+    row = {"content": DATA, "sequence_number": 0, "min_sequence_number": 0, **listed}
+    if any(
+        row.get(f"{s}_{unit}_count") is None for s in schemas.STATES for unit in ("files", "rows")
+    ):
+        raise UnsupportedTableError(
+            f"The manifest {row['manifest_path']!r} has no counts. Run rewrite_manifests first."
+        )
+    return row

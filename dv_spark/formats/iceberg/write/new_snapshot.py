@@ -1,0 +1,264 @@
+"""Builds the snapshot that follows the current one by a change."""
+
+import secrets
+import time
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dv_spark.formats.iceberg.metadata.manifests import (
+    ADDED,
+    DATA,
+    DELETED,
+    ENTRY_SCHEMA,
+    EQUALITY_DELETES,
+    POSITION_DELETES,
+    Manifest,
+    live_count,
+)
+from dv_spark.formats.iceberg.metadata.table import Json, TableMetadata
+from dv_spark.formats.iceberg.scan.deletes import PATH_FIELD_ID, is_vector
+from dv_spark.formats.iceberg.snapshot import IcebergSnapshot
+from dv_spark.formats.iceberg.write.foreign import Foreign
+from dv_spark.formats.iceberg.write.manifest_writer import Entry, ManifestWriter
+from dv_spark.model.transaction import Change, NewDeletes, NewFile
+from dv_spark.storage import paths
+
+Listed = Sequence[tuple[Json, Manifest]]
+
+_ENTRIES_PER_MANIFEST = 10_000
+_SMALL_MANIFEST = 1 << 20
+_MERGE_FROM = 100
+
+
+class NewSnapshot:
+    """`metadata` has the format version and specs of the commit. `spec_id` is that of new data."""
+
+    def __init__(
+        self, base: IcebergSnapshot, metadata: TableMetadata, change: Change, spec_id: int
+    ) -> None:
+        self._base, self._metadata, self._change, self._spec_id = base, metadata, change, spec_id
+        self._targets = {base.locator.comparable(d.recorded_data_file): d for d in change.deletes}
+        self._counts: Counter[str] = Counter()
+        self.json: dict[str, Any] = {
+            "snapshot-id": secrets.randbits(63),
+            "sequence-number": metadata.content.get("last-sequence-number", 0) + 1,
+            "timestamp-ms": max(int(time.time() * 1000), metadata.content["last-updated-ms"] + 1),
+            "schema-id": metadata.schema.get("schema-id", 0),
+            **({} if base.version is None else {"parent-snapshot-id": base.version}),
+        }
+        self.writer = self._new_writer()
+        self._own: list[Json] = []  # The rows of the manifests that it writes.
+        self._replaced: set[str] = set()
+
+    @property
+    def files(self) -> set[str]:
+        """Those that no other snapshot names."""
+        own = (paths.without_file_scheme(row["manifest_path"]) for row in self._own)
+        return {*own, *self.writer.written}
+
+    def write(self, refused: "NewSnapshot | None" = None) -> None:
+        """It takes over the manifests of a refused attempt where it can.
+
+        The work between two attempts then follows what was committed meanwhile, not the table.
+        """
+        manifests = self._base.manifests()
+        if refused and refused._still_fits(self._base, self._metadata):
+            self._take_over(refused)
+            seen = _first_row_ids(refused._base)
+            self._write_manifests([m for m in manifests if m[0]["manifest_path"] not in seen], ())
+        else:
+            self._write_manifests(manifests, self._change.files, _too_many_small(manifests))
+        kept = [
+            row
+            for row, manifest in manifests
+            if manifest.entries.num_rows and row["manifest_path"] not in self._replaced
+        ]
+        self.json |= self.writer.manifest_list(self._own + kept, self._base.manifest_list.file)
+        self.json["summary"] = self._summary(self._own + kept, [m for _, m in manifests])
+
+    def _still_fits(self, base: IcebergSnapshot, metadata: TableMetadata) -> bool:
+        # The first commit after an upgrade gives row ids to manifests, and keeps their paths.
+        is_kept = _first_row_ids(self._base).items() <= _first_row_ids(base).items()
+        return is_kept and metadata.specs == self._metadata.specs
+
+    def _take_over(self, refused: "NewSnapshot") -> None:
+        """Added entries hold the snapshot's id, and inherit its sequence number from their row."""
+        self.json["snapshot-id"] = refused.json["snapshot-id"]
+        self.writer = self._new_writer()
+        self._counts, self._replaced = refused._counts.copy(), set(refused._replaced)
+        old, new = refused.json["sequence-number"], self.json["sequence-number"]
+        for row in refused._own:
+            lowest = new if row["min_sequence_number"] == old else row["min_sequence_number"]
+            self._own.append({**row, "sequence_number": new, "min_sequence_number": lowest})
+
+    def _new_writer(self) -> ManifestWriter:
+        fields = self._base.delete_rules.fields
+        return ManifestWriter(self._base.store, self._metadata, fields, self.json)
+
+    def _write_manifests(
+        self, manifests: Listed, files: Sequence[NewFile], merged: Collection[str] = ()
+    ) -> None:
+        """Adds the files, and the deletes of those data files that are in the manifests."""
+        # Each set of foreign fields gets its own manifests, so no two sets can clash.
+        entries: dict[tuple[int, int, Foreign], list[Entry]] = defaultdict(list)
+        for row, manifest in manifests:
+            if row["manifest_path"] in merged or any(map(self._retires, _files(manifest))):
+                self._replaced.add(row["manifest_path"])
+                for entry in self.writer.carried_over(row):
+                    entry = replace(entry, status=DELETED) if self._retires(entry.file) else entry
+                    entries[(*_kind(row, manifest), entry.foreign)].append(entry)
+        for spec_id, entry in self._additions([manifest for _, manifest in manifests], files):
+            entries[min(entry.file["content"], 1), spec_id, entry.foreign].append(entry)
+        for (content, spec_id, _), members in entries.items():
+            for entry in members:
+                self._count(entry)
+            for start in range(0, len(members), _ENTRIES_PER_MANIFEST):
+                chunk = members[start : start + _ENTRIES_PER_MANIFEST]
+                self._own.append(self.writer.manifest(content, spec_id, chunk))
+
+    def _retires(self, file: Json) -> bool:
+        comparable = self._base.locator.comparable
+        if file["content"] == DATA:
+            deletes = self._targets.get(comparable(file["file_path"]))
+            return deletes is not None and deletes.path is None
+        if file["content"] == EQUALITY_DELETES:
+            return "equality" in self._change.absorbs
+        if "position" in self._change.absorbs and not _is_vector(file):
+            return True
+        # A position file that several data files share stays, since the others still need it.
+        lower, upper = (
+            next((p["value"] for p in file.get(side) or () if p["key"] == PATH_FIELD_ID), b"")
+            for side in ("lower_bounds", "upper_bounds")
+        )
+        only_path = lower.decode(errors="replace") if lower == upper else ""
+        target = file.get("referenced_data_file") or only_path
+        return bool(target) and comparable(target) in self._targets
+
+    def _additions(
+        self, manifests: Sequence[Manifest], files: Sequence[NewFile]
+    ) -> Iterator[tuple[int, Entry]]:
+        for file in files:
+            spec_id = self._metadata.unpartitioned_spec_id if file.equality_ids else self._spec_id
+            assert spec_id is not None
+            yield spec_id, Entry(ADDED, _describe_file(file), file.partition)
+        # Positions go by their data file's own spec and partition.
+        for manifest in manifests if self._targets else ():
+            for file in manifest.entries.select(["content", "file_path", "partition"]).to_pylist():
+                deletes = self._targets.get(self._base.locator.comparable(file["file_path"]))
+                if file["content"] == DATA and deletes and deletes.path:
+                    partition = manifest.partitions[file["partition"]]
+                    yield manifest.spec_id, Entry(ADDED, _describe_deletes(deletes), partition)
+
+    def _count(self, entry: Entry) -> None:
+        file, counts = entry.file, self._counts
+        if entry.status not in (ADDED, DELETED):
+            return
+        verb = "added" if entry.status == ADDED else "removed"
+        size = file["content_size_in_bytes"] if _is_vector(file) else file["file_size_in_bytes"]
+        counts[f"{verb}-files-size"] += size
+        if file["content"] == DATA:
+            verb = verb.replace("removed", "deleted")
+            counts.update({f"{verb}-data-files": 1, f"{verb}-records": file["record_count"]})
+            return
+        kind = "position" if file["content"] == POSITION_DELETES else "equality"
+        counts.update({f"{verb}-delete-files": 1, f"{verb}-{kind}-deletes": file["record_count"]})
+        counts[f"{verb}-dvs" if _is_vector(file) else f"{verb}-{kind}-delete-files"] += 1
+
+    def _summary(self, listed: Sequence[Json], before: Sequence[Manifest]) -> dict[str, str]:
+        counts = dict(self._counts)
+        # The parent's own totals may be wrong or absent, so they are counted afresh.
+        for name, total in _totals(before).items():
+            removed = self._counts[f"removed-{name}"] + self._counts[f"deleted-{name}"]
+            counts[f"total-{name}"] = total + self._counts[f"added-{name}"] - removed
+        for content, name in enumerate(("total-data-files", "total-delete-files")):
+            counts[name] = sum(live_count(r) or 0 for r in listed if r.get("content", 0) == content)
+        summary = {name: str(count) for name, count in counts.items()}
+        if self._change.isolation:
+            summary["isolation-level"] = self._change.isolation
+        return {"operation": self._operation(), **summary, "engine-name": "dv_spark"}
+
+    def _operation(self) -> str:
+        change = self._change
+        if change.operation == "migrate":
+            # A compaction looks for new deletes only in overwrites and deletes. One that began
+            # before an equality delete must see the positions that now stand for it.
+            is_plain = change.absorbs == ("position",) and not self._counts["deleted-data-files"]
+            return "replace" if is_plain else "overwrite"
+        if not self._counts["added-data-files"]:
+            return "delete"
+        deletes = change.deletes or change.absorbs or self._counts["added-delete-files"]
+        return "overwrite" if deletes else "append"
+
+
+def _totals(manifests: Sequence[Manifest]) -> dict[str, int]:
+    entries = pa.concat_tables([ENTRY_SCHEMA.empty_table(), *(m.entries for m in manifests)])
+    sizes = (entries[name] for name in ("content_size_in_bytes", "file_size_in_bytes"))
+    columns = {"files-size": pc.if_else(is_vector(entries), *sizes)}
+    for content, name in enumerate(("records", "position-deletes", "equality-deletes")):
+        columns[name] = entries["record_count"].filter(pc.equal(entries["content"], content))
+    return {name: pc.sum(column, min_count=0).as_py() for name, column in columns.items()}
+
+
+def _kind(row: Json, manifest: Manifest) -> tuple[int, int]:
+    return row.get("content", DATA), manifest.spec_id
+
+
+def _first_row_ids(snapshot: IcebergSnapshot) -> dict[str, int | None]:
+    return {row["manifest_path"]: row.get("first_row_id") for row in snapshot.manifest_list.rows}
+
+
+def _too_many_small(manifests: Listed) -> set[str]:
+    """Without merging, a stream of commits would leave thousands of tiny manifests."""
+    small = [
+        (row, _kind(row, m)) for row, m in manifests if row["manifest_length"] < _SMALL_MANIFEST
+    ]
+    counts = Counter(kind for _, kind in small)
+    return {row["manifest_path"] for row, kind in small if counts[kind] >= _MERGE_FROM}
+
+
+def _is_vector(file: Json) -> bool:
+    return file["file_format"].lower() == "puffin"
+
+
+def _files(manifest: Manifest) -> list[Json]:
+    names = ["content", "file_path", "file_format", "referenced_data_file"]
+    has_deletes = any(manifest.entries["content"].to_pylist())
+    return manifest.entries.select(
+        names + ["lower_bounds", "upper_bounds"] * has_deletes
+    ).to_pylist()
+
+
+def _pairs(by_id: Mapping[int, Any]) -> list[Json]:
+    return [{"key": key, "value": value} for key, value in by_id.items()]
+
+
+def _describe_file(file: NewFile) -> Json:
+    return {
+        "content": EQUALITY_DELETES if file.equality_ids else DATA,
+        "file_path": file.path,
+        "file_format": "PARQUET",
+        "record_count": file.num_rows,
+        "file_size_in_bytes": file.size,
+        "equality_ids": list(file.equality_ids) or None,
+        **{name: _pairs(by_id) for name, by_id in file.statistics.items()},
+    }
+
+
+def _describe_deletes(deletes: NewDeletes) -> Json:
+    file = {
+        "content": POSITION_DELETES,
+        "file_path": deletes.path,
+        "record_count": deletes.cardinality,
+        "file_size_in_bytes": deletes.file_size,
+        "referenced_data_file": deletes.recorded_data_file,
+    }
+    if deletes.offset is not None:
+        place = {"content_offset": deletes.offset, "content_size_in_bytes": deletes.size}
+        return {**file, "file_format": "PUFFIN", **place}
+    bounds = _pairs({PATH_FIELD_ID: deletes.recorded_data_file.encode()})
+    return {**file, "file_format": "PARQUET", "lower_bounds": bounds, "upper_bounds": bounds}

@@ -1,0 +1,208 @@
+"""Opens a table by what the user gave: detects its format, and applies columns and filters."""
+
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+from functools import cached_property
+from typing import Any
+
+from dv_spark.errors import ConfigError, MissingFileError
+from dv_spark.formats.delta.metadata.log import Log
+from dv_spark.formats.delta.snapshot import DeltaSnapshot
+from dv_spark.formats.iceberg.catalogs import lookup as catalogs
+from dv_spark.formats.iceberg.catalogs import settings as catalog_settings
+from dv_spark.formats.iceberg.metadata import locating
+from dv_spark.formats.iceberg.metadata.table import TableMetadata
+from dv_spark.formats.iceberg.snapshot import IcebergSnapshot
+from dv_spark.model import times
+from dv_spark.model.filters import Filters, parse_filters
+from dv_spark.model.predicates import Predicate, describe
+from dv_spark.model.schema import Column, find
+from dv_spark.model.snapshot import Snapshot
+from dv_spark.storage import paths
+from dv_spark.storage.store import Store
+
+
+@dataclass(frozen=True, repr=False)
+class TableRequest:
+    table: "str | os.PathLike[str]"
+    version: int | str | None = None
+    timestamp: str | date | None = None
+    columns: Sequence[str] | None = None
+    filters: Filters | None = None
+    storage_options: Mapping[str, Any] | None = None
+    catalog: Any = None
+    relocate: bool = False
+    time_zone: str = "UTC"
+    s3a: Mapping[str, str] = field(default_factory=dict)
+    spark_catalogs: Mapping[str, str] = field(default_factory=dict)
+    format: str | None = None  # "delta" or "iceberg", where it must not be detected.
+    keeps_faults: bool = False  # For an audit, which lists what a reader would refuse.
+
+
+@dataclass(frozen=True)
+class TableView:
+    """A snapshot, seen through the user's `columns=` and `filters=`."""
+
+    snapshot: Snapshot
+    columns: tuple[Column, ...]
+    predicate: Predicate
+    time_zone: str
+    request: TableRequest
+    stands_in: bool = False  # For a native connector, whose habits it then has.
+
+    @cached_property
+    def all_columns(self) -> tuple[Column, ...]:
+        """The selected columns, then the hidden ones that a query may still name."""
+        hidden = self.snapshot.hidden_columns
+        return self.columns + tuple(column for column in hidden if column not in self.columns)
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal for two views exactly when Spark may use the rows of one for the other."""
+        snapshot = (self.snapshot.identity, self.snapshot.store.fingerprint)
+        # A view that follows a branch must not be taken for one that stays where it began.
+        follows = self.stands_in and (self.request.version, self.request.timestamp)
+        view = (self.columns, describe(self.predicate), self.time_zone, follows)
+        return hashlib.sha256(repr((snapshot, view)).encode()).hexdigest()
+
+
+def latest(view: TableView) -> TableView:
+    """The same view of the table as it is now, unless it was opened in the past."""
+    request = view.request
+    is_pinned = request.timestamp is not None or str(request.version).removeprefix("-").isdecimal()
+    if is_pinned or view.snapshot.is_surely_latest():
+        return view
+    snapshot = _open_snapshot(request)
+    if snapshot.identity == view.snapshot.identity:
+        return view
+    if not _still_has(snapshot.columns, view.snapshot.columns):
+        raise ConfigError(
+            f"The schema of {snapshot.location!r} changed after it was loaded. Load it again."
+        )
+    return replace(view, snapshot=snapshot)
+
+
+def _still_has(now: Sequence[Column], before: Sequence[Column]) -> bool:
+    """New columns, new nested fields and new comments do no harm."""
+
+    def essence(column: Column) -> tuple[Any, ...]:
+        return column.kind, column.field_id, column.stored_names, column.constant_key
+
+    by_name = {column.name: column for column in now}
+    return all(
+        (new := by_name.get(old.name)) is not None
+        and essence(new) == essence(old)
+        and _still_has(new.children, old.children)
+        for old in before
+    )
+
+
+def open_table(request: TableRequest) -> TableView:
+    times.zone(request.time_zone)
+    snapshot = _open_snapshot(request)
+    predicate = parse_filters(request.filters, snapshot.all_columns, request.time_zone)
+    columns = _select(snapshot, request.columns)
+    return TableView(snapshot, columns, predicate, request.time_zone, request)
+
+
+def _open_snapshot(request: TableRequest) -> Snapshot:
+    if request.version is not None and request.timestamp is not None:
+        raise ConfigError("Both a version and a timestamp were given. Give one of them.")
+    timestamp_ms = _timestamp_ms(request)
+    may_be_delta, may_be_iceberg = request.format != "iceberg", request.format != "delta"
+    listing = _look_up(request) if may_be_iceberg else None
+    location = (
+        paths.without_file_scheme(listing.location) if listing else paths.from_user(request.table)
+    )
+    store = store_in(request, listing.settings if listing else {}, location)
+    if listing and listing.metadata:
+        metadata = TableMetadata(location, listing.metadata)
+    elif may_be_iceberg and locating.is_metadata_file(location):
+        metadata = TableMetadata.read(store, location)
+    elif may_be_delta and not listing and (log := Log(store, location)).exists:
+        return DeltaSnapshot.open(
+            log, request.version, timestamp_ms, request.time_zone, request.keeps_faults
+        )
+    elif may_be_iceberg and (metadata_file := locating.current_metadata_file(store, location)):
+        metadata = TableMetadata.read(store, metadata_file)
+    elif request.format:
+        raise MissingFileError(
+            f"{location!r} is not a table in the {request.format} format. Give its root folder."
+        )
+    else:
+        raise MissingFileError(
+            f"{location!r} is not a table: it has neither Delta's _delta_log nor Iceberg's "
+            "metadata. Give a table's root folder, or its name with catalog=."
+        )
+    if listing and not request.relocate:
+        locator = locating.Locator(metadata.location)
+    else:
+        locator = locating.Locator.of(metadata, request.relocate)
+    if listing:
+        metadata.recorded_path = listing.location
+    snapshot = IcebergSnapshot(
+        store, metadata, locator, request.version, timestamp_ms, request.keeps_faults
+    )
+    snapshot.listing = listing
+    return snapshot
+
+
+def catalog_of(request: TableRequest) -> tuple[Any, str]:
+    """The connected catalog of a table that was given by name, and its name in there."""
+    catalog, table = _name_of(request)
+    return catalogs.connect(catalog, request.spark_catalogs), table
+
+
+def _look_up(request: TableRequest) -> catalogs.Listing | None:
+    catalog, table = _name_of(request)
+    return None if catalog is None else catalogs.look_up(catalog, table, request.spark_catalogs)
+
+
+def _name_of(request: TableRequest) -> tuple[Any, str]:
+    table, catalog = request.table, request.catalog
+    if catalog is None and isinstance(table, str) and "/" not in table:
+        first, _, rest = table.partition(".")
+        # To Iceberg's own connector, text without a slash is never a path.
+        is_name = request.format == "iceberg" or not os.path.exists(table)
+        if is_name and rest and catalog_settings.is_spark_catalog(first, request.spark_catalogs):
+            catalog, table = first, rest
+        elif request.format == "iceberg":
+            raise ConfigError(f"Give {table!r} as catalog.namespace.name, or as a path.")
+    if catalog is None:
+        return None, ""
+    if not isinstance(table, str):
+        raise ConfigError('With catalog=, give the table as a name such as "db.orders".')
+    return catalog, table
+
+
+def store_in(request: TableRequest, settings: Mapping[str, Any], location: str) -> Store:
+    handed_out = catalog_settings.to_s3a(settings)
+    return Store(
+        paths.protocol(location), dict(request.storage_options or {}), request.s3a, handed_out
+    )
+
+
+def _timestamp_ms(request: TableRequest) -> int | None:
+    if request.timestamp is None:
+        return None
+    try:
+        return times.to_micros(times.to_datetime(request.timestamp), request.time_zone) // 1000
+    except (TypeError, ValueError):
+        raise ConfigError(
+            f"Cannot read the timestamp {request.timestamp!r}. Give a datetime, or text such as "
+            "'2026-01-31 12:00:00'."
+        ) from None
+
+
+def _select(snapshot: Snapshot, names: Sequence[str] | None) -> tuple[Column, ...]:
+    if names is None:
+        return snapshot.columns
+    if isinstance(names, str) or not all(isinstance(name, str) for name in names):
+        raise ConfigError('Give columns as a list of names, such as ["id", "price"].')
+    selected = tuple(find(snapshot.all_columns, name) for name in names)
+    if len({column.name for column in selected}) != len(selected):
+        raise ConfigError("columns names one column twice. Name each once.")
+    return selected

@@ -1,0 +1,1 @@
+"""The words that every table format shares. Nothing here reads or writes a file."""

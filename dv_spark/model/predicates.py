@@ -1,0 +1,141 @@
+"""Row filters, evaluated exactly as Spark would.
+
+There is no NOT node. Negation is pushed into the leaves when a filter is built, and then SQL's
+unknown can count as false everywhere.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from dv_spark.model.schema import Reference
+
+Mask = NDArray[np.bool_]
+
+COMPARISONS = {
+    "=": "equal",
+    "!=": "not_equal",
+    "<": "less",
+    "<=": "less_equal",
+    ">": "greater",
+    ">=": "greater_equal",
+}
+_TEXT_MATCHES = {"starts with": "starts_with", "ends with": "ends_with", "has": "match_substring"}
+_OPPOSITE_PAIRS = [("=", "!="), ("<", ">="), (">", "<="), ("is null", "is not null")] + [
+    (operator, f"not {operator}") for operator in ("in", *_TEXT_MATCHES)
+]
+OPPOSITE = dict(_OPPOSITE_PAIRS) | {second: first for first, second in _OPPOSITE_PAIRS}
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`values` has no nulls, and has the column's type, except that floats are doubles."""
+
+    reference: Reference
+    operator: str
+    values: pa.Array | None = None
+
+
+@dataclass(frozen=True)
+class AllOf:
+    terms: tuple["Predicate", ...]
+
+
+@dataclass(frozen=True)
+class AnyOf:
+    terms: tuple["Predicate", ...]
+
+
+Predicate = Condition | AllOf | AnyOf
+TRUE = AllOf(())
+FALSE = AnyOf(())
+
+
+def all_of(predicates: Iterable[Predicate]) -> AllOf:
+    return AllOf(tuple(term for predicate in predicates for term in conjuncts(predicate)))
+
+
+def conjuncts(predicate: Predicate) -> tuple[Predicate, ...]:
+    if isinstance(predicate, AllOf):
+        return tuple(part for term in predicate.terms for part in conjuncts(term))
+    if isinstance(predicate, AnyOf) and len(predicate.terms) == 1:
+        return conjuncts(predicate.terms[0])
+    return (predicate,)
+
+
+def conditions(predicate: Predicate) -> Iterator[Condition]:
+    if isinstance(predicate, Condition):
+        yield predicate
+    else:
+        for term in predicate.terms:
+            yield from conditions(term)
+
+
+def references(predicate: Predicate) -> list[Reference]:
+    return list(dict.fromkeys(condition.reference for condition in conditions(predicate)))
+
+
+def describe(predicate: Predicate) -> str:
+    """Text that differs for any two predicates that differ."""
+    if not isinstance(predicate, Condition):
+        return f"{type(predicate).__name__}({', '.join(map(describe, predicate.terms))})"
+    values = predicate.values
+    if values is not None and pa.types.is_temporal(values.type):
+        values = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
+    return f"{predicate.reference.path} {predicate.operator} {values and values.to_pylist()}"
+
+
+def fold(predicate: Predicate, length: int, test: Callable[[Condition], Mask]) -> Mask:
+    """Combines the masks that `test` gives for the leaves."""
+    if isinstance(predicate, Condition):
+        return test(predicate)
+    every = isinstance(predicate, AllOf)
+    if not predicate.terms:
+        return np.full(length, every)
+    masks = (fold(term, length, test) for term in predicate.terms)
+    return reduce(np.logical_and if every else np.logical_or, masks)
+
+
+def evaluate(predicate: Predicate, length: int, column: Callable[[Reference], pa.Array]) -> Mask:
+    return fold(predicate, length, lambda leaf: to_mask(_holds(leaf, column(leaf.reference))))
+
+
+def to_mask(flags: pa.Array | pa.ChunkedArray, unknown: bool = False) -> Mask:
+    return np.asarray(flags.fill_null(unknown) if flags.null_count else flags)
+
+
+def _holds(condition: Condition, column: pa.Array) -> pa.Array:
+    operator, values = condition.operator, condition.values
+    if values is None:
+        return column.is_null() if operator == "is null" else column.is_valid()
+    if operator.startswith("not "):
+        positive = Condition(condition.reference, OPPOSITE[operator], values)
+        return pc.and_(pc.invert(_holds(positive, column)), column.is_valid())
+    if operator in _TEXT_MATCHES:
+        return getattr(pc, _TEXT_MATCHES[operator])(column, values[0].as_py())
+    if length := condition.reference.leaf.char_length:
+        width = max(length, pc.max(pc.utf8_length(values)).as_py() or 0)
+        column, values = pc.utf8_rpad(column, width), pc.utf8_rpad(values, width)
+    if pa.types.is_floating(column.type):
+        return _holds_for_floats(operator, column.cast(pa.float64()), values)
+    if operator == "in":
+        return pc.is_in(column, values)
+    return pc.call_function(COMPARISONS[operator], [column, values[0]])
+
+
+def _holds_for_floats(operator: str, column: pa.Array, values: pa.Array) -> pa.Array:
+    """In Spark, NaN equals NaN and is above every number, and -0.0 equals 0.0."""
+    is_nan = pc.is_nan(column)
+    if operator == "in":
+        listed = pc.is_in(pc.add(column, 0.0), pc.add(values, 0.0))
+        return pc.or_(listed, is_nan) if pc.any(pc.is_nan(values)).as_py() else listed
+    if math.isnan(values[0].as_py()):
+        return pc.call_function(COMPARISONS[operator], [is_nan, True])
+    compared = pc.call_function(COMPARISONS[operator], [column, values[0]])
+    return pc.or_(compared, is_nan) if operator in (">", ">=") else compared

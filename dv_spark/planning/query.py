@@ -1,0 +1,83 @@
+"""A scan as the driver plans it: which files, and what to do with them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dv_spark.execution.parquet.calendars import CalendarRules
+from dv_spark.formats.opening import TableView
+from dv_spark.model.files import live_rows
+from dv_spark.model.predicates import TRUE, Predicate, all_of, references
+from dv_spark.model.schema import Column
+from dv_spark.options import Settings
+from dv_spark.planning.aggregation import Aggregation
+from dv_spark.planning.spec import ScanSpec
+from dv_spark.planning.tasks import enough_for, pack_tasks
+
+
+@dataclass(frozen=True)
+class Query:
+    view: TableView
+    spec: ScanSpec
+    files: pa.Table
+
+    @classmethod
+    def of(cls, view: TableView, settings: Settings, predicate: Predicate = TRUE) -> "Query":
+        snapshot = view.snapshot
+        files, residual = snapshot.select(all_of([view.predicate, predicate]))
+        spec = ScanSpec(
+            snapshot.store,
+            snapshot.matching,
+            view.columns,
+            settings,
+            residual,
+            delete_rules=snapshot.delete_rules,
+        )
+        return cls(view, spec, files).with_calendar_rules(CalendarRules())
+
+    def with_calendar_rules(self, rules: CalendarRules) -> "Query":
+        if not self.view.snapshot.rebases_dates:
+            return self
+        return replace(self, spec=replace(self.spec, calendar_rules=rules))
+
+    def with_columns(self, columns: Sequence[Column]) -> "Query":
+        return replace(self, spec=replace(self.spec, columns=tuple(columns)))
+
+    def with_aggregation(self, aggregation: Aggregation) -> "Query":
+        query = self.with_columns([reference.as_column() for reference in aggregation.inputs])
+        return replace(query, spec=replace(query.spec, aggregation=aggregation))
+
+    @property
+    def most_rows(self) -> int | None:
+        """An upper bound on the rows, if every file has a count."""
+        rows = pc.coalesce(live_rows(self.files), self.files["num_rows"])
+        return None if rows.null_count else pc.sum(rows, min_count=0).as_py()
+
+    @property
+    def known_count(self) -> int | None:
+        """The number of rows, if metadata alone can tell it."""
+        is_known = not self.spec.predicate.terms and not live_rows(self.files).null_count
+        return self.most_rows if is_known else None
+
+    @property
+    def stored_bytes(self) -> int:
+        return int(pc.sum(self.files["size"], min_count=0).as_py() * self.share_read)
+
+    def with_limit(self, limit: int) -> "Query":
+        files = self.files if self.spec.predicate.terms else enough_for(self.files, limit)
+        return Query(self.view, replace(self.spec, limit=limit, may_stop_early=True), files)
+
+    @property
+    def share_read(self) -> float:
+        filtered = [reference.leaf for reference in references(self.spec.predicate)]
+        read = _stored_leaves([*self.spec.columns, *filtered])
+        return min(1.0, read / max(1, _stored_leaves(self.view.snapshot.columns)))
+
+    def tasks(self, slots: int) -> list[bytes]:
+        return pack_tasks(self.files, slots, self.share_read, self.spec.settings.task_bytes)
+
+
+def _stored_leaves(columns: Sequence[Column]) -> int:
+    return sum(part.is_primitive for column in columns for part in column.walk())

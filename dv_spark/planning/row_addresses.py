@@ -1,0 +1,32 @@
+"""A snapshot whose rows tell their file's number and their position. A path would be far longer."""
+
+import uuid
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dv_spark.model.files import as_constants, constant_column
+from dv_spark.model.predicates import TRUE, Predicate
+from dv_spark.model.schema import Column
+from dv_spark.model.snapshot import Snapshot
+
+
+class NumberedSnapshot(Snapshot):
+    def __init__(self, snapshot: Snapshot, like: "NumberedSnapshot | None" = None) -> None:
+        """`like` lends the names of its two columns."""
+        self._snapshot, self.identity = snapshot, uuid.uuid4().hex
+        self._key: str = like._key if like else self.identity
+        self.location, self.version, unique = snapshot.location, snapshot.version, self._key
+        self.store, self.matching = snapshot.store, snapshot.matching
+        self.columns, self.hidden_columns = snapshot.columns, snapshot.hidden_columns
+        self.delete_rules, self.partitioned_by = snapshot.delete_rules, snapshot.partitioned_by
+        self.rebases_dates = snapshot.rebases_dates
+        self.files, self.file_count = snapshot.select(TRUE)[0], snapshot.file_count
+        self.number = Column(f"file_{unique}", "long", False, constant_key=unique, lineage="number")
+        self.position = Column(f"position_{unique}", "long", False, lineage="position")
+
+    def candidate_files(self, predicate: Predicate) -> pa.Table:
+        files = self._snapshot.candidate_files(predicate)
+        numbers = pc.index_in(files["path"].combine_chunks(), self.files["path"].combine_chunks())
+        constants = as_constants(numbers.cast(pa.int64()))
+        return files.append_column(constant_column(self._key), constants)

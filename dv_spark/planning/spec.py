@@ -1,0 +1,27 @@
+"""What every task of one scan is told. It never holds a list of files."""
+
+from dataclasses import dataclass, field
+
+from dv_spark.execution.parquet.calendars import CalendarRules
+from dv_spark.model.delete_files import DeleteRules
+from dv_spark.model.predicates import TRUE, AllOf
+from dv_spark.model.schema import Column
+from dv_spark.model.snapshot import Matching
+from dv_spark.options import Settings
+from dv_spark.planning.aggregation import Aggregation
+from dv_spark.storage.store import Store
+
+
+@dataclass(frozen=True)
+class ScanSpec:
+    store: Store
+    matching: Matching
+    columns: tuple[Column, ...]
+    settings: Settings
+    predicate: AllOf = TRUE
+    aggregation: Aggregation | None = None  # Its inputs are then the columns.
+    limit: int | None = None
+    may_stop_early: bool = False  # Then fetching ahead starts small.
+    delete_rules: DeleteRules = field(default_factory=DeleteRules)
+    reads_deletes: bool = False  # A delete file must have every column that is asked for.
+    calendar_rules: CalendarRules | None = None  # None takes every value as it is stored.

@@ -1,1 +1,0 @@
-"""What executors do to read: fetch ahead, decode, mask and project."""

@@ -1,0 +1,76 @@
+"""Takes the aggregates that Spark offers, where the partial results give exactly its answer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dv_spark.model import decimals
+from dv_spark.model.predicates import AnyOf, Condition
+from dv_spark.model.schema import Column, Reference
+from dv_spark.planning.aggregation import FLOATS, INTEGERS, Aggregate, Aggregation
+from dv_spark.planning.query import Query
+from dv_spark.spark.bridge.expressions import Expression, Inexact, to_reference
+
+_ORDERED = (*INTEGERS, *FLOATS, "boolean", "string", "binary", "date", "timestamp", "timestamp_ntz")
+# Spark averages decimals of up to this many digits as doubles, which round differently.
+_DIGITS_AVERAGED_AS_DOUBLES = 11
+
+
+def to_aggregation(offered: Expression, columns: Sequence[Column]) -> Aggregation:
+    if not offered["groups"] and not offered["aggregates"]:
+        raise Inexact
+    groups = tuple(_plain(group, columns) for group in offered["groups"])
+    aggregates = tuple(_aggregate(each, columns) for each in offered["aggregates"])
+    # Spark makes a correlation into a group, and a pushed COUNT into a SUM of counts. It then no
+    # longer knows that an outer row without a group is owed 0 rather than null.
+    if offered["in_subquery"] and groups and any(each.function == "count" for each in aggregates):
+        raise Inexact
+    return Aggregation(groups, aggregates)
+
+
+def require_exact_averages(averaged: Sequence[Expression], query: Query) -> None:
+    """Spark rewrites each AVG as SUM and COUNT, which is not always the same."""
+    for expression in averaged:
+        reference = _plain(expression, query.view.all_columns)
+        kind = reference.leaf.arrow_type
+        if pa.types.is_decimal(kind) and kind.precision <= _DIGITS_AVERAGED_AS_DOUBLES:
+            raise Inexact
+        if pa.types.is_integer(kind) and not _adds_exactly_as_doubles(reference, query):
+            raise Inexact
+
+
+def _adds_exactly_as_doubles(integers: Reference, query: Query) -> bool:
+    """That is how Spark averages them. The type or the files' statistics must show it."""
+    if (rows := query.most_rows) is None:
+        return False
+    kind, largest = integers.leaf.arrow_type, (1 << 53) // max(rows, 1)
+    if largest >= 1 << (kind.bit_width - 1):
+        return True
+    beyond = [(">", largest), ("<", -largest)]
+    too_large = AnyOf(tuple(Condition(integers, op, pa.array([n], kind)) for op, n in beyond))
+    suspects = query.view.snapshot.candidate_files(too_large)["path"].combine_chunks()
+    return not pc.any(pc.is_in(query.files["path"], suspects)).as_py()
+
+
+def _aggregate(expression: Expression, columns: Sequence[Column]) -> Aggregate:
+    function: Any = expression.get("function", "").lower()
+    if function not in ("count", "sum", "min", "max") or expression.get("distinct"):
+        raise Inexact
+    if function == "count" and not expression["arguments"]:
+        return Aggregate("count")
+    reference = _plain(expression["arguments"][0], columns)
+    is_number = reference.leaf.kind in INTEGERS + FLOATS
+    if function == "sum" and not is_number and not decimals.is_compact(reference.leaf.arrow_type):
+        raise Inexact
+    return Aggregate(function, reference)
+
+
+def _plain(expression: Expression, columns: Sequence[Column]) -> Reference:
+    reference = to_reference(expression, columns)
+    leaf = reference.leaf
+    is_ordered = leaf.kind in _ORDERED or leaf.kind.startswith("decimal")
+    if not is_ordered or leaf.collated or leaf.char_length or any(c.udt for c in reference.chain):
+        raise Inexact
+    return reference

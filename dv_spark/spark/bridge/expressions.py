@@ -1,0 +1,120 @@
+"""Translates the expressions that Spark pushes, where the scan gives exactly Spark's answer."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+from dv_spark.errors import ConfigError
+from dv_spark.model.predicates import (
+    FALSE,
+    OPPOSITE,
+    TRUE,
+    AllOf,
+    AnyOf,
+    Condition,
+    Predicate,
+)
+from dv_spark.model.schema import Column, Reference
+
+Expression = Mapping[str, Any]
+
+_MIRRORED = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_OPERATORS = {
+    **{operator: operator for operator in _MIRRORED},
+    "<>": "!=",
+    "<=>": "=",
+    "IN": "in",
+    "STARTS_WITH": "starts with",
+    "ENDS_WITH": "ends with",
+    "CONTAINS": "has",
+}
+
+
+class Inexact(Exception):
+    """The expression must be left to Spark."""
+
+
+def to_reference(expression: Expression, columns: Sequence[Column]) -> Reference:
+    if "column" not in expression:
+        raise Inexact
+    try:
+        return Reference.to(columns, expression["column"])
+    except ConfigError:
+        raise Inexact from None
+
+
+def to_predicate(
+    expression: Expression, columns: Sequence[Column], negated: bool = False
+) -> Predicate:
+    function, arguments = expression.get("function"), expression.get("arguments", [])
+    if function == "NOT":
+        return to_predicate(arguments[0], columns, not negated)
+    if function in ("AND", "OR"):
+        terms = tuple(to_predicate(argument, columns, negated) for argument in arguments)
+        return AllOf(terms) if (function == "AND") != negated else AnyOf(terms)
+    if function in ("ALWAYS_TRUE", "ALWAYS_FALSE"):
+        return TRUE if (function == "ALWAYS_TRUE") != negated else FALSE
+    if function in ("IS_NULL", "IS_NOT_NULL"):
+        is_null = (function == "IS_NULL") != negated
+        return Condition(
+            to_reference(arguments[0], columns), "is null" if is_null else "is not null"
+        )
+    if function == "BOOLEAN_EXPRESSION":
+        return to_predicate(arguments[0], columns, negated)
+    if function in _OPERATORS:
+        return _comparison(function, arguments, columns, negated)
+    return _comparison("=", [expression, {"type": "boolean", "value": True}], columns, negated)
+
+
+def _comparison(
+    function: str, arguments: Sequence[Expression], columns: Sequence[Column], negated: bool
+) -> Predicate:
+    operator = _OPERATORS[function]
+    if operator in _MIRRORED and "column" in arguments[1]:
+        operator, arguments = _MIRRORED[operator], arguments[::-1]
+    reference = to_reference(arguments[0], columns)
+    leaf = reference.leaf
+    # Spark pads CHAR by settings of its own, and its long IN lists tell -0.0 from 0.0.
+    if leaf.collated or leaf.char_length or (operator == "in" and leaf.kind in ("float", "double")):
+        raise Inexact
+    if function in ("STARTS_WITH", "ENDS_WITH", "CONTAINS") and leaf.kind != "string":
+        raise Inexact
+    values = _literals(arguments[1:], leaf)
+    if leaf.kind == "binary" and values.null_count:
+        raise Inexact  # Spark 4.1 crashes when it logs such a filter as pushed.
+    if function == "<=>" and values.null_count:
+        return Condition(reference, "is not null" if negated else "is null")
+    if not len(values) and negated:
+        raise Inexact
+    if values.null_count == len(values) or (negated and values.null_count):
+        return FALSE
+    condition = Condition(
+        reference, OPPOSITE[operator] if negated else operator, values.drop_null()
+    )
+    if function == "<=>" and negated:
+        return AnyOf((condition, Condition(reference, "is null")))
+    return condition
+
+
+def _literals(expressions: Sequence[Expression], column: Column) -> pa.Array:
+    kind = column.arrow_type
+    if not column.is_primitive or any(e.get("type") != column.kind for e in expressions):
+        raise Inexact
+    values = [expression["value"] for expression in expressions]
+
+    def convert(function: Any) -> list[Any]:
+        return [None if value is None else function(value) for value in values]
+
+    try:
+        if pa.types.is_floating(kind):
+            return pa.array(convert(float.fromhex), pa.float64())
+        if pa.types.is_decimal(kind):
+            return pa.array(convert(Decimal), kind)
+        if column.kind in ("string", "binary"):
+            return pa.array(convert(base64.b64decode), pa.binary()).cast(kind)
+        return pa.array(values, kind)
+    except ValueError:
+        raise Inexact from None

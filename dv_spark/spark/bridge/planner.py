@@ -1,0 +1,165 @@
+"""Answers the bridge's calls about one table, on the driver."""
+
+import base64
+import json
+import traceback
+from collections.abc import Mapping
+from dataclasses import fields
+from functools import lru_cache, partial
+from typing import Any
+
+import pyspark
+
+from dv_spark.errors import DvError
+from dv_spark.execution.aggregate.partials import counted
+from dv_spark.execution.metrics import Metrics
+from dv_spark.formats.opening import TableView, latest
+from dv_spark.model.predicates import all_of
+from dv_spark.model.schema import narrow, require_spark_types, spark_struct
+from dv_spark.options import Settings
+from dv_spark.planning.query import Query
+from dv_spark.spark.batches import task_rdd
+from dv_spark.spark.bridge import wire
+from dv_spark.spark.bridge.aggregates import require_exact_averages, to_aggregation
+from dv_spark.spark.bridge.expressions import Expression, Inexact, to_predicate
+from dv_spark.spark.conf import active_context, calendar_rules
+from dv_spark.spark.worker import Task
+from dv_spark.storage import paths
+
+Json = Mapping[str, Any]
+
+
+class Callback:
+    """An object that Planner.java can call. A call named `x` goes to the method `on_x`."""
+
+    class Java:
+        implements = ("java.util.function.BiFunction",)
+
+    def apply(self, request: str, objects: Any) -> str:
+        call = json.loads(request)
+        try:
+            reply = getattr(self, f"on_{call['call']}")(objects, **call["arguments"])
+        except DvError as error:
+            reply = {"error": wire.describe_error(error)}
+        except Exception:
+            reply = {"error": f"dv_spark failed while planning.\n{traceback.format_exc()}"}
+        return json.dumps(reply)
+
+
+class TablePlanner(Callback):
+    """The JVM's table holds this, so a snapshot is freed once no DataFrame uses it."""
+
+    def __init__(self, view: TableView) -> None:
+        self._view = view
+        self._successor: TablePlanner | None = None
+        # Spark asks several questions about each query, and pruning once answers them all.
+        self._filtered = lru_cache(maxsize=2)(partial(_filtered, view))
+
+    def describe(self) -> Json:
+        snapshot = self._view.snapshot
+        return {
+            "name": f"dv {snapshot.location}@{snapshot.version}",
+            "location": snapshot.location,
+            "identity": self._view.identity,
+            "schema": spark_struct(self._view.columns),
+            "hidden": spark_struct(self._view.all_columns[len(self._view.columns) :]),
+            "follows": self._view.stands_in,
+            "metrics": {metric.name: metric.metadata["label"] for metric in fields(Metrics)},
+        }
+
+    def on_latest(self, objects: Any) -> Json:
+        """Each query on a connector's DataFrame sees the commits made since it was loaded."""
+        current = self._successor or self
+        view = latest(current._view)
+        if view is not current._view:
+            current = self._successor = TablePlanner(view)
+        objects.add(current)
+        return current.describe()
+
+    def on_files(self, objects: Any) -> Json:
+        if self._view.stands_in and self._view.request.format == "iceberg":
+            return {"files": []}
+        view = latest(self._view) if self._view.stands_in else self._view
+        files = Query.of(view, Settings()).files
+        return {"files": [paths.to_hadoop(path) for path in files["path"].to_pylist()]}
+
+    def on_offer_filters(self, objects: Any, pushed: Json, offered: list[Expression]) -> Json:
+        enabled = Settings.from_conf(pushed["settings"]).push_filters
+        return {"taken": [enabled and self._is_exact(expression) for expression in offered]}
+
+    def on_offer_limit(self, objects: Any, pushed: Json, offered: None) -> Json:
+        enabled = Settings.from_conf(pushed["settings"]).push_limit
+        return {"taken": enabled and "aggregation" not in pushed}
+
+    def on_offer_aggregation(self, objects: Any, pushed: Json, offered: Json) -> Json:
+        if "limit" in pushed or not Settings.from_conf(pushed["settings"]).push_aggregates:
+            return {"taken": False}
+        columns = self._view.all_columns
+        try:
+            aggregation = to_aggregation(offered, columns)
+            if offered["averaged"]:
+                require_exact_averages(offered["averaged"], self._query(pushed))
+        except Inexact:
+            return {"taken": False}
+        return {"taken": True, "schema": spark_struct(aggregation.outputs)}
+
+    def on_statistics(self, objects: Any, pushed: Json, row_bytes: int) -> Json:
+        if not Settings.from_conf(pushed["settings"]).push_statistics:
+            return {}
+        query = self._scan(pushed)
+        rows = query.most_rows
+        if rows is None:
+            return {}
+        # Spark takes every string for 20 bytes, so the files' own size is the safer guess at times.
+        return {"rows": rows, "bytes": min(max(rows * row_bytes, query.stored_bytes), 2**62)}
+
+    def on_runtime_filter_columns(self, objects: Any, pushed: Json) -> Json:
+        is_enabled = Settings.from_conf(pushed["settings"]).push_runtime_filters
+        if not is_enabled or "aggregation" in pushed or "limit" in pushed:
+            return {"columns": []}
+        names = (field["name"] for field in pushed["schema"]["fields"])
+        return {"columns": [name for name in names if name in self._view.snapshot.partitioned_by]}
+
+    def on_partitions(self, objects: Any, pushed: Json) -> Json:
+        query = self._scan(pushed)
+        require_spark_types(query.spec.columns)
+        aggregation = query.spec.aggregation
+        if aggregation and not aggregation.groups:
+            is_countable = aggregation.only_counts_rows or not query.files.num_rows
+            count = query.known_count if query.files.num_rows else 0
+            if is_countable and count is not None:
+                frame = wire.batch_frame(counted(aggregation, count), 1)
+                return {"batch": base64.b64encode(frame).decode()}
+        if query.files.num_rows:
+            frames: Any = task_rdd(active_context(), query).mapPartitions(
+                Task(partial(wire.task_frames, query.spec))
+            )
+            frames._bypass_serializer = True  # The JVM gets each frame as it is, unpickled.
+            objects.add(frames._jrdd)
+        skipped = max(0, self._view.snapshot.file_count - query.files.num_rows)
+        return {"metrics": {"files_skipped": skipped}}
+
+    def _is_exact(self, expression: Expression) -> bool:
+        try:
+            to_predicate(expression, self._view.all_columns)
+        except Inexact:
+            return False
+        return True
+
+    def _query(self, pushed: Json) -> Query:
+        # Spark still applies a runtime filter's join, so ignoring one loses nothing.
+        filters = pushed["filters"] + list(filter(self._is_exact, pushed.get("runtime", ())))
+        query = self._filtered(Settings.from_conf(pushed["settings"]), json.dumps(filters))
+        return query.with_calendar_rules(calendar_rules(pushed["settings"], pyspark.__version__))
+
+    def _scan(self, pushed: Json) -> Query:
+        query, columns = self._query(pushed), self._view.all_columns
+        if "aggregation" in pushed:
+            return query.with_aggregation(to_aggregation(pushed["aggregation"], columns))
+        query = query.with_columns(narrow(columns, pushed["schema"]))
+        return query.with_limit(pushed["limit"]) if "limit" in pushed else query
+
+
+def _filtered(view: TableView, settings: Settings, filters: str) -> Query:
+    predicates = (to_predicate(expression, view.all_columns) for expression in json.loads(filters))
+    return Query.of(view, settings, all_of(predicates))

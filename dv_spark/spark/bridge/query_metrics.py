@@ -1,0 +1,32 @@
+"""Reads back the counters that the Spark UI shows on a scan's node."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import fields
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from dv_spark.execution.metrics import Metrics
+from dv_spark.spark.reflection import class_of, items
+
+
+def scan_metrics(frame: DataFrame) -> dict[str, int]:
+    """The totals over a DataFrame's scans, once it has been collected."""
+    totals: Counter[str] = Counter()
+    for node in _leaves(frame._jdf.queryExecution().executedPlan()):
+        metrics = node.metrics()
+        for name in (metric.name for metric in fields(Metrics)):
+            totals[name] += metrics.apply(name).value() if metrics.contains(name) else 0
+    return dict(totals)
+
+
+def _leaves(plan: Any) -> Iterator[Any]:
+    for leaf in items(plan.collectLeaves()):
+        kind = class_of(leaf)
+        if kind == "AdaptiveSparkPlanExec":
+            yield from _leaves(leaf.executedPlan())
+        elif kind.endswith("QueryStageExec"):
+            yield from _leaves(leaf.plan())
+        elif kind == "BatchScanExec":
+            yield leaf

@@ -1,0 +1,122 @@
+"""Installs the bridge in a session, and reads tables through it."""
+
+import threading
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+from weakref import WeakSet
+
+from py4j.protocol import Py4JError
+from pyspark.java_gateway import ensure_callback_server_started
+from pyspark.sql import DataFrame, SparkSession
+
+import _dv_spark_hook
+from dv_spark.errors import ConfigError
+from dv_spark.formats.opening import TableRequest, TableView, open_table
+from dv_spark.model.schema import without_variants
+from dv_spark.planning.query import Query
+from dv_spark.spark.batches import plain_dataframe
+from dv_spark.spark.bridge.jar import add_to_driver, build_jar
+from dv_spark.spark.bridge.planner import Callback, Json, TablePlanner
+from dv_spark.spark.bridge.reader_options import open_with_options
+from dv_spark.spark.conf import SessionConf, has_jvm, jvm_session_conf, session_conf
+
+# Stands for a table that `read` has opened, so that no credential becomes a reader option. Its
+# value is the table's identity, because Spark compares options when it looks in its cache.
+_OPENED_OPTION = "dv.opened"
+
+_lock = threading.RLock()
+_contexts_with_jar: WeakSet[Any] = WeakSet()
+_opened: dict[str, TableView] = {}
+
+
+class _BridgeUnavailable(ConfigError):
+    pass
+
+
+class _Opener(Callback):
+    def on_open(self, objects: Any, options: Mapping[str, str]) -> Json:
+        view = _opened.get(options.get(_OPENED_OPTION, ""))
+        if view is None:
+            conf = jvm_session_conf(objects.get(0))
+            view = _fitted(open_with_options(options, conf), conf)
+        planner = TablePlanner(view)
+        objects.add(planner)
+        return planner.describe()
+
+
+def read_table(spark: SparkSession, request: TableRequest) -> DataFrame:
+    conf = session_conf(spark)
+    # Opened here rather than from the JVM, so that a failure is raised as itself.
+    return read_view(spark, open_table(conf.applied_to(request)), conf)
+
+
+def read_view(spark: SparkSession, view: TableView, conf: SessionConf) -> DataFrame:
+    view = _fitted(view, conf)
+    try:
+        load_bridge(spark)
+    except _BridgeUnavailable as reason:
+        _warn_once(str(reason))
+        return plain_dataframe(spark, Query.of(view, conf.settings))
+    with _lock:
+        _opened[view.identity] = view
+        try:
+            return spark.read.format("dv").option(_OPENED_OPTION, view.identity).load()
+        finally:
+            del _opened[view.identity]
+
+
+def install_source(spark: SparkSession) -> None:
+    try:
+        load_bridge(spark)
+    except _BridgeUnavailable as reason:
+        raise ConfigError(
+            f'format("dv") is not available: {reason}. Use dv_spark.read(spark, table) instead.'
+        ) from None
+    spark.conf.set("spark.sql.catalog.dv", "dvspark.DvCatalog")
+    _dv_spark_hook.wrap_loaded()
+
+
+def _fitted(view: TableView, conf: SessionConf) -> TableView:
+    if conf.has_variant:
+        return view
+    return replace(view, columns=tuple(map(without_variants, view.columns)))
+
+
+def load_bridge(spark: SparkSession) -> None:
+    if not has_jvm(spark):
+        raise _BridgeUnavailable("Spark Connect gives no access to the JVM")
+    context: Any = spark.sparkContext
+    with _lock:
+        jar = _bridge_in(context._gateway)
+        if isinstance(jar, str):
+            raise _BridgeUnavailable(f"the bridge to the JVM did not load ({jar})")
+        if context not in _contexts_with_jar:
+            context._jsc.addJar(str(jar))
+            _contexts_with_jar.add(context)
+
+
+@cache
+def _bridge_in(gateway: Any) -> Path | str:
+    """The jar that this JVM has loaded, or why it could not. The JVM outlives its sessions."""
+    try:
+        jar = build_jar(gateway.jvm)
+        add_to_driver(gateway, jar)
+        ensure_callback_server_started(gateway)
+        gateway.jvm.dvspark.Planner.setOpener(_Opener())
+    except (Py4JError, OSError, RuntimeError, TypeError) as error:
+        return " ".join(str(error).splitlines()[:2])
+    return jar
+
+
+@cache
+def _warn_once(reason: str) -> None:
+    warnings.warn(
+        f"dv_spark reads without automatic pushdown, because {reason}. "
+        "Pass columns= and filters= to read less.",
+        RuntimeWarning,
+        stacklevel=4,
+    )

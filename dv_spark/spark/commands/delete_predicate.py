@@ -1,0 +1,58 @@
+"""Applies the predicate of a `delete`, in which the table is called `t`."""
+
+import re
+import uuid
+from typing import Any
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from dv_spark.spark import plans
+from dv_spark.spark.commands.positions import Positions
+from dv_spark.spark.conf import has_jvm
+from dv_spark.spark.reflection import class_of, items
+
+_NAME = "t"
+_MAY_HAVE_SUBQUERY = re.compile(r"\b(select|from|table)\b", re.IGNORECASE)
+
+
+def matching(predicate: str, positions: Positions) -> DataFrame:
+    """Whatever else is called `t` keeps the name: a nested column, or a table of the session."""
+    rows = positions.rows(positions.columns)
+    if any(column.name.lower() == _NAME and column.children for column in positions.columns):
+        return rows.where(F.expr(predicate))
+    spark = rows.sparkSession
+    if not _selects_from_the_name(spark, predicate) or spark.catalog.tableExists(_NAME):
+        return rows.alias(_NAME).where(F.expr(predicate))
+    numbered, plain = (f"dv_spark_{uuid.uuid4().hex}" for _ in range(2))
+    try:
+        rows.createTempView(numbered)
+        rows.drop(*positions.names).createTempView(plain)
+        # The predicate has been parsed as one expression. Its last line may be a comment.
+        return spark.sql(
+            f"WITH {_NAME} AS (SELECT * FROM {plain}) "
+            f"SELECT * FROM {numbered} AS {_NAME} WHERE ({predicate}\n)"
+        )
+    finally:
+        spark.catalog.dropTempView(numbered)
+        spark.catalog.dropTempView(plain)
+
+
+def _selects_from_the_name(spark: Any, predicate: str) -> bool:
+    if not _MAY_HAVE_SUBQUERY.search(predicate) or not has_jvm(spark):
+        return False
+    parsed = spark._jsparkSession.sessionState().sqlParser().parseExpression(predicate)
+    logical = spark._jvm.org.apache.spark.sql.catalyst.plans.logical
+    return any(
+        [part.lower() for part in items(leaf.multipartIdentifier())] == [_NAME]
+        for leaf in plans.leaves(logical.Filter(parsed, logical.OneRowRelation()))
+        if class_of(leaf) == "UnresolvedRelation"
+    )
+
+
+def reads_the_table(predicate: str, matches: DataFrame, location: str) -> bool:
+    """Whether a subquery may read the table too, so that a new row can change an old one's fate."""
+    is_local = has_jvm(matches.sparkSession)
+    reads = plans.sources(matches._jdf.queryExecution().analyzed(), location) if is_local else []
+    # Without the bridge, no leaf tells which table it reads.
+    return len(reads) > 1 if reads else bool(_MAY_HAVE_SUBQUERY.search(predicate))

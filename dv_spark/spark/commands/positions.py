@@ -1,0 +1,163 @@
+"""From rows that are to go, to new vectors. The table's positions pass between executors."""
+
+import pickle
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from typing import Any, cast
+
+import numpy as np
+import pyarrow as pa
+from pyroaring import BitMap64
+from pyspark.sql import DataFrame, SparkSession
+
+from dv_spark.errors import DvError
+from dv_spark.execution.write.delete_files import Destination
+from dv_spark.execution.write.merging import Merge, merge, to_bitmaps
+from dv_spark.formats.opening import TableRequest, TableView
+from dv_spark.model.delete_files import SCOPES
+from dv_spark.model.files import FileEntry, entries, without_unused_scopes
+from dv_spark.model.predicates import TRUE, Predicate
+from dv_spark.model.schema import Column
+from dv_spark.model.snapshot import Snapshot
+from dv_spark.model.transaction import NewDeletes, Transaction
+from dv_spark.planning.query import Query
+from dv_spark.planning.row_addresses import NumberedSnapshot
+from dv_spark.planning.tasks import serialize_task, unpack_tasks
+from dv_spark.spark.batches import slots_of
+from dv_spark.spark.bridge.session import read_view
+from dv_spark.spark.conf import SessionConf
+from dv_spark.spark.worker import Task
+
+_FILES_PER_TASK = 500
+_SCHEMA = "file long, payload binary"
+
+
+def collected(rows: DataFrame, function: Callable[[Any], Iterable[Any]]) -> list[Any]:
+    """What `function` makes of each partition. Spark keeps one attempt's output for each."""
+    pickled = rows.mapInArrow(Task(partial(_pickled, function)), "pickled binary")
+    return [pickle.loads(row[0]) for row in pickled.collect()]
+
+
+def _pickled(function: Callable[[Any], Iterable[Any]], batches: Any) -> Iterator[pa.RecordBatch]:
+    made = [pickle.dumps(each) for each in function(batches)]
+    yield pa.record_batch({"pickled": pa.array(made, pa.binary())})
+
+
+class Positions:
+    def __init__(
+        self, spark: SparkSession, conf: SessionConf, transaction: Transaction, dry_run: bool
+    ) -> None:
+        self._spark, self._conf, snapshot = spark, conf, transaction.snapshot
+        self.location, self.columns = snapshot.location, snapshot.columns
+        self._snapshot, self._predicate = NumberedSnapshot(snapshot), cast(Predicate, TRUE)
+        self._destination = Destination(
+            snapshot.store, transaction.data_folder, transaction.delete_format, dry_run
+        )
+
+    def among(self, snapshot: Snapshot, predicate: Predicate) -> "Positions":
+        """The same for other files of the table, and only for the rows that pass a filter."""
+        other = copy(self)
+        other._snapshot, other._predicate = NumberedSnapshot(snapshot, self._snapshot), predicate
+        return other
+
+    @property
+    def names(self) -> list[str]:
+        return [self._snapshot.number.name, self._snapshot.position.name]
+
+    @property
+    def all_columns(self) -> tuple[Column, ...]:
+        return self._view(self.columns).all_columns
+
+    def query(self) -> Query:
+        """The scan of the two columns that `names` gives."""
+        query = Query.of(self._view(()), self._conf.settings)
+        return query.with_calendar_rules(self._conf.calendar_rules)
+
+    def rows(self, columns: Sequence[Column]) -> DataFrame:
+        """The live rows, with the two columns that `names` gives."""
+        return read_view(self._spark, self._view(columns), self._conf)
+
+    def _view(self, columns: Sequence[Column]) -> TableView:
+        snapshot = self._snapshot
+        shown = (*columns, snapshot.number, snapshot.position)
+        request = TableRequest(snapshot.location)
+        return TableView(snapshot, shown, self._predicate, self._conf.time_zone, request)
+
+    def delete(self, rows: DataFrame | None, absorbs: tuple[str, ...] = ()) -> list[NewDeletes]:
+        """Writes new deletes for these rows' files, and those that absorbed files apply to."""
+        files, touched = self._snapshot.files, set()
+        for name in set(SCOPES) & set(files.schema.names):
+            if ("equality" if name.endswith("keys") else "position") in absorbs:
+                touched |= set(np.flatnonzero(np.asarray(files[name].is_valid())).tolist())
+        if rows is None:
+            return self._merge(None, touched, absorbs)
+        bitmaps = rows.select(self.names).mapInArrow(Task(_bitmap_batches), _SCHEMA).persist()
+        try:
+            touched |= {row[0] for row in bitmaps.select("file").distinct().collect()}
+            return self._merge(bitmaps, touched, absorbs)
+        finally:
+            bitmaps.unpersist()
+
+    def delete_on_driver(self, found: Iterable[pa.RecordBatch]) -> list[NewDeletes]:
+        """Saves Spark's jobs for a few rows of files that have no deletes yet."""
+        bitmaps: dict[int, BitMap64] = defaultdict(BitMap64)
+        for number, payload in to_bitmaps(found):
+            bitmaps[number] |= BitMap64.deserialize(payload)
+        files = entries(self._snapshot.files.take(pa.array(list(bitmaps), pa.int64())))
+        return list(merge(self._job(()), zip(files, bitmaps.values(), strict=True)))
+
+    def _job(self, absorbs: tuple[str, ...]) -> Merge:
+        return Merge(replace(self.query().spec, predicate=TRUE), self._destination, absorbs)
+
+    def _merge(
+        self, bitmaps: DataFrame | None, touched: set[int], absorbs: tuple[str, ...]
+    ) -> list[NewDeletes]:
+        if not touched:
+            return []
+        count = max(
+            min(slots_of(self._spark), len(touched) // 8 + 1), len(touched) // _FILES_PER_TASK
+        )
+        numbers = np.array(sorted(touched))
+        # A task's own row has a negative number, so it is sorted ahead of its files' bitmaps.
+        own = ((task, numbers[numbers % count == task]) for task in range(count))
+        tasks = [(task - count, self._task(mine)) for task, mine in own if len(mine)]
+        work = self._spark.createDataFrame(tasks, _SCHEMA).coalesce(1)
+        work = work if bitmaps is None else work.union(bitmaps)
+        work = work.selectExpr(f"pmod(file, {count}) AS task", "*").repartition(count, "task")
+        job = self._job(absorbs)
+        return collected(work.sortWithinPartitions("task", "file"), partial(_merge_tasks, job))
+
+    def _task(self, numbers: np.ndarray) -> bytes:
+        files = without_unused_scopes(self._snapshot.files.take(numbers))
+        return pickle.dumps((numbers.tolist(), serialize_task(files)))
+
+
+def _bitmap_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for number, bitmap in to_bitmaps(batches):
+        yield pa.record_batch({"file": [number], "payload": [bitmap]})
+
+
+def _merge_tasks(job: Merge, batches: Iterable[pa.RecordBatch]) -> Iterator[NewDeletes]:
+    return merge(job, _new_positions(batches))
+
+
+def _new_positions(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[FileEntry, BitMap64]]:
+    rows = (row for batch in batches for row in batch.to_pylist())
+    waiting: dict[int, FileEntry] = {}
+    for number, parts in groupby(rows, lambda row: row["file"]):
+        if number < 0:
+            yield from ((file, BitMap64()) for file in waiting.values())
+            numbers, task = pickle.loads(next(parts)["payload"])
+            waiting = dict(zip(numbers, unpack_tasks([task]), strict=True))
+        elif number in waiting:
+            positions = BitMap64()
+            for part in parts:
+                positions |= BitMap64.deserialize(part["payload"])
+            yield waiting.pop(number), positions
+        else:
+            raise DvError("The rows to delete changed when a task was retried. Run it again.")
+    yield from ((file, BitMap64()) for file in waiting.values())

@@ -1,0 +1,1 @@
+"""`upsert`, and the changes that it is given."""

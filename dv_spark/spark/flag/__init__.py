@@ -1,0 +1,1 @@
+"""Serves a job's own reads while `spark.dv.enabled` is on."""

@@ -1,0 +1,116 @@
+"""What pyspark's methods do while `spark.dv.enabled` is on. The start-up hook calls these."""
+
+import inspect
+import logging
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+
+from dv_spark.errors import CorruptVectorError, DvError, UnsupportedTableError
+from dv_spark.spark.bridge.session import install_source, load_bridge, read_view
+from dv_spark.spark.conf import java_of, session_conf
+from dv_spark.spark.flag import cache_ties
+from dv_spark.spark.flag.stand_in import FORMATS, open_in_place_of
+from dv_spark.spark.reflection import field_of
+
+Method = Callable[..., Any]
+Named = Mapping[str, Any]
+
+_log = logging.getLogger("dv_spark")
+_TABLE_BY_PATH = re.compile(r"\bdv\s*\.\s*`[^`]*/")
+
+
+def load(original: Method, reader: Any, arguments: tuple[Any, ...], named: Named) -> DataFrame:
+    spark, given = reader._spark, _bound(original, reader, arguments, named)
+    kind = _format(reader._jreader, given)
+    if kind == "dv":
+        load_bridge(spark)
+    if kind not in FORMATS:
+        return original(reader, *arguments, **named)
+    conf, has_connector = session_conf(spark), _has_connector(spark, kind)
+    try:
+        options = _options(reader.format(kind).options(**given.get("options", {})), given)
+        view = open_in_place_of(spark, kind, options, conf, has_connector)
+        if has_connector:
+            cache_ties.remember(view.identity, kind, options)
+        return read_view(spark, view, conf)
+    except Exception as reason:
+        # The connector might read such a table, and return deleted rows.
+        if not has_connector or isinstance(reason, CorruptVectorError):
+            raise
+        _leave_to_connector(
+            kind, str(reason) if isinstance(reason, DvError) else type(reason).__name__
+        )
+    return original(reader, *arguments, **named)
+
+
+def native_only(original: Method, owner: Any, arguments: tuple[Any, ...], named: Named) -> Any:
+    java = owner._jreader if hasattr(owner, "_jreader") else owner._jwrite
+    kind = _format(java, _bound(original, owner, arguments, named))
+    if kind in FORMATS:
+        reason = (
+            f"{original.__qualname__} is a stream or a write, which spark.dv.enabled leaves out"
+        )
+        if not _has_connector(owner._spark, kind):
+            raise UnsupportedTableError(f"{reason}. Add the {kind} connector's jar to the session.")
+        _leave_to_connector(kind, reason)
+    return original(owner, *arguments, **named)
+
+
+def cacheable(original: Method, frame: Any, arguments: tuple[Any, ...], named: Named) -> Any:
+    """A view counts too, since SQL can cache it."""
+    cache_ties.tie(frame)
+    return original(frame, *arguments, **named)
+
+
+def sql(original: Method, spark: SparkSession, arguments: tuple[Any, ...], named: Named) -> Any:
+    """Adds the catalog `dv` when a query names it, unless the name is taken."""
+    if (
+        _TABLE_BY_PATH.search(str(arguments[0] if arguments else named.get("sqlQuery")))
+        and not spark.conf.get("spark.sql.catalog.dv", None)
+        and not spark.catalog.databaseExists("dv")
+    ):
+        install_source(spark)
+    return original(spark, *arguments, **named)
+
+
+def _bound(method: Method, owner: Any, arguments: tuple[Any, ...], named: Named) -> Named:
+    return inspect.signature(method).bind(owner, *arguments, **named).arguments
+
+
+def _format(java: Any, given: Named) -> str:
+    """Spark 3.5 has no accessors for a reader's state."""
+    return str(given.get("format") or field_of(java, "source")).lower()
+
+
+def _options(reader: Any, given: Named) -> dict[str, str]:
+    java, path = java_of(reader._spark.sparkContext._gateway), given.get("path")
+    stated = field_of(reader._jreader, "extraOptions")
+    if stated is None:
+        raise UnsupportedTableError("This Spark hides a reader's options. Use dv_spark.read.")
+    if (
+        given.get("schema") is not None
+        or field_of(reader._jreader, "userSpecifiedSchema").isDefined()
+    ):
+        raise UnsupportedTableError("A table has a schema of its own. Leave out schema().")
+    options = java.to_dict(java.to_java_map(stated.originalMap()))
+    if isinstance(path, list) and len(path) == 1:
+        path = path[0]
+    if path is not None and (not isinstance(path, str) or "path" in map(str.lower, options)):
+        raise UnsupportedTableError("Give exactly one table, as text.")
+    return options if path is None else {**options, "path": path}
+
+
+def _has_connector(spark: Any, kind: str) -> bool:
+    sources = spark._jvm.org.apache.spark.sql.execution.datasources.DataSource
+    try:
+        sources.lookupDataSource(kind, spark._jsparkSession.sessionState().conf())
+    except Exception as error:
+        return "DATA_SOURCE_NOT_FOUND" not in str(error)
+    return True
+
+
+def _leave_to_connector(kind: str, reason: str) -> None:
+    _log.warning("dv_spark leaves this to the %s connector: %s", kind, " ".join(reason.split()))

@@ -1,1 +1,0 @@
-"""The Spark jobs behind `delete`, `upsert` and `migrate`."""

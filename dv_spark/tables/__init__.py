@@ -1,1 +1,0 @@
-"""Table metadata, turned into one format-neutral snapshot."""

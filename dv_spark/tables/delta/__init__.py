@@ -1,1 +1,0 @@
-"""Delta Lake: from the transaction log to a snapshot."""

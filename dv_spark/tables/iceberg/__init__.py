@@ -1,1 +1,0 @@
-"""Iceberg: from a folder, a metadata file or a catalog to a snapshot."""

@@ -1,1 +1,0 @@
-"""What executors do to produce vectors, delete files and data files."""
