@@ -3,7 +3,8 @@
 The names in `__all__` are the whole public interface. Every submodule is private.
 """
 
-from dv_spark.api.reading import Plan, install, plan, read, verify
+from dv_spark.api.plan import FileScan, Plan
+from dv_spark.api.reading import install, plan, read, verify
 from dv_spark.api.writing import delete, migrate, upsert
 from dv_spark.errors import (
     CommitConflictError,
@@ -13,7 +14,6 @@ from dv_spark.errors import (
     MissingFileError,
     UnsupportedTableError,
 )
-from dv_spark.model.files import FileScan
 from dv_spark.vectors.descriptor import DvDescriptor
 
 __all__ = [

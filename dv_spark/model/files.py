@@ -1,10 +1,10 @@
 """The live files of a snapshot. They are held as Arrow columns, and become objects one batch at
 a time, where they are read."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, overload
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -110,39 +110,3 @@ def without_unused_scopes(files: pa.Table) -> pa.Table:
         own = pa.DictionaryArray.from_arrays(used.indices, column.dictionary.take(used.dictionary))
         files = files.set_column(files.schema.get_field_index(name), name, own)
     return files
-
-
-@dataclass(frozen=True)
-class FileScan:
-    """A data file to read. `num_rows` counts deleted rows too, and is None if unknown."""
-
-    path: str
-    num_rows: int | None
-    dv: DvDescriptor | None
-    has_deletes: bool
-    _entry: FileEntry = field(repr=False, compare=False)
-
-
-class FileScans(Sequence[FileScan]):
-    def __init__(self, files: pa.Table) -> None:
-        self._files = files
-
-    def __len__(self) -> int:
-        return self._files.num_rows
-
-    def __iter__(self) -> Iterator[FileScan]:
-        for entry in entries(self._files):
-            has_deletes = bool(entry.scopes or (entry.dv and entry.dv.cardinality))
-            yield FileScan(entry.path, entry.num_rows, entry.dv, has_deletes, entry)
-
-    @overload
-    def __getitem__(self, index: int) -> FileScan: ...
-    @overload
-    def __getitem__(self, index: slice) -> "FileScans": ...
-    def __getitem__(self, index: int | slice) -> "FileScan | FileScans":
-        if isinstance(index, slice):
-            return FileScans(self._files.take(pa.array(range(len(self))[index], pa.int64())))
-        return next(iter(FileScans(self._files.slice(range(len(self))[index], 1))))
-
-    def __repr__(self) -> str:
-        return f"<{len(self)} files>"

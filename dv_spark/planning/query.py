@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dv_spark.execution.parquet.calendars import CalendarRules
-from dv_spark.formats.opening import TableView
 from dv_spark.model.files import live_rows
 from dv_spark.model.predicates import TRUE, Predicate, all_of, references
 from dv_spark.model.schema import Column
 from dv_spark.options import Settings
 from dv_spark.planning.aggregation import Aggregation
+from dv_spark.planning.calendar_rules import CalendarRules
 from dv_spark.planning.spec import ScanSpec
 from dv_spark.planning.tasks import enough_for, pack_tasks
+from dv_spark.planning.view import TableView
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from typing import Any
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
-from dv_spark.execution.parquet.calendars import CalendarRules, Rebase
 from dv_spark.formats.iceberg.catalogs.settings import SPARK_PREFIX
 from dv_spark.formats.opening import TableRequest
 from dv_spark.options import Settings
+from dv_spark.planning.calendar_rules import CalendarRules, Rebase
 from dv_spark.storage.s3_settings import S3A_PREFIX
 
 _HADOOP_PREFIX = "spark.hadoop."

@@ -1,54 +1,19 @@
-"""Which calendar a file's dates and timestamps are in, by Spark's rules.
+"""Brings a file's dates and timestamps into the Gregorian calendar.
 
 Dates in the hybrid Julian calendar are rebased. Early timestamps in it also depend on the writer's
 zone rules, and are refused.
 """
-
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from enum import Enum
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dv_spark.model.times import MICROS_PER_DAY
+from dv_spark.planning.calendar_rules import Rebase
 
 _GREGORIAN_FROM_DAY = -141_427  # 1582-10-15
 _CALENDARS_AGREE_FROM = -25_567 * MICROS_PER_DAY  # 1900-01-01
 _JULIAN_MARCH_OF_YEAR_0 = -719_470
-# The hybrid calendar is that of Java's old date classes, and of engines that matched Hive.
-_MAY_BE_HYBRID = re.compile(r"parquet-mr|parquet-java|impala|$")
-
-
-class Rebase(Enum):
-    CORRECTED = "CORRECTED"
-    LEGACY = "LEGACY"
-    EXCEPTION = "EXCEPTION"
-    # Spark 3's default is EXCEPTION. Nobody asked for that, so it spares files that leave no doubt.
-    IN_DOUBT = "IN_DOUBT"
-
-
-@dataclass(frozen=True)
-class CalendarRules:
-    """A session's `spark.sql.parquet.*`. The modes are for files that Spark did not write."""
-
-    datetime_mode: Rebase = Rebase.CORRECTED
-    int96_mode: Rebase = Rebase.CORRECTED
-    shifts_int96: bool = False
-
-    def mode_of(self, key_values: Mapping[bytes, bytes], created_by: str, int96: bool) -> Rebase:
-        version = key_values.get(b"org.apache.spark.version")
-        if version is None:
-            mode = self.int96_mode if int96 else self.datetime_mode
-            if mode is not Rebase.IN_DOUBT:
-                return mode
-            return Rebase.EXCEPTION if _MAY_BE_HYBRID.match(created_by) else Rebase.CORRECTED
-        marker, since = (b"legacyINT96", b"3.1.0") if int96 else (b"legacyDateTime", b"3.0.0")
-        # Spark, too, compares the versions as text.
-        is_legacy = version < since or b"org.apache.spark." + marker in key_values
-        return Rebase.LEGACY if is_legacy else Rebase.CORRECTED
 
 
 def gregorian_dates(dates: pa.Array, mode: Rebase) -> pa.Array:

@@ -8,10 +8,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import types
 
-from dv_spark.execution.parquet.calendars import Rebase, gregorian_dates, gregorian_timestamps
+from dv_spark.execution.parquet.calendars import gregorian_dates, gregorian_timestamps
 from dv_spark.model.schema import Column
 from dv_spark.model.times import MICROS_PER_DAY
 from dv_spark.model.uuids import format_uuids
+from dv_spark.planning.calendar_rules import Rebase
 
 Conversion = Callable[[pa.Array], pa.Array]
 

@@ -61,7 +61,7 @@ class _ColumnOrders(thrift_compact.Excerpt, orders=(7, [_ColumnOrder])):
 
 
 class Footer:
-    """Raises one of `thrift_compact.MALFORMED`, or an error of Arrow's, for bytes that it cannot parse."""
+    """Bytes that it cannot parse raise `thrift_compact.MALFORMED`, or an error of Arrow's."""
 
     def __init__(self, stored: bytes) -> None:
         opening = _opening_of(stored)

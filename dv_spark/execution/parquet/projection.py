@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.execution.file_columns import OF_THE_FILE
-from dv_spark.execution.parquet.calendars import Rebase
 from dv_spark.execution.parquet.conversions import Conversion, conversion, int96_conversion
 from dv_spark.execution.parquet.file import ParquetSource
 from dv_spark.execution.parquet.layouts import MAP_ENTRY
 from dv_spark.model.files import FileEntry
 from dv_spark.model.schema import Column, Reference
+from dv_spark.planning.calendar_rules import Rebase
 from dv_spark.planning.spec import ScanSpec
 
 # Gives one column from its decoded parent, a batch or a struct array, and that parent's length.

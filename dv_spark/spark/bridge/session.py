@@ -15,9 +15,10 @@ from pyspark.sql import DataFrame, SparkSession
 
 import _dv_spark_hook
 from dv_spark.errors import ConfigError
-from dv_spark.formats.opening import TableRequest, TableView, open_table
+from dv_spark.formats.opening import TableRequest
 from dv_spark.model.schema import without_variants
 from dv_spark.planning.query import Query
+from dv_spark.planning.view import TableView, open_table
 from dv_spark.spark.batches import plain_dataframe
 from dv_spark.spark.bridge.jar import add_to_driver, build_jar
 from dv_spark.spark.bridge.planner import Callback, Json, TablePlanner

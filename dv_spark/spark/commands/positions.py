@@ -17,7 +17,7 @@ from pyspark.sql import DataFrame, SparkSession
 from dv_spark.errors import DvError
 from dv_spark.execution.write.delete_files import Destination
 from dv_spark.execution.write.merging import Merge, merge, to_bitmaps
-from dv_spark.formats.opening import TableRequest, TableView
+from dv_spark.formats.opening import TableRequest
 from dv_spark.model.delete_files import SCOPES
 from dv_spark.model.files import FileEntry, entries, without_unused_scopes
 from dv_spark.model.predicates import TRUE, Predicate
@@ -27,6 +27,7 @@ from dv_spark.model.transaction import NewDeletes, Transaction
 from dv_spark.planning.query import Query
 from dv_spark.planning.row_addresses import NumberedSnapshot
 from dv_spark.planning.tasks import serialize_task, unpack_tasks
+from dv_spark.planning.view import TableView
 from dv_spark.spark.batches import slots_of
 from dv_spark.spark.bridge.session import read_view
 from dv_spark.spark.conf import SessionConf

@@ -11,10 +11,11 @@ from pyspark.sql import SparkSession
 
 from dv_spark.errors import DvError
 from dv_spark.execution.audit import Problem, audit, metadata_problem
-from dv_spark.formats.opening import TableRequest, open_table
+from dv_spark.formats.opening import TableRequest
 from dv_spark.model.files import FileEntry, entries
 from dv_spark.planning.query import Query
 from dv_spark.planning.spec import ScanSpec
+from dv_spark.planning.view import open_table
 from dv_spark.spark.batches import map_files
 from dv_spark.spark.conf import session_conf
 

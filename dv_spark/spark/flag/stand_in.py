@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dv_spark.errors import UnsupportedTableError, suggestion
-from dv_spark.formats.opening import TableView
 from dv_spark.model.predicates import TRUE
 from dv_spark.model.schema import require_spark_types
+from dv_spark.planning.view import TableView
 from dv_spark.spark.bridge.reader_options import open_with_options
 from dv_spark.spark.bridge.session import load_bridge
 from dv_spark.spark.conf import SessionConf

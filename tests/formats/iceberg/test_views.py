@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from dv_spark.formats.opening import TableRequest, open_table
+from dv_spark.formats.opening import TableRequest
 from dv_spark.model.predicates import TRUE
+from dv_spark.planning.view import open_table
 from tests.support.iceberg import IcebergTable, rows
 
 
