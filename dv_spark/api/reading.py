@@ -34,7 +34,7 @@ def read(
     relocate: bool = False,
 ) -> DataFrame:
     """The table's live rows. The DataFrame stays on the snapshot that it was opened at."""
-    from dv_spark.spark.bridge.session import read_table
+    from dv_spark.spark.bridge.data_source import read_table
 
     request = TableRequest(
         table, version, timestamp, columns, filters, storage_options, catalog, relocate
@@ -47,7 +47,7 @@ def install(spark: SparkSession) -> None:
 
     It also makes `spark.dv.enabled` work where the start-up hook did not run.
     """
-    from dv_spark.spark.bridge.session import install_source
+    from dv_spark.spark.bridge.data_source import install_source
 
     install_source(spark)
 

@@ -1,18 +1,16 @@
 """Reads what a session says about time zone, storage and `spark.dv.*`."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
-from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
 from dv_spark.formats.iceberg.catalogs.settings import SPARK_PREFIX
 from dv_spark.formats.opening import TableRequest
 from dv_spark.options import Settings
 from dv_spark.planning.calendar_rules import CalendarRules, Rebase
+from dv_spark.spark.compat import active_context, has_jvm, java_of
 from dv_spark.storage.s3_settings import S3A_PREFIX
 
 _HADOOP_PREFIX = "spark.hadoop."
@@ -38,14 +36,6 @@ class SessionConf:
         return replace(request, time_zone=self.time_zone, s3a=s3a, spark_catalogs=self.catalogs)
 
 
-def has_jvm(spark: SparkSession) -> bool:
-    return not type(spark).__module__.startswith("pyspark.sql.connect")
-
-
-def active_context() -> Any:
-    return SparkContext._active_spark_context
-
-
 def session_conf(spark: SparkSession) -> SessionConf:
     if has_jvm(spark):
         return jvm_session_conf(spark._jsparkSession)
@@ -56,29 +46,6 @@ def session_conf(spark: SparkSession) -> SessionConf:
     keys = [row.key for row in spark.sql("SET").collect()]
     conf = {key: spark.conf.get(key) or "" for key in keys}
     return _assemble(time_zone, {}, conf, spark.version)
-
-
-class _Java:
-    """Finding a class through py4j takes milliseconds, so each is found once."""
-
-    def __init__(self, jvm: Any) -> None:
-        # Through JSON, a map takes one call instead of several for every entry.
-        self._to_json = jvm.com.fasterxml.jackson.databind.ObjectMapper().writeValueAsString
-        self.to_java_map = jvm.scala.collection.JavaConverters.mapAsJavaMap
-        self._zone_id = jvm.org.apache.spark.sql.catalyst.util.DateTimeUtils.getZoneId
-        self._time_zone = jvm.java.util.TimeZone.getTimeZone
-
-    def to_dict(self, java_map: Any) -> dict[str, Any]:
-        return json.loads(self._to_json(java_map))
-
-    def zone_name(self, name: str) -> str:
-        """Java knows spellings that Python does not, such as PST."""
-        return self._time_zone(self._zone_id(name).normalized()).getID()
-
-
-@cache
-def java_of(gateway: Any) -> _Java:
-    return _Java(gateway.jvm)
 
 
 def jvm_session_conf(session: Any) -> SessionConf:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from dv_spark.spark.reflection import class_of, field_of, is_a, items
+from dv_spark.spark.compat import class_of, field_of, is_a, items
 from dv_spark.storage import paths
 
 _FILES = "org.apache.spark.sql.execution.datasources.HadoopFsRelation"

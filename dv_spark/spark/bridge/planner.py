@@ -22,7 +22,8 @@ from dv_spark.spark.batches import task_rdd
 from dv_spark.spark.bridge import wire
 from dv_spark.spark.bridge.aggregates import require_exact_averages, to_aggregation
 from dv_spark.spark.bridge.expressions import Expression, Inexact, to_predicate
-from dv_spark.spark.conf import active_context, calendar_rules
+from dv_spark.spark.compat import active_context
+from dv_spark.spark.conf import calendar_rules
 from dv_spark.spark.worker import Task
 from dv_spark.storage import paths
 

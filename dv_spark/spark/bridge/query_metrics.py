@@ -8,7 +8,7 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from dv_spark.execution.metrics import Metrics
-from dv_spark.spark.reflection import class_of, items
+from dv_spark.spark.compat import class_of, items
 
 
 def scan_metrics(frame: DataFrame) -> dict[str, int]:

@@ -9,8 +9,7 @@ from pyspark.sql import functions as F
 
 from dv_spark.spark import plans
 from dv_spark.spark.commands.positions import Positions
-from dv_spark.spark.conf import has_jvm
-from dv_spark.spark.reflection import class_of, items
+from dv_spark.spark.compat import class_of, has_jvm, items
 
 _NAME = "t"
 _MAY_HAVE_SUBQUERY = re.compile(r"\b(select|from|table)\b", re.IGNORECASE)

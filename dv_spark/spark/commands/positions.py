@@ -29,7 +29,7 @@ from dv_spark.planning.row_addresses import NumberedSnapshot
 from dv_spark.planning.tasks import serialize_task, unpack_tasks
 from dv_spark.planning.view import TableView
 from dv_spark.spark.batches import slots_of
-from dv_spark.spark.bridge.session import read_view
+from dv_spark.spark.bridge.data_source import read_view
 from dv_spark.spark.conf import SessionConf
 from dv_spark.spark.worker import Task
 

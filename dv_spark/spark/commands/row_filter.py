@@ -14,8 +14,7 @@ from dv_spark.model.schema import Column, Reference, narrow
 from dv_spark.spark import plans
 from dv_spark.spark.bridge import wire
 from dv_spark.spark.bridge.expressions import to_predicate
-from dv_spark.spark.conf import has_jvm
-from dv_spark.spark.reflection import class_of, field_of, items
+from dv_spark.spark.compat import class_of, field_of, has_jvm, items
 
 _MOST_KEYS = 100_000
 _KEEP_LEFT_ROWS = ("LeftSemi$", "LeftAnti$", "LeftOuter$", "ExistenceJoin")

@@ -16,8 +16,8 @@ from dv_spark.formats.iceberg.catalogs.settings import SPARK_PREFIX, is_spark_ca
 from dv_spark.formats.iceberg.snapshot import IcebergSnapshot
 from dv_spark.model.snapshot import Snapshot
 from dv_spark.spark import plans
-from dv_spark.spark.conf import SessionConf, has_jvm
-from dv_spark.spark.reflection import call_private, field_of, items
+from dv_spark.spark.compat import call_private, field_of, has_jvm, items
+from dv_spark.spark.conf import SessionConf
 from dv_spark.storage import paths
 
 _DELTA_STALENESS = "spark.databricks.delta.stalenessLimit"

@@ -9,11 +9,11 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 
 from dv_spark.errors import CorruptVectorError, DvError, UnsupportedTableError
-from dv_spark.spark.bridge.session import install_source, load_bridge, read_view
-from dv_spark.spark.conf import java_of, session_conf
+from dv_spark.spark.bridge.data_source import install_source, load_bridge, read_view
+from dv_spark.spark.compat import field_of, java_of
+from dv_spark.spark.conf import session_conf
 from dv_spark.spark.flag import cache_ties
 from dv_spark.spark.flag.stand_in import FORMATS, open_in_place_of
-from dv_spark.spark.reflection import field_of
 
 Method = Callable[..., Any]
 Named = Mapping[str, Any]

@@ -13,8 +13,8 @@ from dv_spark.errors import UnsupportedTableError, suggestion
 from dv_spark.model.predicates import TRUE
 from dv_spark.model.schema import require_spark_types
 from dv_spark.planning.view import TableView
+from dv_spark.spark.bridge.data_source import load_bridge
 from dv_spark.spark.bridge.reader_options import open_with_options
-from dv_spark.spark.bridge.session import load_bridge
 from dv_spark.spark.conf import SessionConf
 from dv_spark.spark.worker import workers_have_package
 from dv_spark.storage import paths

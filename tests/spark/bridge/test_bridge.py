@@ -236,7 +236,9 @@ def test_rdd_and_map_batches(spark, table):
 
 
 def test_where_the_bridge_cannot_load_read_warns_once(spark, table, monkeypatch):
-    monkeypatch.setattr("dv_spark.spark.bridge.session._bridge_in", lambda gateway: "no compiler")
+    monkeypatch.setattr(
+        "dv_spark.spark.bridge.data_source._bridge_in", lambda gateway: "no compiler"
+    )
     with pytest.warns(RuntimeWarning, match="without automatic pushdown") as warned:
         frames = [dv_spark.read(spark, table, filters=[("id", ">", n)]) for n in (3, 7)]
     assert len([w for w in warned if "pushdown" in str(w.message)]) == 1

@@ -23,7 +23,8 @@ from dv_spark.spark.batches import plain_dataframe
 from dv_spark.spark.bridge.jar import add_to_driver, build_jar
 from dv_spark.spark.bridge.planner import Callback, Json, TablePlanner
 from dv_spark.spark.bridge.reader_options import open_with_options
-from dv_spark.spark.conf import SessionConf, has_jvm, jvm_session_conf, session_conf
+from dv_spark.spark.compat import has_jvm
+from dv_spark.spark.conf import SessionConf, jvm_session_conf, session_conf
 
 # Stands for a table that `read` has opened, so that no credential becomes a reader option. Its
 # value is the table's identity, because Spark compares options when it looks in its cache.
