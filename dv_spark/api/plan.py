@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyroaring import BitMap64
 
 from dv_spark.execution.scan import load_positions, scan_batches
-from dv_spark.model.files import FileEntry, entries
+from dv_spark.model.files import FileEntry, FileSet
 from dv_spark.model.schema import arrow_schema
 from dv_spark.planning.query import Query
 from dv_spark.vectors.descriptor import DvDescriptor
@@ -33,14 +33,14 @@ class FileScan:
 
 
 class FileScans(Sequence[FileScan]):
-    def __init__(self, files: pa.Table) -> None:
+    def __init__(self, files: FileSet) -> None:
         self._files = files
 
     def __len__(self) -> int:
-        return self._files.num_rows
+        return len(self._files)
 
     def __iter__(self) -> Iterator[FileScan]:
-        for entry in entries(self._files):
+        for entry in self._files:
             has_deletes = bool(entry.scopes or (entry.dv and entry.dv.cardinality))
             yield FileScan(entry.path, entry.num_rows, entry.dv, has_deletes, entry)
 
@@ -50,7 +50,7 @@ class FileScans(Sequence[FileScan]):
     def __getitem__(self, index: slice) -> FileScans: ...
     def __getitem__(self, index: int | slice) -> FileScan | FileScans:
         if isinstance(index, slice):
-            return FileScans(self._files.take(pa.array(range(len(self))[index], pa.int64())))
+            return FileScans(self._files.take(range(len(self))[index]))
         return next(iter(FileScans(self._files.slice(range(len(self))[index], 1))))
 
     def __repr__(self) -> str:
@@ -81,7 +81,7 @@ class Plan:
     def batches(self) -> pa.RecordBatchReader:
         """The live rows, read in this process."""
         spec = replace(self._query.spec, may_stop_early=True)
-        batches = scan_batches(spec, entries(self._query.files))
+        batches = scan_batches(spec, self._query.files)
         return pa.RecordBatchReader.from_batches(arrow_schema(spec.columns), batches)
 
     def to_rdd(self, spark: SparkSession) -> RDD[pa.RecordBatch]:

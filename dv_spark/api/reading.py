@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from dv_spark.api.plan import Plan
-from dv_spark.formats.opening import TableRequest
+from dv_spark.formats.request import TableRequest
 from dv_spark.model.filters import Filters
 from dv_spark.options import Settings
 from dv_spark.planning.query import Query

@@ -10,7 +10,7 @@ from dv_spark.cli.failures import reported
 from dv_spark.cli.output import json_option, print_json, print_table, say
 from dv_spark.cli.spark import conf_option
 from dv_spark.cli.table_options import snapshot_options
-from dv_spark.formats.opening import TableRequest
+from dv_spark.formats.request import TableRequest
 from dv_spark.planning.summary import summarise
 from dv_spark.planning.view import open_table
 

@@ -3,18 +3,19 @@
 from collections.abc import Callable
 
 from dv_spark.model.files import FileEntry
+from dv_spark.model.schema import Derived
 from dv_spark.storage import paths
 
 
 def input_file_name(file: FileEntry) -> str:
-    """Iceberg shows the path that it recorded, and Delta a URI."""
+    """As the connectors show it: the path that the table recorded if there is one, or a URI."""
     return file.recorded_path or paths.to_uri(file.path)
 
 
-# The kinds of `Column.lineage` that are the same for a whole file.
-OF_THE_FILE: dict[str, Callable[[FileEntry], object]] = {
-    "path": lambda file: file.path,
-    "input file name": input_file_name,
-    "file name": lambda file: input_file_name(file).rpartition("/")[2],
-    "file size": lambda file: file.size,
+# Those that are the same for a whole file.
+OF_THE_FILE: dict[Derived | None, Callable[[FileEntry], object]] = {
+    Derived.PATH: lambda file: file.path,
+    Derived.INPUT_FILE_NAME: input_file_name,
+    Derived.FILE_NAME: lambda file: input_file_name(file).rpartition("/")[2],
+    Derived.FILE_SIZE: lambda file: file.size,
 }

@@ -1,9 +1,7 @@
 """Opens a table by what the user gave, and detects its format."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from datetime import date
+from collections.abc import Mapping
 from typing import Any
 
 from dv_spark.errors import ConfigError, MissingFileError
@@ -14,35 +12,22 @@ from dv_spark.formats.iceberg.catalogs import settings as catalog_settings
 from dv_spark.formats.iceberg.metadata import locating
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
 from dv_spark.formats.iceberg.snapshot import IcebergSnapshot
+from dv_spark.formats.request import TableFormat, TableRequest
+from dv_spark.formats.spark_catalogs import is_spark_catalog
 from dv_spark.model import times
-from dv_spark.model.filters import Filters
 from dv_spark.model.snapshot import Snapshot
 from dv_spark.storage import paths
 from dv_spark.storage.store import Store
-
-
-@dataclass(frozen=True, repr=False)
-class TableRequest:
-    table: "str | os.PathLike[str]"
-    version: int | str | None = None
-    timestamp: str | date | None = None
-    columns: Sequence[str] | None = None
-    filters: Filters | None = None
-    storage_options: Mapping[str, Any] | None = None
-    catalog: Any = None
-    relocate: bool = False
-    time_zone: str = "UTC"
-    s3a: Mapping[str, str] = field(default_factory=dict)
-    spark_catalogs: Mapping[str, str] = field(default_factory=dict)
-    format: str | None = None  # "delta" or "iceberg", where it must not be detected.
-    keeps_faults: bool = False  # For an audit, which lists what a reader would refuse.
 
 
 def open_snapshot(request: TableRequest) -> Snapshot:
     if request.version is not None and request.timestamp is not None:
         raise ConfigError("Both a version and a timestamp were given. Give one of them.")
     timestamp_ms = _timestamp_ms(request)
-    may_be_delta, may_be_iceberg = request.format != "iceberg", request.format != "delta"
+    may_be_delta, may_be_iceberg = (
+        request.format is not TableFormat.ICEBERG,
+        request.format is not TableFormat.DELTA,
+    )
     listing = _look_up(request) if may_be_iceberg else None
     location = (
         paths.without_file_scheme(listing.location) if listing else paths.from_user(request.table)
@@ -60,7 +45,8 @@ def open_snapshot(request: TableRequest) -> Snapshot:
         metadata = TableMetadata.read(store, metadata_file)
     elif request.format:
         raise MissingFileError(
-            f"{location!r} is not a table in the {request.format} format. Give its root folder."
+            f"{location!r} is not a table in the {request.format.value} format. "
+            "Give its root folder."
         )
     else:
         raise MissingFileError(
@@ -96,10 +82,10 @@ def _name_of(request: TableRequest) -> tuple[Any, str]:
     if catalog is None and isinstance(table, str) and "/" not in table:
         first, _, rest = table.partition(".")
         # To Iceberg's own connector, text without a slash is never a path.
-        is_name = request.format == "iceberg" or not os.path.exists(table)
-        if is_name and rest and catalog_settings.is_spark_catalog(first, request.spark_catalogs):
+        is_name = request.format is TableFormat.ICEBERG or not os.path.exists(table)
+        if is_name and rest and is_spark_catalog(first, request.spark_catalogs):
             catalog, table = first, rest
-        elif request.format == "iceberg":
+        elif request.format is TableFormat.ICEBERG:
             raise ConfigError(f"Give {table!r} as catalog.namespace.name, or as a path.")
     if catalog is None:
         return None, ""

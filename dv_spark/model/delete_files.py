@@ -1,15 +1,30 @@
-"""Iceberg's position and equality delete files, as they travel from the plan to executors."""
+"""The kinds of deletes, and delete files as they travel from the plan to executors."""
 
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import NamedTuple
 
 from dv_spark.model.schema import Reference
 
-# Columns of the file table. Each is a dictionary of lists of delete files, or absent if all null.
-SCOPES = ("own_positions", "partition_positions", "partition_keys", "table_keys")
+
+class DeleteKind(Enum):
+    """The values are what users give as `delete_mode`."""
+
+    VECTOR = "dv"
+    POSITION = "pos"
+    EQUALITY = "eq"
+
+
+# Columns of a `FileSet`. Each is a dictionary of lists of delete files, or absent if all null.
+SCOPES = {
+    "own_positions": DeleteKind.POSITION,
+    "partition_positions": DeleteKind.POSITION,
+    "partition_keys": DeleteKind.EQUALITY,
+    "table_keys": DeleteKind.EQUALITY,
+}
 
 
 class DeleteFile(NamedTuple):

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
@@ -49,6 +50,30 @@ def primitive_type(kind: str) -> pa.DataType | None:
     return _PRIMITIVES.get(kind, _BEYOND_SPARK.get(kind))
 
 
+class Matching(Enum):
+    """How a table's columns are found in its data files. After "or": in files without ids."""
+
+    NAME = auto()
+    ID = auto()
+    ID_OR_NAME = auto()
+    ID_OR_POSITION = auto()
+
+
+class Derived(Enum):
+    """The value of a column that comes from where its row is, rather than from what it holds."""
+
+    PATH = auto()
+    INPUT_FILE_NAME = auto()
+    FILE_NAME = auto()
+    FILE_SIZE = auto()
+    FILE_NUMBER = auto()
+    POSITION = auto()
+    ROW_ID = auto()
+    SEQUENCE_NUMBER = auto()
+    STRUCT = auto()  # Of other derived columns.
+    UNAVAILABLE = auto()  # A connector has it, and dv_spark does not.
+
+
 @dataclass(frozen=True)
 class Column:
     """A column or any part of one. An array has one child, and a map two: key and value."""
@@ -67,7 +92,7 @@ class Column:
     holds_variant: bool = False  # Still true where it is shown as a struct.
     is_uuid: bool = False
     default: pa.Scalar | None = None  # Its value in files that lack it.
-    lineage: str | None = None  # Set where its value comes from the row's place.
+    derived: Derived | None = None
 
     @cached_property
     def arrow_type(self) -> pa.DataType:

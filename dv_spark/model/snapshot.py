@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from typing import Literal
 
 import pyarrow as pa
 
 from dv_spark.errors import DvError
 from dv_spark.model.delete_files import DeleteRules
-from dv_spark.model.files import constants_of
+from dv_spark.model.files import FileSet
 from dv_spark.model.predicates import (
+    TRUE,
     AllOf,
     Predicate,
     all_of,
@@ -17,11 +17,8 @@ from dv_spark.model.predicates import (
     evaluate,
     references,
 )
-from dv_spark.model.schema import Column
+from dv_spark.model.schema import Column, Matching
 from dv_spark.storage.store import Store
-
-# How a table's columns are found in its data files. The part after "or" is for files without ids.
-Matching = Literal["name", "id", "id or name", "id or position"]
 
 
 class Snapshot(ABC):
@@ -37,6 +34,7 @@ class Snapshot(ABC):
     file_count: int
     # Delta's connector reads files with Spark's reader. Iceberg has its own, which never rebases.
     rebases_dates = False
+    lists_input_files = False  # Whether its connector answers `DataFrame.inputFiles()`.
     # For an audit: the data file, the vector file and a message.
     misplaced_vectors: Sequence[tuple[str, str, str]] = ()
     # For an audit: each metadata file that could not be used, and why. Its files are left out.
@@ -56,18 +54,20 @@ class Snapshot(ABC):
 
     @abstractmethod
     def candidate_files(self, predicate: Predicate) -> pa.Table:
-        """The live files that statistics cannot rule out, as `files.py` lays them out."""
+        """The live files that statistics cannot rule out, in the columns of a `FileSet`."""
 
-    def select(self, predicate: Predicate) -> tuple[pa.Table, AllOf]:
+    def files(self, predicate: Predicate = TRUE) -> FileSet:
+        """The live files that may hold a matching row, in the order of the metadata."""
+        return FileSet(self.candidate_files(predicate))
+
+    def select(self, predicate: Predicate) -> tuple[FileSet, AllOf]:
         """The files to read, and the part of the predicate that their rows must still pass."""
-        files = self.candidate_files(predicate)
+        files = self.files(predicate)
         residual = []
         for term in conjuncts(predicate):
-            values = {r: constants_of(files, r.leaf.constant_key) for r in references(term)}
+            values = {r: files.constants(r.leaf.constant_key) for r in references(term)}
             if any(column is None for column in values.values()):
                 residual.append(term)
             else:
-                files = files.filter(evaluate(term, files.num_rows, values.__getitem__))
-        # Vectors that lie side by side then fall into the same task, and share a request.
-        order = [(name, "ascending") for name in ("dv_path", "dv_offset", "path")]
-        return files.sort_by(order), all_of(residual)
+                files = files.filter(evaluate(term, len(files), values.__getitem__))
+        return files.in_fetch_order(), all_of(residual)

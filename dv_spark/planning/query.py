@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from dv_spark.model.files import live_rows
+from dv_spark.model.files import FileSet
 from dv_spark.model.predicates import TRUE, Predicate, all_of, references
 from dv_spark.model.schema import Column
 from dv_spark.options import Settings
@@ -21,7 +20,7 @@ from dv_spark.planning.view import TableView
 class Query:
     view: TableView
     spec: ScanSpec
-    files: pa.Table
+    files: FileSet
 
     @classmethod
     def of(cls, view: TableView, settings: Settings, predicate: Predicate = TRUE) -> "Query":
@@ -52,18 +51,18 @@ class Query:
     @property
     def most_rows(self) -> int | None:
         """An upper bound on the rows, if every file has a count."""
-        rows = pc.coalesce(live_rows(self.files), self.files["num_rows"])
+        rows = pc.coalesce(self.files.live_rows, self.files.stored_rows)
         return None if rows.null_count else pc.sum(rows, min_count=0).as_py()
 
     @property
     def known_count(self) -> int | None:
         """The number of rows, if metadata alone can tell it."""
-        is_known = not self.spec.predicate.terms and not live_rows(self.files).null_count
+        is_known = not self.spec.predicate.terms and not self.files.live_rows.null_count
         return self.most_rows if is_known else None
 
     @property
     def stored_bytes(self) -> int:
-        return int(pc.sum(self.files["size"], min_count=0).as_py() * self.share_read)
+        return int(pc.sum(self.files.sizes, min_count=0).as_py() * self.share_read)
 
     def with_limit(self, limit: int) -> "Query":
         files = self.files if self.spec.predicate.terms else enough_for(self.files, limit)

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from dv_spark.model.files import as_constants, constant_column
 from dv_spark.model.predicates import TRUE, Predicate
-from dv_spark.model.schema import Column
+from dv_spark.model.schema import Column, Derived
 from dv_spark.model.snapshot import Snapshot
 
 
@@ -21,12 +21,14 @@ class NumberedSnapshot(Snapshot):
         self.columns, self.hidden_columns = snapshot.columns, snapshot.hidden_columns
         self.delete_rules, self.partitioned_by = snapshot.delete_rules, snapshot.partitioned_by
         self.rebases_dates = snapshot.rebases_dates
-        self.files, self.file_count = snapshot.select(TRUE)[0], snapshot.file_count
-        self.number = Column(f"file_{unique}", "long", False, constant_key=unique, lineage="number")
-        self.position = Column(f"position_{unique}", "long", False, lineage="position")
+        self.numbered, self.file_count = snapshot.select(TRUE)[0], snapshot.file_count
+        self.number = Column(
+            f"file_{unique}", "long", False, constant_key=unique, derived=Derived.FILE_NUMBER
+        )
+        self.position = Column(f"position_{unique}", "long", False, derived=Derived.POSITION)
 
     def candidate_files(self, predicate: Predicate) -> pa.Table:
         files = self._snapshot.candidate_files(predicate)
-        numbers = pc.index_in(files["path"].combine_chunks(), self.files["path"].combine_chunks())
+        numbers = pc.index_in(files["path"].combine_chunks(), self.numbered.paths)
         constants = as_constants(numbers.cast(pa.int64()))
         return files.append_column(constant_column(self._key), constants)

@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 
 from dv_spark.model.delete_files import DeleteRules
 from dv_spark.model.predicates import TRUE, AllOf
-from dv_spark.model.schema import Column
-from dv_spark.model.snapshot import Matching
+from dv_spark.model.schema import Column, Matching
 from dv_spark.options import Settings
 from dv_spark.planning.aggregation import Aggregation
 from dv_spark.planning.calendar_rules import CalendarRules

@@ -1,39 +1,61 @@
 """How much of a snapshot is deleted, from its metadata alone."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
-import pyarrow.compute as pc
 
-from dv_spark.model.delete_files import SCOPES
-from dv_spark.model.predicates import TRUE
+from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.snapshot import Snapshot
 
 _BUCKETS = ["none", *(f"{low}-{low + 10}%" for low in range(0, 100, 10))]
 
 
-def summarise(snapshot: Snapshot, most_candidates: int) -> dict[str, Any]:
+class Candidate(TypedDict):
+    """A file that is worth rewriting."""
+
+    path: str
+    rows: int
+    rows_deleted: int
+    bytes_reclaimable: int
+
+
+class Summary(TypedDict):
+    """`dv-spark inspect --json` prints these keys."""
+
+    table: str
+    version: int | None
+    files: int
+    files_without_row_count: int
+    files_with_delete_files: int
+    vectors: int
+    rows: int
+    rows_deleted: int
+    bytes: int
+    bytes_reclaimable: int
+    histogram: dict[str, int]
+    candidates: list[Candidate]
+
+
+def summarise(snapshot: Snapshot, most_candidates: int) -> Summary:
     """Only vectors are counted. What a delete file deletes is not in the metadata."""
-    files = snapshot.candidate_files(TRUE)
-    rows, deleted, sizes = (
-        np.asarray(files[name].fill_null(0)) for name in ("num_rows", "dv_cardinality", "size")
-    )
+    files = snapshot.files()
+    counted = (files.stored_rows, files.vector_cardinalities, files.sizes)
+    rows, deleted, sizes = (np.asarray(column.fill_null(0)) for column in counted)
     is_known = (rows > 0) | (deleted == 0)
     shares = np.clip(deleted / np.maximum(rows, 1), 0, 1) * is_known
     buckets = np.clip(-(-10 * deleted // np.maximum(rows, 1)), 0, 10)[is_known]
     reclaimable = (shares * sizes).astype(np.int64)
-    with_delete_files = np.zeros(files.num_rows, np.bool_)
-    for name in set(SCOPES) & set(files.schema.names):
-        with_delete_files |= np.asarray(files[name].is_valid())
+    with_delete_files = files.has_deletes({DeleteKind.POSITION, DeleteKind.EQUALITY})
+    paths = files.paths
     worst = np.argsort(-reclaimable, kind="stable")[:most_candidates]
     counts = np.bincount(buckets, minlength=len(_BUCKETS)).tolist()
     return {
         "table": snapshot.location,
         "version": snapshot.version,
-        "files": files.num_rows,
-        "files_without_row_count": files["num_rows"].null_count,
+        "files": len(files),
+        "files_without_row_count": files.stored_rows.null_count,
         "files_with_delete_files": int(with_delete_files.sum()),
-        "vectors": pc.count(files["dv_size"]).as_py(),
+        "vectors": int(files.has_deletes({DeleteKind.VECTOR}).sum()),
         "rows": int(rows.sum()),
         "rows_deleted": int(deleted[is_known].sum()),
         "bytes": int(sizes.sum()),
@@ -41,7 +63,7 @@ def summarise(snapshot: Snapshot, most_candidates: int) -> dict[str, Any]:
         "histogram": dict(zip(_BUCKETS, counts, strict=True)),
         "candidates": [
             {
-                "path": files["path"][int(index)].as_py(),
+                "path": paths[int(index)].as_py(),
                 "rows": int(rows[index]),
                 "rows_deleted": int(deleted[index]),
                 "bytes_reclaimable": int(reclaimable[index]),

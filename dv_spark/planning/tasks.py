@@ -1,13 +1,12 @@
-"""Packs files into tasks. A task is a slice of the file table, as Arrow IPC bytes."""
+"""Packs files into tasks. A task is a slice of a `FileSet`, as bytes."""
 
 import math
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
-import pyarrow as pa
 
-from dv_spark.model.files import FileEntry, entries, live_rows, without_unused_scopes
+from dv_spark.model.files import FileEntry, FileSet
 
 # Opening a file costs about as much as reading this many bytes of it.
 _OPEN_COST = 256 << 10
@@ -15,14 +14,14 @@ _OPEN_COST = 256 << 10
 _SMALLEST_TASK = 4 << 20
 
 
-def pack_tasks(files: pa.Table, slots: int, share_read: float, task_bytes: int) -> list[bytes]:
+def pack_tasks(files: FileSet, slots: int, share_read: float, task_bytes: int) -> list[bytes]:
     """Equal tasks, as few as fill every slot in whole waves. Files keep their order.
 
     `share_read` estimates how much of each file the selected columns take.
     """
-    if not files.num_rows:
+    if not files:
         return []
-    sizes = np.maximum(np.asarray(files["size"]), 0) * share_read
+    sizes = np.maximum(np.asarray(files.sizes), 0) * share_read
     total = float(sizes.sum()) + _OPEN_COST * len(sizes)
     count = math.ceil(total / max(task_bytes, 1))
     if count <= slots:
@@ -40,36 +39,20 @@ def pack_tasks(files: pa.Table, slots: int, share_read: float, task_bytes: int) 
 
     # Pieces of one file that fall into the same task are read as one.
     opens = np.flatnonzero((np.diff(owners, prepend=-1) != 0) | (np.diff(task_of, prepend=-1) != 0))
-    shares = {
-        "first_part": part[opens],
-        "last_part": part[np.append(opens[1:], len(owners)) - 1],
-        "parts": parts[owners[opens]],
-    }
+    shares = part[opens], part[np.append(opens[1:], len(owners)) - 1], parts[owners[opens]]
     cuts = [*np.flatnonzero(np.diff(task_of[opens], prepend=-1)), len(opens)]
-    tasks = []
-    for start, end in pairwise(cuts):
-        task = without_unused_scopes(files.take(owners[opens[start:end]]))
-        for name, values in shares.items():
-            task = task.append_column(name, pa.array(values[start:end]))
-        tasks.append(serialize_task(task))
-    return tasks
+    return [
+        files.take(owners[opens[start:end]]).cut(*(each[start:end] for each in shares)).to_bytes()
+        for start, end in pairwise(cuts)
+    ]
 
 
-def enough_for(files: pa.Table, limit: int) -> pa.Table:
+def enough_for(files: FileSet, limit: int) -> FileSet:
     """The first files that surely hold `limit` live rows, or all of them."""
-    rows = np.asarray(live_rows(files).fill_null(0))
+    rows = np.asarray(files.live_rows.fill_null(0))
     return files.slice(0, int(np.searchsorted(np.cumsum(rows), limit)) + 1)
 
 
-def serialize_task(task: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-    with pa.ipc.new_stream(sink, task.schema, options=options) as writer:
-        writer.write_table(task)
-    return sink.getvalue().to_pybytes()
-
-
 def unpack_tasks(tasks: Iterable[bytes]) -> Iterator[FileEntry]:
-    options = pa.ipc.IpcReadOptions(use_threads=False)
     for task in tasks:
-        yield from entries(pa.ipc.open_stream(pa.py_buffer(task), options=options).read_all())
+        yield from FileSet.from_bytes(task)

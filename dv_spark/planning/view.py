@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from dv_spark.errors import ConfigError
-from dv_spark.formats.opening import TableRequest, open_snapshot
+from dv_spark.formats.opening import open_snapshot
+from dv_spark.formats.request import TableRequest
 from dv_spark.model import times
 from dv_spark.model.filters import parse_filters
 from dv_spark.model.predicates import Predicate, describe

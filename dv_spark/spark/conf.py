@@ -6,8 +6,8 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from dv_spark.formats.iceberg.catalogs.settings import SPARK_PREFIX
-from dv_spark.formats.opening import TableRequest
+from dv_spark.formats.request import TableRequest
+from dv_spark.formats.spark_catalogs import SPARK_PREFIX
 from dv_spark.options import Settings
 from dv_spark.planning.calendar_rules import CalendarRules, Rebase
 from dv_spark.spark.compat import active_context, has_jvm, java_of

@@ -1,6 +1,6 @@
 import pyarrow as pa
 
-from dv_spark.model.files import FILE_SCHEMA
+from dv_spark.model.files import FILE_SCHEMA, FileSet
 from dv_spark.planning.tasks import pack_tasks, unpack_tasks
 
 MB = 1 << 20
@@ -8,7 +8,7 @@ MB = 1 << 20
 
 def packed(sizes, slots, task_bytes=512 * MB):
     rows = [{"path": f"/{index}", "size": size} for index, size in enumerate(sizes)]
-    tasks = pack_tasks(pa.Table.from_pylist(rows, FILE_SCHEMA), slots, 1.0, task_bytes)
+    tasks = pack_tasks(FileSet(pa.Table.from_pylist(rows, FILE_SCHEMA)), slots, 1.0, task_bytes)
     return [list(unpack_tasks([task])) for task in tasks]
 
 

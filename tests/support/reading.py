@@ -5,7 +5,7 @@ import pyarrow as pa
 import dv_spark
 from dv_spark.execution.metrics import Metrics
 from dv_spark.execution.scan import scan
-from dv_spark.formats.opening import TableRequest
+from dv_spark.formats.request import TableRequest
 from dv_spark.model.schema import arrow_schema
 from dv_spark.options import Settings
 from dv_spark.planning.query import Query

@@ -22,7 +22,7 @@ from dv_spark.execution.metrics import Metrics
 from dv_spark.model.delete_files import DeleteFile
 from dv_spark.model.files import FileEntry
 from dv_spark.model.predicates import TRUE
-from dv_spark.model.schema import Column, Reference
+from dv_spark.model.schema import Column, Matching, Reference
 from dv_spark.planning.spec import ScanSpec
 from dv_spark.storage import paths
 from dv_spark.storage.cache import Cache
@@ -78,7 +78,9 @@ class DeleteLoader:
         # Readers that run ahead keep their indexes alive, so all that are alive share the limit.
         self._indexes: WeakSet[KeyIndex] = WeakSet()
         self._plain = replace(spec, predicate=TRUE, limit=None, reads_deletes=True)
-        self._position_spec = replace(self._plain, columns=POSITION_COLUMNS, matching="id or name")
+        self._position_spec = replace(
+            self._plain, columns=POSITION_COLUMNS, matching=Matching.ID_OR_NAME
+        )
         uncached = {
             need.key: need
             for file in data_files

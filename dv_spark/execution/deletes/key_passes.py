@@ -16,10 +16,10 @@ from dv_spark.execution.deletes.masks import to_bitmap
 from dv_spark.execution.lookahead import look_ahead
 from dv_spark.model.files import FileEntry
 from dv_spark.model.predicates import TRUE
-from dv_spark.model.schema import Column, Reference
+from dv_spark.model.schema import Column, Derived, Reference
 from dv_spark.planning.spec import ScanSpec
 
-POSITION = Column("position", "long", False, lineage="position")
+POSITION = Column("position", "long", False, derived=Derived.POSITION)
 # Bitmaps for so many rows take 32 MiB at most.
 ROWS_AT_ONCE = 1 << 28
 

@@ -14,7 +14,7 @@ from dv_spark.execution.parquet.conversions import Conversion, conversion, int96
 from dv_spark.execution.parquet.file import ParquetSource
 from dv_spark.execution.parquet.layouts import MAP_ENTRY
 from dv_spark.model.files import FileEntry
-from dv_spark.model.schema import Column, Reference
+from dv_spark.model.schema import Column, Derived, Matching, Reference
 from dv_spark.planning.calendar_rules import Rebase
 from dv_spark.planning.spec import ScanSpec
 
@@ -71,12 +71,13 @@ class Projection:
         self._fields = _stored_fields(source.footer.schema)
         has_ids = any(field.field_id is not None for field in self._fields)
         # The order of a delete file's columns means nothing.
-        by_position = spec.matching == "id or position" and not spec.reads_deletes
-        if not has_ids and not by_position and "name" not in spec.matching:
+        by_position = spec.matching is Matching.ID_OR_POSITION and not spec.reads_deletes
+        by_name = spec.matching in (Matching.NAME, Matching.ID_OR_NAME)
+        if not has_ids and not by_position and not by_name:
             raise self._unsupported("it has no field ids, and the table maps columns by id")
         if not has_ids and by_position:
             self._fields = tuple(replace(f, field_id=n + 1) for n, f in enumerate(self._fields))
-        self._by_id = spec.matching != "name"
+        self._by_id = spec.matching is not Matching.NAME
         self.leaves: set[int] = set()
         self.needs_positions = False
 
@@ -103,7 +104,7 @@ class Projection:
         stored, siblings = None, self._fields
         for column in reference.chain:
             stored = self._match(column, siblings)
-            if stored is None or column.lineage or column.constant_key in self._constants:
+            if stored is None or column.derived or column.constant_key in self._constants:
                 return None
             siblings = stored.children
         return stored
@@ -125,8 +126,8 @@ class Projection:
         if column.constant_key is not None and column.constant_key in self._constants:
             constant = self._constants[column.constant_key]
             return lambda _, length: pa.repeat(constant, length)
-        if column.lineage:
-            return self._lineage(column)
+        if column.derived:
+            return self._derived(column)
         stored = self._match(column, siblings)
         if stored is None and self._spec.reads_deletes:
             raise self._source.damaged(f"it deletes by the column {column.name!r}, and lacks it")
@@ -145,16 +146,16 @@ class Projection:
 
         return get
 
-    def _lineage(self, column: Column) -> Getter:
+    def _derived(self, column: Column) -> Getter:
         if column.children:
             return self._made_of(column)
-        if describe := OF_THE_FILE.get(column.lineage or ""):
+        if describe := OF_THE_FILE.get(column.derived):
             value = pa.scalar(describe(self._file), column.arrow_type)
             return lambda _, length: pa.repeat(value, length)
-        if column.lineage == "position":
+        if column.derived is Derived.POSITION:
             self.needs_positions = True
             return lambda batch, _: batch[batch.num_columns - 1]  # type: ignore[index, union-attr]
-        if column.lineage == "unavailable":
+        if column.derived is Derived.UNAVAILABLE:
             raise UnsupportedTableError(
                 f"dv_spark does not have the metadata field {column.name!r}. Select the fields "
                 "that you need, or read with the native connector."
@@ -162,10 +163,10 @@ class Projection:
         first_row_id, inherited = self._file.first_row_id, self._file.sequence_number
         if first_row_id is None:
             return lambda _, length: pa.nulls(length, pa.int64())
-        stored = self._field(replace(column, lineage=None), self._fields)
-        if column.lineage == "sequence number":
+        stored = self._field(replace(column, derived=None), self._fields)
+        if column.derived is Derived.SEQUENCE_NUMBER:
             return lambda batch, length: stored(batch, length).fill_null(inherited)
-        position = self._lineage(replace(column, lineage="position"))
+        position = self._derived(replace(column, derived=Derived.POSITION))
         return lambda *rows: pc.coalesce(stored(*rows), pc.add(position(*rows), first_row_id))
 
     def _made_of(self, struct: Column) -> Getter:

@@ -123,7 +123,7 @@ class _Statistics:
     """Of top-level primitives. Floats get no bounds, and so need no count of NaN."""
 
     def __init__(self, layout: Layout) -> None:
-        self._columns = [c for c in layout.columns if c.is_primitive and not c.lineage]
+        self._columns = [c for c in layout.columns if c.is_primitive and not c.derived]
         self._has_bounds = layout.has_bounds
         self.rows = 0
         self._nulls: Counter[str] = Counter()

@@ -20,14 +20,15 @@ from dv_spark.formats.delta.scan.partitions import parse_partition_values
 from dv_spark.formats.delta.scan.stats import FileStats
 from dv_spark.formats.failures import blaming
 from dv_spark.model.bounds import may_hold
-from dv_spark.model.files import FILE_SCHEMA, as_constants, constant_column, constants_of
+from dv_spark.model.files import FILE_SCHEMA, FileSet, as_constants, constant_column
 from dv_spark.model.predicates import Condition, Mask, Predicate, evaluate, fold
+from dv_spark.model.schema import Matching
 from dv_spark.model.snapshot import Snapshot
 
 
 class DeltaSnapshot(Snapshot):
     version: int
-    rebases_dates = True
+    rebases_dates = lists_input_files = True
 
     @classmethod
     def open(
@@ -113,7 +114,7 @@ class DeltaSnapshot(Snapshot):
                 "Read it with the engine that wrote it."
             )
         mode = column_mapping_mode(self.location, replay.protocol, replay.properties)
-        self.matching = "id" if mode == "id" else "name"
+        self.matching = Matching.ID if mode == "id" else Matching.NAME
         self.columns = table_columns(self.location, replay.protocol, metadata, replay.properties)
         self.partitioned_by = {c.name for c in self.columns if c.constant_key is not None}
 
@@ -121,7 +122,7 @@ class DeltaSnapshot(Snapshot):
         count, bounds_of = self._files.num_rows, cache(self._stats.bounds)
 
         def test(condition: Condition) -> Mask:
-            values = constants_of(self._files, condition.reference.leaf.constant_key)
+            values = FileSet(self._files).constants(condition.reference.leaf.constant_key)
             if values is not None:
                 return evaluate(condition, count, lambda _: values)
             return may_hold(condition, bounds_of(condition.reference), count)

@@ -38,6 +38,7 @@ from dv_spark.formats.iceberg.scan.pruning import files_that_may_match, manifest
 from dv_spark.model.delete_files import DeleteRules
 from dv_spark.model.files import as_constants, constant_column
 from dv_spark.model.predicates import Predicate
+from dv_spark.model.schema import Matching
 from dv_spark.model.snapshot import Snapshot
 from dv_spark.storage.store import Store
 
@@ -71,7 +72,7 @@ class IcebergSnapshot(Snapshot):
                     self.manifest_list = read_manifest_list(store, locator, metadata, snapshot)
             self._listed = self.manifest_list.rows
             self._hide(PLACE_COLUMNS + (LINEAGE_COLUMNS if metadata.format_version >= 3 else ()))
-        self.matching = "id or name" if reader.has_name_mapping else "id or position"
+        self.matching = Matching.ID_OR_NAME if reader.has_name_mapping else Matching.ID_OR_POSITION
         sources = {field.source_id for spec in metadata.specs.values() for field in spec}
         self.partitioned_by = {c.name for c in self.columns if c.field_id in sources}
         self.delete_rules = DeleteRules(self._references, locator.ignores_origin)

@@ -50,8 +50,8 @@ def _adds_exactly_as_doubles(integers: Reference, query: Query) -> bool:
         return True
     beyond = [(">", largest), ("<", -largest)]
     too_large = AnyOf(tuple(Condition(integers, op, pa.array([n], kind)) for op, n in beyond))
-    suspects = query.view.snapshot.candidate_files(too_large)["path"].combine_chunks()
-    return not pc.any(pc.is_in(query.files["path"], suspects)).as_py()
+    suspects = query.view.snapshot.files(too_large).paths
+    return not pc.any(pc.is_in(query.files.paths, suspects)).as_py()
 
 
 def _aggregate(expression: Expression, columns: Sequence[Column]) -> Aggregate:

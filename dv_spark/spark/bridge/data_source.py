@@ -15,7 +15,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 import _dv_spark_hook
 from dv_spark.errors import ConfigError
-from dv_spark.formats.opening import TableRequest
+from dv_spark.formats.request import TableRequest
 from dv_spark.model.schema import without_variants
 from dv_spark.planning.query import Query
 from dv_spark.planning.view import TableView, open_table

@@ -78,11 +78,11 @@ class TablePlanner(Callback):
         return current.describe()
 
     def on_files(self, objects: Any) -> Json:
-        if self._view.stands_in and self._view.request.format == "iceberg":
+        if self._view.stands_in and not self._view.snapshot.lists_input_files:
             return {"files": []}
         view = latest(self._view) if self._view.stands_in else self._view
         files = Query.of(view, Settings()).files
-        return {"files": [paths.to_hadoop(path) for path in files["path"].to_pylist()]}
+        return {"files": [paths.to_hadoop(path) for path in files.paths.to_pylist()]}
 
     def on_offer_filters(self, objects: Any, pushed: Json, offered: list[Expression]) -> Json:
         enabled = Settings.from_conf(pushed["settings"]).push_filters
@@ -126,18 +126,18 @@ class TablePlanner(Callback):
         require_spark_types(query.spec.columns)
         aggregation = query.spec.aggregation
         if aggregation and not aggregation.groups:
-            is_countable = aggregation.only_counts_rows or not query.files.num_rows
-            count = query.known_count if query.files.num_rows else 0
+            is_countable = aggregation.only_counts_rows or not query.files
+            count = query.known_count if query.files else 0
             if is_countable and count is not None:
                 frame = wire.batch_frame(counted(aggregation, count), 1)
                 return {"batch": base64.b64encode(frame).decode()}
-        if query.files.num_rows:
+        if query.files:
             frames: Any = task_rdd(active_context(), query).mapPartitions(
                 Task(partial(wire.task_frames, query.spec))
             )
             frames._bypass_serializer = True  # The JVM gets each frame as it is, unpickled.
             objects.add(frames._jrdd)
-        skipped = max(0, self._view.snapshot.file_count - query.files.num_rows)
+        skipped = max(0, self._view.snapshot.file_count - len(query.files))
         return {"metrics": {"files_skipped": skipped}}
 
     def _is_exact(self, expression: Expression) -> bool:

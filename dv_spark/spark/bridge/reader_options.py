@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from dv_spark.errors import ConfigError, MissingFileError, UnsupportedTableError, suggestion
-from dv_spark.formats.opening import TableRequest
+from dv_spark.formats.request import TableFormat, TableRequest
 from dv_spark.model.times import format_millis
 from dv_spark.options import parse_boolean
 from dv_spark.planning.view import TableView, open_table
@@ -31,7 +31,7 @@ _PATH_WITH_TIME = re.compile(r"(.+)@(\d{8})(\d{6})(\d{3})")
 
 
 def open_with_options(
-    options: Mapping[str, str], conf: SessionConf, kind: str | None = None
+    options: Mapping[str, str], conf: SessionConf, kind: TableFormat | None = None
 ) -> TableView:
     request = conf.applied_to(replace(_parse(options), format=kind))
     try:

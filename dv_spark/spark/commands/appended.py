@@ -11,7 +11,6 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from dv_spark.execution.scan import scan_batches
-from dv_spark.model.files import entries
 from dv_spark.model.snapshot import Snapshot
 from dv_spark.model.transaction import NewDeletes
 from dv_spark.planning.query import Query
@@ -45,7 +44,7 @@ class CatchUp:
         query = query.with_columns(rest.columns) if rest else query
         if not _is_small(query):
             return None
-        batches = scan_batches(query.spec, entries(query.files))
+        batches = scan_batches(query.spec, query.files)
         batches = map(rest.passing, batches) if rest else batches
         passing = [batch.select(positions.names) for batch in batches if batch.num_rows]
         if self._filter.is_exact or not passing:
@@ -64,7 +63,7 @@ class CatchUp:
 def _is_small(query: Query) -> bool:
     """A file that came with deletes never is, since the driver reads none."""
     files, rows = query.files, query.most_rows
-    if any(file.dv or file.scopes for file in entries(files.slice(0, _FEW_FILES))):
+    if any(file.dv or file.scopes for file in files.slice(0, _FEW_FILES)):
         return False
-    is_short = files.num_rows <= _FEW_FILES and query.stored_bytes <= _FEW_BYTES
+    is_short = len(files) <= _FEW_FILES and query.stored_bytes <= _FEW_BYTES
     return is_short and rows is not None and rows <= _FEW_ROWS

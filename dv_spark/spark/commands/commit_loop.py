@@ -13,7 +13,7 @@ from dv_spark.formats.delta.snapshot import DeltaSnapshot
 from dv_spark.formats.delta.write.transaction import DeltaTransaction
 from dv_spark.formats.iceberg.snapshot import IcebergSnapshot
 from dv_spark.formats.iceberg.write.transaction import IcebergTransaction
-from dv_spark.formats.opening import TableRequest
+from dv_spark.formats.request import TableRequest
 from dv_spark.model.transaction import Change, Transaction
 from dv_spark.planning.view import open_table
 from dv_spark.spark.commands import session_caches

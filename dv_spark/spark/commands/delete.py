@@ -6,7 +6,7 @@ from functools import partial
 from pyspark.sql import SparkSession
 
 from dv_spark.errors import ConfigError
-from dv_spark.formats.opening import TableRequest
+from dv_spark.formats.request import TableRequest
 from dv_spark.model.transaction import Change, Transaction
 from dv_spark.spark.commands import session_caches
 from dv_spark.spark.commands.appended import CatchUp

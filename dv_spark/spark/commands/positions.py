@@ -17,16 +17,16 @@ from pyspark.sql import DataFrame, SparkSession
 from dv_spark.errors import DvError
 from dv_spark.execution.write.delete_files import Destination
 from dv_spark.execution.write.merging import Merge, merge, to_bitmaps
-from dv_spark.formats.opening import TableRequest
-from dv_spark.model.delete_files import SCOPES
-from dv_spark.model.files import FileEntry, entries, without_unused_scopes
+from dv_spark.formats.request import TableRequest
+from dv_spark.model.delete_files import DeleteKind
+from dv_spark.model.files import FileEntry
 from dv_spark.model.predicates import TRUE, Predicate
 from dv_spark.model.schema import Column
 from dv_spark.model.snapshot import Snapshot
 from dv_spark.model.transaction import NewDeletes, Transaction
 from dv_spark.planning.query import Query
 from dv_spark.planning.row_addresses import NumberedSnapshot
-from dv_spark.planning.tasks import serialize_task, unpack_tasks
+from dv_spark.planning.tasks import unpack_tasks
 from dv_spark.planning.view import TableView
 from dv_spark.spark.batches import slots_of
 from dv_spark.spark.bridge.data_source import read_view
@@ -90,10 +90,8 @@ class Positions:
 
     def delete(self, rows: DataFrame | None, absorbs: tuple[str, ...] = ()) -> list[NewDeletes]:
         """Writes new deletes for these rows' files, and those that absorbed files apply to."""
-        files, touched = self._snapshot.files, set()
-        for name in set(SCOPES) & set(files.schema.names):
-            if ("equality" if name.endswith("keys") else "position") in absorbs:
-                touched |= set(np.flatnonzero(np.asarray(files[name].is_valid())).tolist())
+        kinds = {DeleteKind[name.upper()] for name in absorbs}
+        touched = set(np.flatnonzero(self._snapshot.numbered.has_deletes(kinds)).tolist())
         if rows is None:
             return self._merge(None, touched, absorbs)
         bitmaps = rows.select(self.names).mapInArrow(Task(_bitmap_batches), _SCHEMA).persist()
@@ -108,7 +106,7 @@ class Positions:
         bitmaps: dict[int, BitMap64] = defaultdict(BitMap64)
         for number, payload in to_bitmaps(found):
             bitmaps[number] |= BitMap64.deserialize(payload)
-        files = entries(self._snapshot.files.take(pa.array(list(bitmaps), pa.int64())))
+        files = self._snapshot.numbered.take(list(bitmaps))
         return list(merge(self._job(()), zip(files, bitmaps.values(), strict=True)))
 
     def _job(self, absorbs: tuple[str, ...]) -> Merge:
@@ -133,8 +131,8 @@ class Positions:
         return collected(work.sortWithinPartitions("task", "file"), partial(_merge_tasks, job))
 
     def _task(self, numbers: np.ndarray) -> bytes:
-        files = without_unused_scopes(self._snapshot.files.take(numbers))
-        return pickle.dumps((numbers.tolist(), serialize_task(files)))
+        files = self._snapshot.numbered.take(numbers)
+        return pickle.dumps((numbers.tolist(), files.to_bytes()))
 
 
 def _bitmap_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

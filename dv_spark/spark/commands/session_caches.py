@@ -12,8 +12,8 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from dv_spark.errors import DvError
-from dv_spark.formats.iceberg.catalogs.settings import SPARK_PREFIX, is_spark_catalog
 from dv_spark.formats.iceberg.snapshot import IcebergSnapshot
+from dv_spark.formats.spark_catalogs import SPARK_PREFIX, is_spark_catalog
 from dv_spark.model.snapshot import Snapshot
 from dv_spark.spark import plans
 from dv_spark.spark.compat import call_private, field_of, has_jvm, items

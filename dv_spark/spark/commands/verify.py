@@ -11,8 +11,9 @@ from pyspark.sql import SparkSession
 
 from dv_spark.errors import DvError
 from dv_spark.execution.audit import Problem, audit, metadata_problem
-from dv_spark.formats.opening import TableRequest
-from dv_spark.model.files import FileEntry, entries
+from dv_spark.formats.request import TableRequest
+from dv_spark.model.delete_files import DeleteKind
+from dv_spark.model.files import FileEntry, FileSet
 from dv_spark.planning.query import Query
 from dv_spark.planning.spec import ScanSpec
 from dv_spark.planning.view import open_table
@@ -49,8 +50,8 @@ def verify_table(spark: SparkSession, request: TableRequest) -> Report:
     problems = [Problem(*row) for row in found] + list(_duplicates(query.files))
     problems += [Problem("misplaced_vector", *fault) for fault in view.snapshot.misplaced_vectors]
     problems += [metadata_problem(*fault) for fault in view.snapshot.metadata_faults]
-    vectors = len(query.files) - query.files["dv_size"].null_count
-    files = pc.count_distinct(query.files["path"]).as_py()
+    vectors = int(query.files.has_deletes({DeleteKind.VECTOR}).sum())
+    files = pc.count_distinct(query.files.paths).as_py()
     return Report(
         sorted(
             set(problems), key=lambda problem: (problem.data_file, problem.kind, problem.message)
@@ -64,11 +65,11 @@ def _audit_batches(spec: ScanSpec, files: Iterable[FileEntry]) -> Iterator[pa.Re
     yield pa.RecordBatch.from_pylist(list(map(asdict, audit(spec, files))), schema)
 
 
-def _duplicates(files: pa.Table) -> Iterator[Problem]:
-    counts = pc.value_counts(files["path"])
+def _duplicates(files: FileSet) -> Iterator[Problem]:
+    counts = pc.value_counts(files.paths)
     repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
     members = defaultdict(list)
-    for file in entries(files.filter(pc.is_in(files["path"], repeated))):
+    for file in files.filter(pc.is_in(files.paths, repeated)):
         members[file.path].append(file)
     for twins in members.values():
         vectors = [twin.dv for twin in twins if twin.dv]

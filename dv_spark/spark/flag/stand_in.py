@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dv_spark.errors import UnsupportedTableError, suggestion
-from dv_spark.model.predicates import TRUE
+from dv_spark.formats.request import TableFormat
 from dv_spark.model.schema import require_spark_types
 from dv_spark.planning.view import TableView
 from dv_spark.spark.bridge.data_source import load_bridge
@@ -59,7 +59,9 @@ def open_in_place_of(
         _require_own_filesystem(default, ("file",))
     if has_connector:
         _require_own_filesystem(path)
-    view = replace(open_with_options({**options, "path": path}, conf, kind), stands_in=True)
+    view = replace(
+        open_with_options({**options, "path": path}, conf, TableFormat(kind)), stands_in=True
+    )
     load_bridge(spark)
     if has_connector:
         _require_no_late_refusal(view)
@@ -96,8 +98,8 @@ def _require_no_late_refusal(view: TableView) -> None:
     require_spark_types(view.columns)
     if any(part.holds_variant for column in view.columns for part in column.walk()):
         raise UnsupportedTableError("The table has a variant, which its files may hold shredded.")
-    files = view.snapshot.candidate_files(TRUE)
-    locations = pa.chunked_array(files["path"].chunks + files["dv_path"].chunks, pa.string())
+    files = view.snapshot.files()
+    locations = pa.chunked_array([files.paths, files.vector_paths], pa.string())
     origins = pc.replace_substring_regex(locations.drop_null(), r"^([^/]*/(/[^/]*/)?).*", r"\1")
     for origin in origins.unique().to_pylist():
         _require_own_filesystem(origin)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dv_spark.formats.opening import TableRequest
+from dv_spark.formats.request import TableRequest
 from dv_spark.model.predicates import TRUE
 from dv_spark.planning.view import open_table
 from tests.support.iceberg import IcebergTable, rows

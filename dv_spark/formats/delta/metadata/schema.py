@@ -11,7 +11,7 @@ from dv_spark.formats.delta.metadata.protocol import column_mapping_mode
 from dv_spark.formats.delta.metadata.type_changes import is_readable_change
 from dv_spark.formats.failures import Damage
 from dv_spark.formats.limits import require_shallow, too_deep
-from dv_spark.model.schema import VARIANT_PARTS, Column, primitive_type
+from dv_spark.model.schema import VARIANT_PARTS, Column, Derived, primitive_type
 
 _CHAR_METADATA = "__CHAR_VARCHAR_TYPE_STRING"
 _BOUNDED_TEXT = re.compile(r"(var)?char\(\d+\)")
@@ -24,16 +24,16 @@ _INTERNAL_METADATA = re.compile(
 def metadata_column() -> Column:
     """delta-spark's `_metadata`. Fields that could not match its values are refused."""
     fields = [
-        ("file_path", "string", "input file name"),
-        ("file_name", "string", "file name"),
-        ("file_size", "long", "file size"),
-        ("file_block_start", "long", "unavailable"),
-        ("file_block_length", "long", "unavailable"),
-        ("file_modification_time", "timestamp", "unavailable"),
-        ("row_index", "long", "position"),
+        ("file_path", "string", Derived.INPUT_FILE_NAME),
+        ("file_name", "string", Derived.FILE_NAME),
+        ("file_size", "long", Derived.FILE_SIZE),
+        ("file_block_start", "long", Derived.UNAVAILABLE),
+        ("file_block_length", "long", Derived.UNAVAILABLE),
+        ("file_modification_time", "timestamp", Derived.UNAVAILABLE),
+        ("row_index", "long", Derived.POSITION),
     ]
-    children = tuple(Column(name, kind, False, lineage=lineage) for name, kind, lineage in fields)
-    return Column("_metadata", "struct", False, children, lineage="struct")
+    children = tuple(Column(name, kind, False, derived=derived) for name, kind, derived in fields)
+    return Column("_metadata", "struct", False, children, derived=Derived.STRUCT)
 
 
 def table_columns(

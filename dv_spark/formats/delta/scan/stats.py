@@ -45,7 +45,7 @@ class FileStats:
 
     def bounds(self, reference: Reference) -> Bounds | None:
         # Writers disagree on what the null count of a nested value counts.
-        if not reference.leaf.is_primitive or reference.leaf.lineage:
+        if not reference.leaf.is_primitive or reference.leaf.derived:
             return None
         kind = reference.leaf.arrow_type
         path = tuple(column.stored_names[0] for column in reference.chain)

@@ -12,6 +12,7 @@ from typing import Any
 
 from dv_spark.errors import ConfigError, DvError, MissingFileError
 from dv_spark.formats.iceberg.catalogs import settings as catalog_settings
+from dv_spark.formats.spark_catalogs import is_spark_catalog
 from dv_spark.storage import paths
 from dv_spark.storage.secrets import scrub
 
@@ -43,7 +44,7 @@ def connect(catalog: Any, spark_conf: Mapping[str, str]) -> Any:
 
 
 def _spark_settings(catalog: Any, spark_conf: Mapping[str, str]) -> Mapping[str, str]:
-    is_sparks = isinstance(catalog, str) and catalog_settings.is_spark_catalog(catalog, spark_conf)
+    is_sparks = isinstance(catalog, str) and is_spark_catalog(catalog, spark_conf)
     return catalog_settings.from_spark(catalog, spark_conf) if is_sparks else {}
 
 

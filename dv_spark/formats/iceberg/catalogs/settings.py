@@ -7,8 +7,7 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
 
 from dv_spark.errors import ConfigError
-
-SPARK_PREFIX = "spark.sql.catalog."
+from dv_spark.formats.spark_catalogs import SPARK_PREFIX
 
 _OWN_S3A = "hadoop.fs.s3a."
 _TYPES_BY_CLASS = {
@@ -20,10 +19,6 @@ _TYPES_BY_CLASS = {
 }
 _LIBPQ_KEYS = ("sslmode", "sslrootcert", "sslcert", "sslkey", "options")
 _DRIVERS = {"postgresql": "postgresql+psycopg2", "mysql": "mysql+pymysql"}
-
-
-def is_spark_catalog(name: str, conf: Mapping[str, str]) -> bool:
-    return conf.get(SPARK_PREFIX + name, "").startswith("org.apache.iceberg.spark.")
 
 
 def from_spark(name: str, conf: Mapping[str, str]) -> dict[str, str]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.formats.iceberg.metadata.table import Json, TableMetadata
 from dv_spark.formats.limits import require_shallow
-from dv_spark.model.schema import VARIANT_PARTS, Column, Reference, primitive_type
+from dv_spark.model.schema import VARIANT_PARTS, Column, Derived, Reference, primitive_type
 
 _KINDS = {
     "int": "integer",
@@ -23,14 +23,14 @@ _KINDS = {
 }
 
 PLACE_COLUMNS = (
-    Column("_file", "string", False, lineage="input file name"),
-    Column("_pos", "long", False, lineage="position"),
+    Column("_file", "string", False, derived=Derived.INPUT_FILE_NAME),
+    Column("_pos", "long", False, derived=Derived.POSITION),
 )
 LINEAGE_COLUMNS = tuple(
-    Column(name, "long", stored_names=(name,), field_id=field_id, lineage=lineage)
-    for name, field_id, lineage in (
-        ("_row_id", 2147483540, "row id"),
-        ("_last_updated_sequence_number", 2147483539, "sequence number"),
+    Column(name, "long", stored_names=(name,), field_id=field_id, derived=derived)
+    for name, field_id, derived in (
+        ("_row_id", 2147483540, Derived.ROW_ID),
+        ("_last_updated_sequence_number", 2147483539, Derived.SEQUENCE_NUMBER),
     )
 )
 

@@ -74,7 +74,7 @@ def files_that_may_match(
 
 def _file_bounds(entries: pa.Table, reference: Reference) -> Bounds | None:
     column = reference.leaf
-    if not column.is_primitive or column.lineage:
+    if not column.is_primitive or column.derived:
         return None
     nulls, nans, lower, upper = (
         lookup(entries, name, column.field_id)

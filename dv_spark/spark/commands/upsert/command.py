@@ -19,7 +19,8 @@ from dv_spark.formats.iceberg.metadata.schema import LINEAGE_COLUMNS, SchemaRead
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
 from dv_spark.formats.iceberg.write.definition import partition_fields, table_definition
 from dv_spark.formats.iceberg.write.transaction import IcebergTransaction
-from dv_spark.formats.opening import TableRequest, catalog_of, store_in
+from dv_spark.formats.opening import catalog_of, store_in
+from dv_spark.formats.request import TableRequest
 from dv_spark.model.schema import Column, find
 from dv_spark.model.transaction import Change, NewFile, Transaction
 from dv_spark.spark.commands.appended import CatchUp

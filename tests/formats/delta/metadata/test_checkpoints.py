@@ -9,7 +9,7 @@ import pytest
 
 import dv_spark
 from dv_spark import DvError, MissingFileError, UnsupportedTableError
-from dv_spark.formats.opening import TableRequest
+from dv_spark.formats.request import TableRequest
 from dv_spark.planning.view import open_table
 from dv_spark.storage.store import Store
 from tests.support.delta import DeltaTable, flip_bit, ids, remove, struct, with_vector

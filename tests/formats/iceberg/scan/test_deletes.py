@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import dv_spark
 from dv_spark import CorruptVectorError, DvError, UnsupportedTableError
 from dv_spark.execution.deletes import key_index
-from dv_spark.formats.opening import TableRequest
+from dv_spark.formats.request import TableRequest
 from dv_spark.options import Settings
 from dv_spark.planning.query import Query
 from dv_spark.planning.tasks import unpack_tasks

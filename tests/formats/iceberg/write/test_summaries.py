@@ -10,7 +10,7 @@ import pytest
 import dv_spark
 from dv_spark import DvError
 from dv_spark.formats.iceberg.write.new_snapshot import NewSnapshot
-from dv_spark.formats.opening import TableRequest
+from dv_spark.formats.request import TableRequest
 from dv_spark.model.transaction import Change
 from dv_spark.planning.view import open_table
 from tests.support.iceberg import IcebergTable, rewrite_avro, rows
