@@ -47,9 +47,11 @@ def install(spark: SparkSession) -> None:
 
     It also makes `spark.dv.enabled` work where the start-up hook did not run.
     """
+    import _dv_spark_hook
     from dv_spark.spark.bridge.data_source import install_source
 
     install_source(spark)
+    _dv_spark_hook.wrap_loaded()
 
 
 def verify(

@@ -13,7 +13,6 @@ from py4j.protocol import Py4JError
 from pyspark.java_gateway import ensure_callback_server_started
 from pyspark.sql import DataFrame, SparkSession
 
-import _dv_spark_hook
 from dv_spark.errors import ConfigError
 from dv_spark.formats.request import TableRequest
 from dv_spark.model.schema import without_variants
@@ -79,7 +78,6 @@ def install_source(spark: SparkSession) -> None:
             f'format("dv") is not available: {reason}. Use dv_spark.read(spark, table) instead.'
         ) from None
     spark.conf.set("spark.sql.catalog.dv", "dvspark.DvCatalog")
-    _dv_spark_hook.wrap_loaded()
 
 
 def _fitted(view: TableView, conf: SessionConf) -> TableView:
