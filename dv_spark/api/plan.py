@@ -16,9 +16,7 @@ from dv_spark.planning.query import Query
 from dv_spark.vectors.descriptor import DvDescriptor
 
 if TYPE_CHECKING:
-    from pyspark import RDD
-    from pyspark.sql import DataFrame, SparkSession
-    from pyspark.sql.types import StructType
+    from dv_spark.spark.pyspark_types import RDD, DataFrame, SparkSession, StructType
 
 
 @dataclass(frozen=True)

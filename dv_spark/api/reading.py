@@ -16,9 +16,9 @@ from dv_spark.planning.view import open_table
 
 if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog
-    from pyspark.sql import DataFrame, SparkSession
 
     from dv_spark.spark.commands.verify import Report
+    from dv_spark.spark.pyspark_types import DataFrame, SparkSession
 
 
 def read(

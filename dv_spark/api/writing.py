@@ -10,9 +10,9 @@ from dv_spark.formats.request import TableRequest
 
 if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog
-    from pyspark.sql import DataFrame, SparkSession
 
     from dv_spark.spark.commands.commit_loop import Result
+    from dv_spark.spark.pyspark_types import DataFrame, SparkSession
 
 
 def delete(
