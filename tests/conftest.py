@@ -32,14 +32,35 @@ os.environ.update(
 )
 time.tzset()
 
-_SPARK_FOLDERS = ("spark", "bridge", "flag", "cli")
+_MARKER_OF_FIXTURE = {"spark": "on_spark", "s3": "on_server"}
+_MARKERS_OF_TEST = {
+    "test_a_retried_task_adds_nothing_twice": ("on_spark", "one_spark"),
+    "test_two_processes_race_for_fifty_commits": ("on_spark",),
+    "test_one_worker_fetches_each_vector_once": ("on_spark", "one_spark"),
+    "test_glue": ("on_server",),
+    "test_hive": ("on_server",),
+}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "every_spark: starts no Spark, but runs with each version")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "spark" in item.fixturenames or item.path.parent.name in _SPARK_FOLDERS:
-            item.add_marker("on_spark")
+        by_fixture = filter(None, map(_MARKER_OF_FIXTURE.get, item.fixturenames))
+        for marker in (*by_fixture, *_MARKERS_OF_TEST.get(item.name, ())):
+            item.add_marker(marker)
+
+
+@pytest.fixture(autouse=True)
+def _java_only_when_marked(request):
+    """A test that starts Spark by itself fails without its marker, so the quick run stays quick."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("on_spark"):
+            patch.setenv("JAVA_HOME", "/this-test-needs-the-marker-on_spark")
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.environment import ROOT, run
 
-pytestmark = pytest.mark.packaging
+pytestmark = [pytest.mark.on_spark, pytest.mark.packaging]
 UV = (sys.executable, "-m", "uv", "--quiet")
 
 

@@ -20,6 +20,7 @@ def table(tmp_path):
     return table.commit(table.file(ids(10), {2, 5}))
 
 
+@pytest.mark.on_spark
 def test_demo(tmp_path):
     report = json.loads(run(DV_SPARK, "demo", "--json", cwd=tmp_path).stdout)
     deleted = len(range(0, 10_000, 7))
@@ -32,6 +33,7 @@ def test_demo(tmp_path):
 
 
 @pytest.mark.parametrize("env", [{"JAVA_HOME": "", "PATH": ""}, {"JAVA_HOME": "/no/such/jdk"}])
+@pytest.mark.every_spark
 def test_missing_java(env):
     result = run(DV_SPARK, "demo", check=False, **env)
     assert result.returncode == 1
@@ -86,6 +88,7 @@ def submit(job, folder, *arguments, check=True):
     return json.loads(line), result.returncode
 
 
+@pytest.mark.on_spark
 def test_the_jobs_under_spark_submit(table, tmp_path):
     assert submit("scan.py", tmp_path, table, "--sql", "SELECT sum(id) FROM t")[0]["rows"] == [[38]]
     text = """SELECT id % 2 AS odd, concat(' "', id) AS text FROM t"""

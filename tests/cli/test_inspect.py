@@ -1,6 +1,7 @@
 import json
 import sys
 
+import pytest
 from click.testing import CliRunner
 
 from dv_spark.cli.main import main
@@ -8,6 +9,8 @@ from tests.support.delta import DeltaTable, ids
 from tests.support.environment import run
 from tests.support.iceberg import IcebergTable, rows
 from tests.support.s3 import s3a_keys
+
+pytestmark = pytest.mark.every_spark
 
 
 def test_from_metadata_alone_and_without_spark(s3, proxy, tmp_path):

@@ -15,7 +15,7 @@ from tests.support.environment import ROOT, free_port, run, wait_for_port
 from tests.support.jars import SPARK_HOME
 from tests.support.s3 import s3a_keys
 
-pytestmark = pytest.mark.packaging
+pytestmark = [pytest.mark.on_spark, pytest.mark.packaging]
 SUM = sum(id for id in range(400) if id % 10 != 3)
 
 

@@ -6,6 +6,7 @@ from tests.support.environment import run_python
 
 
 @pytest.mark.skipif(pyspark.__version__ < "4", reason="pyspark 3.5 has no Connect server")
+@pytest.mark.on_spark
 def test_spark_connect_on_the_simpler_path(tmp_path):
     table = DeltaTable(tmp_path / "t")
     found = run_python(

@@ -159,6 +159,7 @@ def test_each_setting_is_honoured_or_refused(spark, configured, tmp_path):
     ],
     ids=["late", "early", "date"],
 )
+@pytest.mark.every_spark
 def test_a_live_value_beyond_microseconds_is_an_error(tmp_path, kind, values):
     table = table_of(tmp_path / "live", struct(t=kind), {"t": values})
     for filters in (None, [("t", ">", datetime(2000, 1, 1))], [("t", "<", datetime(1900, 1, 1))]):
@@ -168,6 +169,7 @@ def test_a_live_value_beyond_microseconds_is_an_error(tmp_path, kind, values):
     assert read_all(table)["t"].cast("int64").to_pylist() == [0]
 
 
+@pytest.mark.every_spark
 def test_a_null_struct_holds_no_early_timestamp(tmp_path):
     inner = pa.struct([pa.field("t", pa.binary(12), nullable=False)])
     outer = pa.struct([pa.field("s", inner, nullable=False)])
@@ -177,6 +179,7 @@ def test_a_null_struct_holds_no_early_timestamp(tmp_path):
     assert found.to_pylist() == [None, {"s": {"t": datetime(1970, 1, 1, tzinfo=timezone.utc)}}]
 
 
+@pytest.mark.every_spark
 def test_iceberg_never_rebases(tmp_path):
     kinds = ["date", "timestamptz", "timestamptz_ns"]
     table = IcebergTable(tmp_path, [column(n + 1, kind, kind) for n, kind in enumerate(kinds)])

@@ -1,9 +1,12 @@
 """Each test has a process of its own, with no connector jar, that must also exit by itself."""
 
+import pytest
+
 from tests.support.delta import DeltaTable, ids
 from tests.support.environment import run_python
 
 
+@pytest.mark.on_spark
 def test_restart_then_separate_executors_then_a_clean_exit(tmp_path):
     table = DeltaTable(tmp_path / "t")
     table.commit(*(table.file(ids(n, n + 10), {0}) for n in range(0, 400, 10)))
@@ -32,6 +35,7 @@ def test_restart_then_separate_executors_then_a_clean_exit(tmp_path):
     assert not list((tmp_path / "tmp").glob("dv-spark-*"))
 
 
+@pytest.mark.every_spark
 def test_planning_needs_no_spark(tmp_path):
     table = DeltaTable(tmp_path)
     script = """

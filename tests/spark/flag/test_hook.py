@@ -27,6 +27,7 @@ def query(path, kind="delta"):
     return f"print('ids', sorted(row.id for row in {frame}.collect()))\n"
 
 
+@pytest.mark.every_spark
 def test_the_hook_is_light_and_can_be_turned_off():
     script = """
         import sys
@@ -40,6 +41,7 @@ def test_the_hook_is_light_and_can_be_turned_off():
     assert (hooked[1:], unhooked[1:]) == ([True, False], [False, False])
 
 
+@pytest.mark.every_spark
 def test_a_broken_hook_breaks_no_start(tmp_path):
     (tmp_path / "_dv_spark_hook.py").write_text("this is not Python")
     result = run(sys.executable, "-c", "print(1)", PYTHONPATH=str(tmp_path))
@@ -47,6 +49,7 @@ def test_a_broken_hook_breaks_no_start(tmp_path):
 
 
 @pytest.mark.parametrize("properties", ["aws-s3", "s3-compatible"])
+@pytest.mark.on_spark
 def test_under_spark_submit_with_each_properties_file(table, tmp_path, s3, proxy, properties):
     iceberg = IcebergTable(tmp_path / "iceberg")
     file = iceberg.data(rows(id_1=[7, 8]))
@@ -69,6 +72,7 @@ def test_under_spark_submit_with_each_properties_file(table, tmp_path, s3, proxy
     assert SECRET not in result.stdout + result.stderr
 
 
+@pytest.mark.on_spark
 def test_in_the_shell_and_flipped_at_run_time(table, tmp_path):
     lines = [
         query(table),
@@ -93,6 +97,7 @@ def test_in_the_shell_and_flipped_at_run_time(table, tmp_path):
     )
 
 
+@pytest.mark.on_spark
 def test_in_a_notebook(table, tmp_path):
     settings = json.dumps({"spark.dv.enabled": "true", "spark.ui.enabled": "false"})
     cell = SESSION.replace("builder", f"builder.config(map={settings})") + query(table)
