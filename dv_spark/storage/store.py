@@ -16,8 +16,8 @@ import fsspec
 
 from dv_spark.errors import ConfigError, DvError, MissingFileError, out_of_memory
 from dv_spark.storage import paths, s3_settings
+from dv_spark.storage.backends.submitter import Submitter
 from dv_spark.storage.secrets import scrub
-from dv_spark.storage.submitting import Submitter
 
 _THREADS = 32
 _FILES_AHEAD = 32
@@ -185,7 +185,7 @@ class Store:
                 authority, options, self.s3a, self.environment, self.from_catalog
             )
             if role := options.pop("assume_role", None):
-                from dv_spark.storage.assumed_role import role_session
+                from dv_spark.storage.backends.assumed_role import role_session
 
                 options["session"] = role_session(role)
         # A cached listing would hide new commits.
@@ -215,7 +215,7 @@ class _Client:
         if filesystem.async_impl:
             self._submit, self._read = Submitter(filesystem.loop).submit, filesystem._cat_file
         if protocol == "s3":
-            from dv_spark.storage.s3_ranges import S3Reads
+            from dv_spark.storage.backends.s3_ranges import S3Reads
 
             # Otherwise s3fs asks for a file's size before it reads the whole of it.
             filesystem.max_concurrency = 1

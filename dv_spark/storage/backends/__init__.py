@@ -1,0 +1,1 @@
+"""The store contract, and a backend for each kind of store."""
