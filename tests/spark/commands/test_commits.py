@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -194,7 +195,7 @@ def test_a_writer_killed_at_each_step(target, monkeypatch):
 
             return call
 
-        for owner, name in ((writing.shutil, "copyfile"), (os, "link"), (SqlCommitter, "_execute")):
+        for owner, name in ((shutil, "copyfile"), (os, "link"), (SqlCommitter, "_execute")):
             setattr(owner, name, fatal(getattr(owner, name)))
 
     def in_forks(transaction, change):

@@ -11,7 +11,7 @@ import dv_spark
 from dv_spark import DvError, MissingFileError, UnsupportedTableError
 from dv_spark.formats.request import TableRequest
 from dv_spark.planning.view import open_table
-from dv_spark.storage.store import Store
+from dv_spark.storage.backends import disk
 from tests.support.delta import DeltaTable, flip_bit, ids, remove, struct, with_vector
 from tests.support.reading import live_ids
 
@@ -185,16 +185,15 @@ def test_a_count_of_adds_proves_a_cut(table, witness):
 def test_a_failing_store_is_not_damage(table, monkeypatch, victim, failure):
     sidecar_of(table)
     table.commit({"commitInfo": {}}, remove(table.adds[2]))
-    read = Store._read_local
+    read = disk._read
 
-    def unreliable(store, path, start, end):
-        data = read(store, path, start, end)
+    def unreliable(path, start, end):
+        data = read(path, start, end)
         if victim in path and failure == "reset":
-            with store.explained(path):
-                raise ConnectionResetError
+            raise ConnectionResetError
         return data[: data.find(b"\n") + 1 or 9] if victim in path else data
 
-    monkeypatch.setattr(Store, "_read_local", unreliable)
+    monkeypatch.setattr(disk, "_read", unreliable)
     for opening in (dv_spark.plan, audited):
         with pytest.raises(DvError, match="then retry"):
             opening(table)

@@ -1,0 +1,135 @@
+"""Any store that fsspec has a filesystem for. The other backends refine this one."""
+
+import errno
+import os
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache, partial
+from typing import Any
+
+import fsspec
+
+from dv_spark.storage import paths
+from dv_spark.storage.backends.contract import Backend, Fetch, Listed
+from dv_spark.storage.backends.submitter import Submitter
+
+_THREADS = 32
+# Timeouts catch a silent connection. This catches one that never stops trickling.
+_LONGEST_WAIT_SECONDS = 900
+
+StartRead = Callable[[str, int | None, int | None], Future[bytes]]
+
+
+@dataclass(frozen=True, repr=False)
+class _Connection:
+    filesystem: fsspec.AbstractFileSystem
+    start_read: StartRead
+
+
+class FsspecBackend(Backend):
+    _connection: _Connection | None = None
+
+    def arguments(self) -> dict[str, Any]:
+        """For the filesystem's constructor."""
+        return self.settings.options_for(self.protocol)
+
+    def reader(self, filesystem: fsspec.AbstractFileSystem) -> StartRead:
+        """How reads get under way. It is asked once for each filesystem."""
+        if filesystem.async_impl:
+            return in_background(Submitter(filesystem.loop).submit, filesystem._cat_file)
+        return in_background(_pool(os.getpid()).submit, filesystem.cat_file)
+
+    def is_past_the_end(self, error: OSError) -> bool:
+        """Whether a read failed only because it starts after the file's last byte."""
+        # fsspec has no error for this, and EINVAL stands for much else.
+        return error.errno == errno.EINVAL and "range" in str(error).lower()
+
+    def is_about_credentials(self, error: Exception) -> bool:
+        # The library behind the filesystem is unknown, so its errors can be told only by name.
+        return "Credential" in type(error).__name__
+
+    def is_misconfigured(self, error: Exception) -> bool:
+        return super().is_misconfigured(error) or self.is_about_credentials(error)
+
+    def connect(self) -> None:
+        self._connected()
+
+    def fetch(self, path: str, start: int | None, end: int | None) -> Fetch:
+        future = self._connected().start_read(paths.canonical(path), start, end)
+        return Fetch(partial(self._wait_for, future, start), future.cancel)
+
+    def size(self, path: str) -> int:
+        return int(self.filesystem.size(paths.canonical(path)))
+
+    def list(self, folder: str) -> list[Listed]:
+        try:
+            entries = self.filesystem.ls(paths.canonical(folder), detail=True)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return [
+            Listed(entry["name"].rpartition("/")[2], entry["size"], _modified_ms(entry))
+            for entry in entries
+            if entry["type"] != "directory"
+        ]
+
+    def upload(self, local_file: str, path: str) -> None:
+        self.filesystem.put_file(local_file, paths.canonical(path))
+
+    def create(self, path: str, data: bytes) -> None:
+        self.filesystem.pipe_file(paths.canonical(path), data, mode="create")
+
+    def remove(self, path: str) -> None:
+        self.filesystem.rm_file(paths.canonical(path))
+
+    @property
+    def filesystem(self) -> fsspec.AbstractFileSystem:
+        return self._connected().filesystem
+
+    def _connected(self) -> _Connection:
+        if self._connection is None:
+            # A cached listing would hide new commits.
+            arguments = self.arguments() | {
+                "use_listings_cache": False,
+                "skip_instance_cache": True,
+            }
+            root = f"{self.protocol}://{self.authority}/"
+            try:
+                filesystem, _ = fsspec.core.url_to_fs(root, **arguments)
+            except ValueError as error:
+                raise ImportError(error) from None
+            self._connection = _Connection(filesystem, self.reader(filesystem))
+        return self._connection
+
+    def _wait_for(self, future: Future[bytes], start: int | None) -> bytes:
+        try:
+            return future.result(_LONGEST_WAIT_SECONDS)
+        except OSError as error:
+            if start is not None and self.is_past_the_end(error):
+                return b""
+            raise
+        finally:
+            future.cancel()
+
+
+def in_background(
+    submit: Callable[[Callable[[], Any]], Future[bytes]], read: Callable[..., object]
+) -> StartRead:
+    """`read` is like fsspec's `cat_file`, and a coroutine function if `submit` runs those."""
+    return lambda name, start, end: submit(partial(read, name, start=start, end=end))
+
+
+@lru_cache(maxsize=1)
+def _pool(pid: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_THREADS, thread_name_prefix="dv-spark-fetch")
+
+
+def _modified_ms(entry: Mapping[str, object]) -> int | None:
+    for name in ("mtime", "LastModified", "last_modified", "created"):
+        value = entry.get(name)
+        if isinstance(value, datetime):
+            value = value.timestamp()
+        if isinstance(value, int | float):
+            return round(value * 1_000_000) // 1000
+    return None

@@ -1,0 +1,37 @@
+"""What says where the stores are and who we are. It can travel to executors."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from dv_spark.storage import s3_settings
+from dv_spark.storage.secrets import scrub
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StoreSettings:
+    """`options` apply to `protocol` alone, so credentials never go to another kind of store."""
+
+    protocol: str
+    options: Mapping[str, Any] = field(default_factory=dict)  # The user's, for fsspec.
+    s3a: Mapping[str, str] = field(default_factory=dict)
+    from_catalog: Mapping[str, str] = field(default_factory=dict)  # S3A keys, unprefixed.
+    environment: Mapping[str, Any] = field(default_factory=s3_settings.from_environment)
+
+    @property
+    def _sources(self) -> tuple[Mapping[str, object], ...]:
+        return self.options, self.s3a, self.from_catalog, self.environment
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Differs whenever the endpoint or credentials do, without revealing them."""
+        text = repr((self.protocol, [sorted(mapping.items()) for mapping in self._sources]))
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def options_for(self, protocol: str) -> dict[str, Any]:
+        return dict(self.options) if protocol == self.protocol else {}
+
+    def without_secrets(self, text: str) -> str:
+        return scrub(text, *self._sources)
