@@ -18,8 +18,6 @@ class CorruptVectorError(DvError):
 class MissingFileError(DvError):
     """A table, or a file that its metadata names, is not there."""
 
-    _is_unlisted = False  # Set where a catalog has no such table, which `upsert` then creates.
-
 
 class UnsupportedTableError(DvError):
     """The table uses something that dv_spark cannot read correctly."""

@@ -11,7 +11,7 @@ from dv_spark.formats.request import TableRequest
 if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog
 
-    from dv_spark.spark.commands.commit_loop import Result
+    from dv_spark.spark.commands.result import Result
     from dv_spark.spark.pyspark_types import DataFrame, SparkSession
 
 
@@ -79,7 +79,7 @@ def migrate(
     catalog: Catalog | str | None = None,
 ) -> Result:
     """Turns an Iceberg table's delete files into vectors, or with `to="pos"` into positions."""
-    from dv_spark.spark.commands.delete import migrate_deletes
+    from dv_spark.spark.commands.migrate import migrate_deletes
 
     request = TableRequest(table, storage_options=storage_options, catalog=catalog)
     return migrate_deletes(spark, request, to, upgrade, dry_run)

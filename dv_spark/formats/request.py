@@ -7,7 +7,11 @@ from datetime import date
 from enum import Enum
 from typing import Any
 
+from dv_spark.errors import ConfigError, MissingFileError
+from dv_spark.model import times
 from dv_spark.model.filters import Filters
+from dv_spark.storage import paths
+from dv_spark.storage.store import Store
 
 
 class TableFormat(Enum):
@@ -25,10 +29,41 @@ class TableRequest:
     columns: Sequence[str] | None = None
     filters: Filters | None = None
     storage_options: Mapping[str, Any] | None = None
-    catalog: Any = None
+    catalog: object = None  # A name, or a pyiceberg catalog.
     relocate: bool = False
     time_zone: str = "UTC"
     s3a: Mapping[str, str] = field(default_factory=dict)
     spark_catalogs: Mapping[str, str] = field(default_factory=dict)
     format: TableFormat | None = None  # Set where it must not be detected.
     keeps_faults: bool = False  # For an audit, which lists what a reader would refuse.
+
+    @property
+    def has_numbered_version(self) -> bool:
+        """Otherwise the version, if there is one, names a branch or a tag."""
+        return str(self.version).removeprefix("-").isdecimal()
+
+    def timestamp_ms(self) -> int | None:
+        if self.timestamp is None:
+            return None
+        try:
+            return times.to_micros(times.to_datetime(self.timestamp), self.time_zone) // 1000
+        except (TypeError, ValueError):
+            raise ConfigError(
+                f"Cannot read the timestamp {self.timestamp!r}. Give a datetime, or text such as "
+                "'2026-01-31 12:00:00'."
+            ) from None
+
+    def store_at(self, location: str, from_catalog: Mapping[str, str] | None = None) -> Store:
+        options = dict(self.storage_options or {})
+        return Store(paths.protocol(location), options, self.s3a, from_catalog or {})
+
+    def no_table_at(self, location: str) -> MissingFileError:
+        if self.format:
+            return MissingFileError(
+                f"{location!r} is not a table in the {self.format.value} format. "
+                "Give its root folder."
+            )
+        return MissingFileError(
+            f"{location!r} is not a table: it has neither Delta's _delta_log nor Iceberg's "
+            "metadata. Give a table's root folder, or its name with catalog=."
+        )

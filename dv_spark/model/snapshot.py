@@ -1,12 +1,14 @@
 """One version of a table, whatever its format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from dv_spark.errors import DvError
-from dv_spark.model.delete_files import DeleteRules
+from dv_spark.model.delete_files import DeleteKind, DeleteRules
 from dv_spark.model.files import FileSet
 from dv_spark.model.predicates import (
     TRUE,
@@ -18,13 +20,42 @@ from dv_spark.model.predicates import (
     references,
 )
 from dv_spark.model.schema import Column, Matching
+from dv_spark.model.transaction import Intent, Transaction
 from dv_spark.storage.store import Store
 
 
+@dataclass(frozen=True)
+class Protocol:
+    """What a table asks of its readers and writers."""
+
+    reader_version: int
+    writer_version: int
+    reader_features: frozenset[str] = frozenset()
+    writer_features: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Commit:
+    version: int
+    timestamp_ms: int  # The time by which `timestamp=` finds it.
+    operation: str  # In its writer's own words, for people to read. Empty if it gave none.
+
+
+class MisplacedVector(NamedTuple):
+    data_file: str
+    vector_file: str
+    message: str
+
+
 class Snapshot(ABC):
+    """A state of a table. Later commits never change it."""
+
     location: str
-    version: int | None
+    name: str | None = None  # In its catalog, if it was opened through one that keeps its state.
+    version: int | None  # None before the first commit of a format that begins without one.
     identity: str  # Differs between any two snapshots, also of tables made in the same place.
+    was_current = False  # When it was opened, it was the newest state of the main branch.
+    properties: Mapping[str, str]
     columns: tuple[Column, ...]
     matching: Matching
     store: Store
@@ -32,11 +63,9 @@ class Snapshot(ABC):
     hidden_columns: tuple[Column, ...] = ()  # Returned only when asked for by name.
     delete_rules = DeleteRules()
     file_count: int
-    # Delta's connector reads files with Spark's reader. Iceberg has its own, which never rebases.
-    rebases_dates = False
+    rebases_dates = False  # Whether its connector reads files as Spark's own reader does.
     lists_input_files = False  # Whether its connector answers `DataFrame.inputFiles()`.
-    # For an audit: the data file, the vector file and a message.
-    misplaced_vectors: Sequence[tuple[str, str, str]] = ()
+    misplaced_vectors: Sequence[MisplacedVector] = ()  # For an audit.
     # For an audit: each metadata file that could not be used, and why. Its files are left out.
     metadata_faults: Sequence[tuple[str, DvError]] = ()
 
@@ -44,9 +73,9 @@ class Snapshot(ABC):
         taken = {column.name.lower() for column in self.columns}
         self.hidden_columns = tuple(column for column in columns if column.name not in taken)
 
-    def is_surely_latest(self) -> bool:
-        """True where that can be told for less than it costs to open the table again."""
-        return False
+    @property
+    @abstractmethod
+    def protocol(self) -> Protocol: ...
 
     @property
     def all_columns(self) -> tuple[Column, ...]:
@@ -71,3 +100,22 @@ class Snapshot(ABC):
             else:
                 files = files.filter(evaluate(term, len(files), values.__getitem__))
         return files.in_fetch_order(), all_of(residual)
+
+    def delete_file_kinds(self) -> frozenset[DeleteKind]:
+        """Those of which a file is live, even one that applies to no data. Vectors are not."""
+        return frozenset()
+
+    @abstractmethod
+    def advance(self) -> "Snapshot":
+        """The table as it is now: at the branch or tag that this was opened at, if any.
+
+        It may be this very object if nothing has changed.
+        """
+
+    @abstractmethod
+    def commits(self) -> Iterator[Commit]:
+        """Those that led here, newest first, as far back as the table has kept them."""
+
+    @abstractmethod
+    def begin(self, intent: Intent) -> Transaction:
+        """Raises a DvError if the table cannot be changed in this way."""

@@ -1,112 +1,132 @@
-"""What a writer's tasks report, and what a commit is made of. It holds no rows or positions."""
+"""One attempt to change a table, whatever its format."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TYPE_CHECKING
 
-from dv_spark.errors import CommitConflictError, ConfigError
-from dv_spark.model.snapshot import Snapshot
-from dv_spark.storage import paths, writing
+import pyarrow as pa
 
-DeleteFormat = Literal["bin", "puffin", "parquet"]
-Operation = Literal["delete", "upsert", "migrate"]
+from dv_spark.errors import CommitConflictError, DvError
+from dv_spark.model.change import Change
+from dv_spark.model.delete_files import DeleteKind
+from dv_spark.model.schema import Column
 
-# How often a commit goes on to the next version, before its change is planned anew.
-MOST_ROUNDS = 200
+if TYPE_CHECKING:
+    from dv_spark.model.snapshot import Snapshot
 
-
-@dataclass(frozen=True)
-class NewDeletes:
-    """All that is now deleted from one data file. Without a `path`, that is every row."""
-
-    data_file: str
-    recorded_data_file: str
-    num_rows: int
-    cardinality: int
-    rows_deleted: int
-    had_vector: bool
-    path: str | None = None
-    offset: int | None = None  # None in a position delete file.
-    size: int = 0
-    file_size: int = 0
+# From rows, each partition field's value in each of them. It is pickled for executors.
+Partitioner = Callable[[pa.RecordBatch], Sequence[Sequence[object]]]
 
 
-@dataclass(frozen=True)
-class NewFile:
-    """An Iceberg data file, or with `equality_ids` a delete file."""
-
-    path: str
-    size: int
-    num_rows: int
-    partition: tuple[Any, ...]
-    statistics: Mapping[str, Mapping[int, Any]]
-    equality_ids: tuple[int, ...] = ()
+class Operation(Enum):
+    DELETE = auto()
+    UPSERT = auto()
+    MIGRATE = auto()
 
 
-@dataclass(frozen=True)
-class Change:
+class Isolation(Enum):
+    SERIALIZABLE = auto()
+    WRITE_SERIALIZABLE = auto()
+    SNAPSHOT = auto()
+
+
+class DeleteEncoding(Enum):
+    """The kind of file in which new positions are written."""
+
+    FRAMES = auto()  # Vectors, after one byte for the version.
+    PUFFIN = auto()
+    PARQUET = auto()
+
+
+@dataclass(frozen=True, repr=False)
+class Intent:
+    """What a writer means to do, so that a table can refuse it before anything is written."""
+
     operation: Operation
-    deletes: Sequence[NewDeletes] = ()
-    files: Sequence[NewFile] = ()
-    # The kinds of delete file, "equality" or "position", that `deletes` make needless.
-    absorbs: tuple[str, ...] = ()
-    properties: Mapping[str, str] = field(default_factory=dict)
-    predicate: str = ""
-    isolation: str = ""  # The level that it is held to, as its format spells it.
-    # What it deletes from files that were appended after its plan. None asks for a new plan.
-    in_appended: Callable[[Snapshot], Sequence[NewDeletes] | None] = lambda appended: None
+    delete_kind: DeleteKind = DeleteKind.VECTOR
+    upgrade: bool = False  # Whether the table's protocol may be raised.
+    session_settings: Mapping[str, str] = field(default_factory=dict)
 
-    @property
-    def is_empty(self) -> bool:
-        return not (self.deletes or self.files or self.absorbs or self.properties)
+
+@dataclass(frozen=True)
+class NewFileRules:
+    """How a table wants its data files written."""
+
+    target_bytes: int
+    longest_bound: int | None  # In bytes. None keeps values out of the metadata.
+    row_id_columns: tuple[Column, ...]  # If it tracks rows: the id, then when it last changed.
+
+
+@dataclass(frozen=True)
+class Committed:
+    version: int
+    change: Change  # With what had to be deleted from files that were appended meanwhile.
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """Surely nothing was committed. The change's files are removed, and it needs a new plan."""
+
+    error: CommitConflictError
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """The commit may yet appear, so the change's files are kept."""
+
+    error: DvError
+
+
+Outcome = Committed | Conflict | Unknown
 
 
 class Transaction(ABC):
-    """One attempt to change a table, from the snapshot that it read."""
+    """`Snapshot.begin` makes it. What its format cannot do is an UnsupportedTableError."""
 
     snapshot: Snapshot
     data_folder: str  # As the table records it.
-    delete_format: DeleteFormat
+    delete_encoding: DeleteEncoding
     outdates_plans = False  # What the connector planned before the commit cannot read after it.
-    _late_deletes: tuple[NewDeletes, ...] = ()
 
     @abstractmethod
-    def isolation_of(self, operation: Operation) -> str:
-        """The level that the table asks for."""
+    def last_batch(self, app_id: str) -> int | None:
+        """The id of the batch that an application committed last."""
 
     @abstractmethod
-    def commit(self, change: Change) -> int | None:
-        """The new version. CommitConflictError means that surely nothing was committed."""
+    def new_file_rules(self, partition_by: Sequence[str] | None = None) -> NewFileRules:
+        """`partition_by` is what the writer expects, and must be what the table has."""
 
-    def caught_up(self, change: Change) -> Change:
-        """The change, with what `commit` has had to delete from appended files."""
-        return replace(change, deletes=[*change.deletes, *self._late_deletes])
+    @abstractmethod
+    def partitioner(self) -> Partitioner | None:
+        """None if the table has no partitions."""
 
-    def _catch_up(self, change: Change, appended: Snapshot) -> Sequence[NewDeletes]:
-        deletes = change.in_appended(appended)
-        if deletes is None:
-            raise self.conflict("another commit appended rows that the change depends on")
-        self._late_deletes += tuple(deletes)
-        return deletes
-
-    def _level(self, properties: Mapping[str, str], key: str, levels: Sequence[str]) -> str:
-        """The first of the levels is the default."""
-        text = properties.get(key) or levels[0]
-        for level in levels:
-            if level.lower() == text.lower():
-                return level
-        raise ConfigError(
-            f"{self.snapshot.location!r} sets {key} to {text!r}, which is no isolation level. "
-            f"Set it to one of: {', '.join(levels)}."
-        )
-
-    def discard(self, change: Change) -> None:
-        change = self.caught_up(change)
-        written = {each.path for each in change.deletes} | {each.path for each in change.files}
-        writing.remove(self.snapshot.store, map(paths.without_file_scheme, filter(None, written)))
+    @abstractmethod
+    def commit(self, change: Change) -> Outcome:
+        """Call it once. It passes other writers' commits where the table's isolation allows."""
 
     def conflict(self, reason: str) -> CommitConflictError:
         return CommitConflictError(
             f"Nothing was committed to {self.snapshot.location!r}, because {reason}. Run it again."
         )
+
+
+@dataclass(frozen=True)
+class NewTable:
+    columns: tuple[Column, ...]
+    create: Callable[[], None]  # It is no error if another writer was first.
+
+
+class AbsentTable(ABC):
+    """A name that has no table yet."""
+
+    error: DvError  # For a caller that needs the table.
+
+    @abstractmethod
+    def define(
+        self, struct: Mapping[str, object], partition_by: Sequence[str], delete_kind: DeleteKind
+    ) -> NewTable:
+        """Writes nothing. `struct` is a schema in Spark's JSON form."""

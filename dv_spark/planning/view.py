@@ -44,10 +44,9 @@ class TableView:
 def latest(view: TableView) -> TableView:
     """The same view of the table as it is now, unless it was opened in the past."""
     request = view.request
-    is_pinned = request.timestamp is not None or str(request.version).removeprefix("-").isdecimal()
-    if is_pinned or view.snapshot.is_surely_latest():
+    if request.timestamp is not None or request.has_numbered_version:
         return view
-    snapshot = open_snapshot(request)
+    snapshot = view.snapshot.advance()
     if snapshot.identity == view.snapshot.identity:
         return view
     if not _still_has(snapshot.columns, view.snapshot.columns):

@@ -1,13 +1,12 @@
-"""Writes Iceberg's data files and equality delete files, with their statistics."""
+"""Writes data files and equality delete files, with their statistics."""
 
 import io
 import pickle
 import uuid
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby, pairwise
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,36 +17,27 @@ from dv_spark.errors import ConfigError
 from dv_spark.execution.parquet.projection import has_forbidden_null
 from dv_spark.execution.write.delete_files import Destination
 from dv_spark.execution.write.parquet_schema import WRITER_OPTIONS, conformed, with_field_ids
-from dv_spark.formats.iceberg.metadata import values
-from dv_spark.formats.iceberg.metadata.transforms import transformed
+from dv_spark.model.change import NewFile, Partition
 from dv_spark.model.schema import Column
-from dv_spark.model.transaction import NewFile
+from dv_spark.model.transaction import NewFileRules, Partitioner
 
 _ROW_GROUP_BYTES = 64 << 20
-_LONGEST_BOUND = 64
-
-# For each partition field: its source's column, the way down from there, and its transform.
-Partitioning = Sequence[tuple[int, tuple[str, ...], str]]
 
 
 @dataclass(frozen=True)
 class Layout:
     destination: Destination
     columns: tuple[Column, ...]
-    target_bytes: int
-    has_bounds: bool
+    rules: NewFileRules
     equality_ids: tuple[int, ...] = ()
 
 
 def with_partitions(
-    spec: Partitioning, batches: Iterable[pa.RecordBatch]
+    partitioner: Partitioner, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     """Adds a last column, of bytes that are equal for equal partitions."""
     for batch in batches:
-        fields = [
-            transformed(pc.struct_field(batch[top], list(below)) if below else batch[top], name)
-            for top, below, name in spec
-        ]
+        fields = partitioner(batch)
         # Pickled apart, since a tuple's bytes depend on which of its values are the same object.
         keys = [b"".join(map(pickle.dumps, row)) for row in zip(*fields, strict=True)]
         yield batch.append_column("partition", pa.array(keys, pa.binary()))
@@ -57,13 +47,13 @@ def write_files(layout: Layout, batches: Iterable[pa.RecordBatch]) -> Iterator[N
     """Takes batches that are sorted by their last column, the partition, if they have that."""
     for key, runs in groupby(_runs(layout, batches), lambda run: run[0]):
         groups = _row_groups(
-            (batch for _, batch in runs), min(_ROW_GROUP_BYTES, layout.target_bytes)
+            (batch for _, batch in runs), min(_ROW_GROUP_BYTES, layout.rules.target_bytes)
         )
         for first in groups:
             yield _write_file(layout, _unpickled(key), chain([first], groups))
 
 
-def _unpickled(key: bytes) -> tuple[Any, ...]:
+def _unpickled(key: bytes) -> Partition:
     stream, partition = io.BytesIO(key), []
     while stream.tell() < len(key):
         partition.append(pickle.load(stream))
@@ -103,7 +93,7 @@ def _row_groups(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Tab
         yield pa.Table.from_batches(held)
 
 
-def _write_file(layout: Layout, partition: tuple[Any, ...], groups: Iterable[pa.Table]) -> NewFile:
+def _write_file(layout: Layout, partition: Partition, groups: Iterable[pa.Table]) -> NewFile:
     name = f"{uuid.uuid4()}{'-deletes' if layout.equality_ids else ''}.parquet"
     statistics = _Statistics(layout)
     with layout.destination.new_file(name) as file:
@@ -112,11 +102,19 @@ def _write_file(layout: Layout, partition: tuple[Any, ...], groups: Iterable[pa.
             for group in groups:
                 writer.write_table(group, row_group_size=group.num_rows)
                 statistics.add(group)
-                if file.tell() >= layout.target_bytes:
+                if file.tell() >= layout.rules.target_bytes:
                     break
         size = file.tell()
     path = f"{layout.destination.folder}/{name}"
-    return NewFile(path, size, statistics.rows, partition, statistics.by_id(), layout.equality_ids)
+    return NewFile(
+        path,
+        size,
+        statistics.rows,
+        partition,
+        statistics.null_counts,
+        statistics.extremes(),
+        layout.equality_ids,
+    )
 
 
 class _Statistics:
@@ -124,37 +122,30 @@ class _Statistics:
 
     def __init__(self, layout: Layout) -> None:
         self._columns = [c for c in layout.columns if c.is_primitive and not c.derived]
-        self._has_bounds = layout.has_bounds
+        self._longest = layout.rules.longest_bound
         self.rows = 0
-        self._nulls: Counter[str] = Counter()
-        self._extremes: dict[str, list[Any]] = {column.name: [] for column in self._columns}
+        self.null_counts = {column.name: 0 for column in self._columns}
+        self._extremes: dict[str, list[pa.Array]] = defaultdict(list)
 
     def add(self, rows: pa.Table) -> None:
         self.rows += rows.num_rows
         for column in self._columns:
             data = rows[column.name]
-            self._nulls[column.name] += data.null_count
-            if (
-                self._has_bounds
-                and data.null_count < len(data)
-                and column.kind not in ("float", "double")
-            ):
-                if column.kind == "string":
-                    data = data.cast(pa.binary())
-                sides = pa.concat_arrays([pa.repeat(side, 1) for side in pc.min_max(data).values()])
-                self._extremes[column.name] += values.to_stored(sides)
+            self.null_counts[column.name] += data.null_count
+            has_bounds = self._longest is not None and column.kind not in ("float", "double")
+            if has_bounds and data.null_count < len(data):
+                data = data.cast(pa.binary()) if column.kind == "string" else data
+                self._extremes[column.name].append(_extremes(data))
 
-    def by_id(self) -> dict[str, dict[int, Any]]:
-        found: dict[str, dict[Any, Any]] = {
-            "value_counts": {column.field_id: self.rows for column in self._columns},
-            "null_value_counts": {c.field_id: self._nulls[c.name] for c in self._columns},
-            "lower_bounds": {},
-            "upper_bounds": {},
-        }
-        for column in self._columns:
-            if extremes := self._extremes[column.name]:
-                low, high = (values.to_bound(pick(extremes), column) for pick in (min, max))
-                if max(len(low), len(high)) <= _LONGEST_BOUND:
-                    found["lower_bounds"][column.field_id] = low
-                    found["upper_bounds"][column.field_id] = high
-        return found
+    def extremes(self) -> pa.RecordBatch:
+        found = {name: _extremes(pa.chunked_array(each)) for name, each in self._extremes.items()}
+        return pa.record_batch({name: two for name, two in found.items() if self._is_short(two)})
+
+    def _is_short(self, values: pa.Array) -> bool:
+        if not pa.types.is_binary(values.type):
+            return True
+        return max(map(len, values.to_pylist())) <= (self._longest or 0)
+
+
+def _extremes(values: pa.ChunkedArray) -> pa.Array:
+    return pa.concat_arrays([pa.repeat(side, 1) for side in pc.min_max(values).values()])

@@ -1,4 +1,4 @@
-"""Writes positions: as vectors, many to a file, or as Iceberg's position delete files."""
+"""Writes positions: as vectors, many to a file, or as position delete files."""
 
 import uuid
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,8 @@ from pyroaring import BitMap64
 
 from dv_spark.execution.deletes.delete_loader import POSITION_COLUMNS
 from dv_spark.execution.write.parquet_schema import WRITER_OPTIONS, with_field_ids
-from dv_spark.model.transaction import DeleteFormat, NewDeletes
+from dv_spark.model.change import Deletion, NewDeletes, RemovedFile
+from dv_spark.model.transaction import DeleteEncoding, Transaction
 from dv_spark.storage import paths, writing
 from dv_spark.storage.store import Store
 from dv_spark.vectors import puffin
@@ -22,15 +23,20 @@ from dv_spark.vectors.codec import encode_frame
 
 _LARGEST_VECTOR_FILE = 32 << 20
 _POSITIONS_AT_ONCE = 1 << 18
-_DELTA_FORMAT_VERSION = b"\x01"
+_FRAMES_VERSION = b"\x01"
 
 
 @dataclass(frozen=True)
 class Destination:
     store: Store
     folder: str
-    delete_format: DeleteFormat
+    encoding: DeleteEncoding
     dry_run: bool
+
+    @classmethod
+    def of(cls, transaction: Transaction, dry_run: bool) -> "Destination":
+        store, folder = transaction.snapshot.store, transaction.data_folder
+        return cls(store, folder, transaction.delete_encoding, dry_run)
 
     @contextmanager
     def new_file(self, name: str) -> Iterator[IO[bytes]]:
@@ -56,13 +62,14 @@ class _Counter(BytesIO):
 
 def write_deletes(
     to: Destination, merged: Iterable[tuple[NewDeletes, BitMap64]]
-) -> Iterator[NewDeletes]:
+) -> Iterator[Deletion]:
     framed: list[tuple[NewDeletes, bytes]] = []
     size = 0
     for deletes, positions in merged:
         if deletes.cardinality == deletes.num_rows:
-            yield deletes
-        elif to.delete_format == "parquet":
+            names = deletes.data_file, deletes.recorded_data_file
+            yield RemovedFile(*names, deletes.rows_deleted, deletes.had_vector)
+        elif to.encoding is DeleteEncoding.PARQUET:
             yield _write_positions(to, deletes, positions)
         else:
             framed.append((deletes, encode_frame(positions)))
@@ -75,10 +82,10 @@ def write_deletes(
 
 
 def _write_vectors(to: Destination, framed: Iterable[tuple[NewDeletes, bytes]]) -> list[NewDeletes]:
-    is_puffin, placed = to.delete_format == "puffin", []
+    is_puffin, placed = to.encoding is DeleteEncoding.PUFFIN, []
     name = f"{uuid.uuid4()}-deletes.puffin" if is_puffin else f"deletion_vector_{uuid.uuid4()}.bin"
     with to.new_file(name) as file:
-        file.write(puffin.MAGIC if is_puffin else _DELTA_FORMAT_VERSION)
+        file.write(puffin.MAGIC if is_puffin else _FRAMES_VERSION)
         for deletes, frame in framed:
             placed.append(replace(deletes, offset=file.tell(), size=len(frame)))
             file.write(frame)

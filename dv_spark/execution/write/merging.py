@@ -1,6 +1,6 @@
 """Merges new positions with all that was deleted before, and writes the result."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,8 +13,9 @@ from dv_spark.execution.deletes.masks import to_bitmap
 from dv_spark.execution.metrics import Metrics
 from dv_spark.execution.scan import load_positions, scan
 from dv_spark.execution.write.delete_files import Destination, write_deletes
+from dv_spark.model.change import Deletion, NewDeletes
+from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.files import FileEntry
-from dv_spark.model.transaction import NewDeletes
 from dv_spark.planning.spec import ScanSpec
 
 _ROWS_HELD = 1 << 25
@@ -24,7 +25,7 @@ _ROWS_HELD = 1 << 25
 class Merge:
     spec: ScanSpec
     destination: Destination
-    absorbs: tuple[str, ...]
+    absorbs: Set[DeleteKind]
 
 
 def to_bitmaps(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, bytes]]:
@@ -46,7 +47,7 @@ def to_bitmaps(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, bytes]]
     yield from ((number, bitmap.serialize()) for number, bitmap in held.items())
 
 
-def merge(job: Merge, files: Iterable[tuple[FileEntry, BitMap64]]) -> Iterator[NewDeletes]:
+def merge(job: Merge, files: Iterable[tuple[FileEntry, BitMap64]]) -> Iterator[Deletion]:
     return write_deletes(job.destination, filter(None, _all_merged(job, files)))
 
 
@@ -57,7 +58,8 @@ def _all_merged(
     waiting: list[tuple[FileEntry, BitMap64]] = []
     rows = 0
     for file, new in files:
-        if "equality" not in job.absorbs or not any(scope.key_groups for scope in file.scopes):
+        has_keys = any(scope.key_groups for scope in file.scopes)
+        if not has_keys or DeleteKind.EQUALITY not in job.absorbs:
             yield _merged(job, file, new, None)
             continue
         waiting.append((file, new))
@@ -89,7 +91,7 @@ def _merged(
     if deleted and deleted.max() >= num_rows:
         raise DvError(f"{file.path!r} has no row {deleted.max()}. Check that it was not replaced.")
     has_position_files = not all(scope.key_groups for scope in file.scopes)
-    must_move = bool(deleted) and has_position_files and "position" in job.absorbs
+    must_move = bool(deleted) and has_position_files and DeleteKind.POSITION in job.absorbs
     if len(deleted) == len(before) and not must_move:
         return None
     counts = num_rows, len(deleted), len(new - before)

@@ -1,4 +1,4 @@
-"""The Arrow schema and the options with which pyarrow writes Parquet for Iceberg."""
+"""The Arrow schema and the options with which pyarrow writes Parquet."""
 
 from collections.abc import Sequence
 

@@ -1,15 +1,14 @@
 """A version of a Delta table."""
 
 import copy
-from collections.abc import Sequence
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 import pyarrow as pa
 
-from dv_spark.errors import ConfigError, DvError, UnsupportedTableError
+from dv_spark.errors import DvError, UnsupportedTableError
 from dv_spark.formats.delta.metadata.actions import LogFile, reading
-from dv_spark.formats.delta.metadata.fallback import build_for_audit, build_version
-from dv_spark.formats.delta.metadata.history import version_at
+from dv_spark.formats.delta.metadata.history import commits_up_to
 from dv_spark.formats.delta.metadata.log import Log
 from dv_spark.formats.delta.metadata.protocol import column_mapping_mode
 from dv_spark.formats.delta.metadata.replay import Replay
@@ -18,44 +17,32 @@ from dv_spark.formats.delta.metadata.uris import resolve_uris
 from dv_spark.formats.delta.scan.descriptors import descriptor_columns
 from dv_spark.formats.delta.scan.partitions import parse_partition_values
 from dv_spark.formats.delta.scan.stats import FileStats
+from dv_spark.formats.delta.write.transaction import DeltaTransaction
 from dv_spark.formats.failures import blaming
 from dv_spark.model.bounds import may_hold
 from dv_spark.model.files import FILE_SCHEMA, FileSet, as_constants, constant_column
 from dv_spark.model.predicates import Condition, Mask, Predicate, evaluate, fold
 from dv_spark.model.schema import Matching
-from dv_spark.model.snapshot import Snapshot
+from dv_spark.model.snapshot import Commit, Protocol, Snapshot
+from dv_spark.model.transaction import Intent, Transaction
 
 
 class DeltaSnapshot(Snapshot):
     version: int
     rebases_dates = lists_input_files = True
 
-    @classmethod
-    def open(
-        cls,
+    def __init__(
+        self,
         log: Log,
-        version: int | str | None,
-        timestamp_ms: int | None,
         time_zone: str,
-        keeps_faults: bool = False,
-    ) -> "DeltaSnapshot":
-        if version is not None and not str(version).removeprefix("-").isdecimal():
-            raise ConfigError(f"{version!r} is not a Delta version. Give a whole number.")
-        with reading(log.folder):
-            if timestamp_ms is not None:
-                properties = build_version(log, log.latest_version, lambda r: r.properties)
-                version = version_at(log, properties, timestamp_ms)
-            wanted = log.latest_version if version is None else int(version)
-            build = partial(cls, log, time_zone)
-            if not keeps_faults:
-                return build_version(log, wanted, partial(build, wanted))
-            snapshot, faults = build_for_audit(log, wanted, build)
-            snapshot.metadata_faults = faults
-            return snapshot
-
-    def __init__(self, log: Log, time_zone: str, version: int, replay: Replay) -> None:
+        reopen: "Callable[[], DeltaSnapshot]",
+        version: int,
+        replay: Replay,
+    ) -> None:
         self.location, self.version, self.store = log.root, version, log.store
         self.replay, self._time_zone = replay, time_zone
+        self.was_current = version == log.latest_version
+        self._reopen, self.properties = reopen, replay.properties
         self._newest_file = log.segment(version).newest_file
         with reading(replay.metadata_file):
             self.identity = repr((log.root, replay.metadata.get("id"), self._newest_file))
@@ -73,6 +60,26 @@ class DeltaSnapshot(Snapshot):
                 except DvError as error:
                     raise blaming(path, error) from None
             raise
+
+    @property
+    def protocol(self) -> Protocol:
+        stated = self.replay.protocol
+        with reading(self.replay.metadata_file):
+            sides = (
+                frozenset(stated.get(f"{side}Features") or ()) for side in ("reader", "writer")
+            )
+            return Protocol(stated["minReaderVersion"], stated["minWriterVersion"], *sides)
+
+    def advance(self) -> "DeltaSnapshot":
+        log = Log(self.store, self.location)
+        is_latest = log.exists and log.segment(log.latest_version).newest_file == self._newest_file
+        return self if is_latest else self._reopen()
+
+    def commits(self) -> Iterator[Commit]:
+        return commits_up_to(Log(self.store, self.location), self.version)
+
+    def begin(self, intent: Intent) -> Transaction:
+        return DeltaTransaction(self, intent)
 
     def added_by(self, commits: Sequence[LogFile]) -> "DeltaSnapshot":
         """A view of every add in these later commits, which must not have changed the schema."""
@@ -100,10 +107,6 @@ class DeltaSnapshot(Snapshot):
             texts = adds[f"partition{index}"].combine_chunks()
             values = parse_partition_values(texts, column, self._time_zone)
             self._files = self._files.append_column(constant_column(key), as_constants(values))
-
-    def is_surely_latest(self) -> bool:
-        log = Log(self.store, self.location)
-        return log.exists and log.segment(log.latest_version).newest_file == self._newest_file
 
     def _read_schema(self) -> None:
         replay, metadata = self.replay, self.replay.metadata

@@ -2,9 +2,9 @@
 
 import copy
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from dv_spark.errors import DvError, MissingFileError
 from dv_spark.formats.failures import blaming
-from dv_spark.formats.iceberg.catalogs.lookup import Listing
+from dv_spark.formats.iceberg.catalogs.catalog import Catalog, Settings
+from dv_spark.formats.iceberg.catalogs.hadoop import HadoopCatalog
 from dv_spark.formats.iceberg.metadata import values
 from dv_spark.formats.iceberg.metadata.locating import Locator
 from dv_spark.formats.iceberg.metadata.manifest_list import ManifestList, read_manifest_list
@@ -35,16 +36,28 @@ from dv_spark.formats.iceberg.scan.deletes import (
     require_readable,
 )
 from dv_spark.formats.iceberg.scan.pruning import files_that_may_match, manifests_that_may_match
-from dv_spark.model.delete_files import DeleteRules
+from dv_spark.formats.iceberg.write.transaction import IcebergTransaction
+from dv_spark.model.delete_files import DeleteKind, DeleteRules
 from dv_spark.model.files import as_constants, constant_column
 from dv_spark.model.predicates import Predicate
 from dv_spark.model.schema import Matching
-from dv_spark.model.snapshot import Snapshot
+from dv_spark.model.snapshot import Commit, Protocol, Snapshot
+from dv_spark.model.transaction import Intent, Transaction
 from dv_spark.storage.store import Store
 
 
+@dataclass(frozen=True, repr=False)
+class Origin:
+    """How a table was opened."""
+
+    # Without a catalog it connects anew, since a connection may go stale and is not for threads.
+    reopen: "Callable[[Catalog | None], IcebergSnapshot]"
+    catalog: Catalog | None = None
+    table: str = ""
+    settings: Settings = field(default_factory=dict)  # With those that the catalog handed out.
+
+
 class IcebergSnapshot(Snapshot):
-    listing: Listing | None = None  # Set if it was opened through a catalog.
     _newer_than: int | None = None
 
     def __init__(
@@ -52,6 +65,7 @@ class IcebergSnapshot(Snapshot):
         store: Store,
         metadata: TableMetadata,
         locator: Locator,
+        origin: Origin,
         version: int | str | None,
         timestamp_ms: int | None,
         keeps_faults: bool = False,
@@ -59,6 +73,9 @@ class IcebergSnapshot(Snapshot):
         self._keeps_faults = keeps_faults
         self.metadata_faults: list[tuple[str, DvError]] = []
         self.store, self.metadata, self.locator = store, metadata, locator
+        self.was_current = timestamp_ms is None and version in (None, "main")
+        self.origin, self.properties = origin, metadata.properties
+        self.name = None if isinstance(origin.catalog, HadoopCatalog) else origin.table or None
         self.location = locator.moved_to or metadata.location
         snapshot, schema = metadata.snapshot(version, timestamp_ms)
         with reading(metadata.path):
@@ -78,6 +95,23 @@ class IcebergSnapshot(Snapshot):
         self.delete_rules = DeleteRules(self._references, locator.ignores_origin)
         self.file_count = _file_count(self._listed)
         self._manifests: dict[Hashable, Manifest] = {}
+
+    @property
+    def protocol(self) -> Protocol:
+        return Protocol(self.metadata.format_version, self.metadata.format_version)
+
+    def advance(self, through: Catalog | None = None) -> "IcebergSnapshot":
+        latest = self.origin.reopen(through)
+        if latest.metadata.content.get("table-uuid") == self.metadata.content.get("table-uuid"):
+            latest.reuse_manifests_of(self)
+        return latest
+
+    def commits(self) -> Iterator[Commit]:
+        with reading(self.metadata.path):
+            return iter(list(map(_commit, self.metadata.ancestry(self.version))))
+
+    def begin(self, intent: Intent) -> Transaction:
+        return IcebergTransaction(self, intent)
 
     def appended_after(self, sequence_number: int) -> "IcebergSnapshot":
         """A view of the data files with a higher data sequence number, with their deletes."""
@@ -117,14 +151,14 @@ class IcebergSnapshot(Snapshot):
         with reading(self.metadata.path):
             return list(zip(self._listed, self._read(self._listed), strict=True))
 
-    def delete_file_kinds(self) -> tuple[str, ...]:
-        """Which of "equality" and "position" are live. Vectors are neither."""
+    def delete_file_kinds(self) -> frozenset[DeleteKind]:
         kinds = set()
         for _, manifest in self.manifests():
             for entry in manifest.entries.select(["content", "file_format"]).to_pylist():
                 if entry["content"] != DATA and entry["file_format"].lower() != "puffin":
-                    kinds.add("equality" if entry["content"] == EQUALITY_DELETES else "position")
-        return tuple(sorted(kinds))
+                    is_keys = entry["content"] == EQUALITY_DELETES
+                    kinds.add(DeleteKind.EQUALITY if is_keys else DeleteKind.POSITION)
+        return frozenset(kinds)
 
     @contextmanager
     def _noting_faults(self) -> Iterator[None]:
@@ -260,6 +294,11 @@ class IcebergSnapshot(Snapshot):
                 chunks, _wrapped(column.arrow_type)
             )
         return columns
+
+
+def _commit(snapshot: Json) -> Commit:
+    operation = (snapshot.get("summary") or {}).get("operation", "")
+    return Commit(snapshot["snapshot-id"], snapshot["timestamp-ms"], operation)
 
 
 def _listed_twice(table: str, path: str) -> DvError:

@@ -11,8 +11,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from dv_spark.execution.scan import scan_batches
+from dv_spark.model.change import Deletion
 from dv_spark.model.snapshot import Snapshot
-from dv_spark.model.transaction import NewDeletes
 from dv_spark.planning.query import Query
 from dv_spark.spark.commands.positions import Positions
 from dv_spark.spark.commands.row_filter import RowFilter, filter_of
@@ -26,7 +26,7 @@ class CatchUp:
     def __init__(self, planned: Positions, matches: Callable[[Positions], DataFrame]) -> None:
         self._planned, self._matches = planned, matches
 
-    def deletes_in(self, appended: Snapshot) -> Sequence[NewDeletes]:
+    def deletes_in(self, appended: Snapshot) -> Sequence[Deletion]:
         positions = self._planned.among(appended, self._filter.predicate)
         found = self._few_matches(positions)
         if found is None:

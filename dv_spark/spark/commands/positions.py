@@ -2,12 +2,12 @@
 
 import pickle
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
-from typing import Any, cast
+from typing import TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -18,12 +18,13 @@ from dv_spark.errors import DvError
 from dv_spark.execution.write.delete_files import Destination
 from dv_spark.execution.write.merging import Merge, merge, to_bitmaps
 from dv_spark.formats.request import TableRequest
+from dv_spark.model.change import Deletion
 from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.files import FileEntry
 from dv_spark.model.predicates import TRUE, Predicate
 from dv_spark.model.schema import Column
 from dv_spark.model.snapshot import Snapshot
-from dv_spark.model.transaction import NewDeletes, Transaction
+from dv_spark.model.transaction import Transaction
 from dv_spark.planning.query import Query
 from dv_spark.planning.row_addresses import NumberedSnapshot
 from dv_spark.planning.tasks import unpack_tasks
@@ -33,17 +34,22 @@ from dv_spark.spark.bridge.data_source import read_view
 from dv_spark.spark.conf import SessionConf
 from dv_spark.spark.worker import Task
 
+Batches = Iterable[pa.RecordBatch]
+Made = TypeVar("Made")
+
 _FILES_PER_TASK = 500
 _SCHEMA = "file long, payload binary"
 
 
-def collected(rows: DataFrame, function: Callable[[Any], Iterable[Any]]) -> list[Any]:
+def collected(rows: DataFrame, function: Callable[[Batches], Iterable[Made]]) -> list[Made]:
     """What `function` makes of each partition. Spark keeps one attempt's output for each."""
     pickled = rows.mapInArrow(Task(partial(_pickled, function)), "pickled binary")
     return [pickle.loads(row[0]) for row in pickled.collect()]
 
 
-def _pickled(function: Callable[[Any], Iterable[Any]], batches: Any) -> Iterator[pa.RecordBatch]:
+def _pickled(
+    function: Callable[[Batches], Iterable[object]], batches: Batches
+) -> Iterator[pa.RecordBatch]:
     made = [pickle.dumps(each) for each in function(batches)]
     yield pa.record_batch({"pickled": pa.array(made, pa.binary())})
 
@@ -55,9 +61,7 @@ class Positions:
         self._spark, self._conf, snapshot = spark, conf, transaction.snapshot
         self.location, self.columns = snapshot.location, snapshot.columns
         self._snapshot, self._predicate = NumberedSnapshot(snapshot), cast(Predicate, TRUE)
-        self._destination = Destination(
-            snapshot.store, transaction.data_folder, transaction.delete_format, dry_run
-        )
+        self._destination = Destination.of(transaction, dry_run)
 
     def among(self, snapshot: Snapshot, predicate: Predicate) -> "Positions":
         """The same for other files of the table, and only for the rows that pass a filter."""
@@ -88,10 +92,11 @@ class Positions:
         request = TableRequest(snapshot.location)
         return TableView(snapshot, shown, self._predicate, self._conf.time_zone, request)
 
-    def delete(self, rows: DataFrame | None, absorbs: tuple[str, ...] = ()) -> list[NewDeletes]:
+    def delete(
+        self, rows: DataFrame | None, absorbs: Set[DeleteKind] = frozenset()
+    ) -> list[Deletion]:
         """Writes new deletes for these rows' files, and those that absorbed files apply to."""
-        kinds = {DeleteKind[name.upper()] for name in absorbs}
-        touched = set(np.flatnonzero(self._snapshot.numbered.has_deletes(kinds)).tolist())
+        touched = set(np.flatnonzero(self._snapshot.numbered.has_deletes(absorbs)).tolist())
         if rows is None:
             return self._merge(None, touched, absorbs)
         bitmaps = rows.select(self.names).mapInArrow(Task(_bitmap_batches), _SCHEMA).persist()
@@ -101,20 +106,20 @@ class Positions:
         finally:
             bitmaps.unpersist()
 
-    def delete_on_driver(self, found: Iterable[pa.RecordBatch]) -> list[NewDeletes]:
+    def delete_on_driver(self, found: Iterable[pa.RecordBatch]) -> list[Deletion]:
         """Saves Spark's jobs for a few rows of files that have no deletes yet."""
         bitmaps: dict[int, BitMap64] = defaultdict(BitMap64)
         for number, payload in to_bitmaps(found):
             bitmaps[number] |= BitMap64.deserialize(payload)
         files = self._snapshot.numbered.take(list(bitmaps))
-        return list(merge(self._job(()), zip(files, bitmaps.values(), strict=True)))
+        return list(merge(self._job(frozenset()), zip(files, bitmaps.values(), strict=True)))
 
-    def _job(self, absorbs: tuple[str, ...]) -> Merge:
+    def _job(self, absorbs: Set[DeleteKind]) -> Merge:
         return Merge(replace(self.query().spec, predicate=TRUE), self._destination, absorbs)
 
     def _merge(
-        self, bitmaps: DataFrame | None, touched: set[int], absorbs: tuple[str, ...]
-    ) -> list[NewDeletes]:
+        self, bitmaps: DataFrame | None, touched: set[int], absorbs: Set[DeleteKind]
+    ) -> list[Deletion]:
         if not touched:
             return []
         count = max(
@@ -140,7 +145,7 @@ def _bitmap_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatc
         yield pa.record_batch({"file": [number], "payload": [bitmap]})
 
 
-def _merge_tasks(job: Merge, batches: Iterable[pa.RecordBatch]) -> Iterator[NewDeletes]:
+def _merge_tasks(job: Merge, batches: Iterable[pa.RecordBatch]) -> Iterator[Deletion]:
     return merge(job, _new_positions(batches))
 
 

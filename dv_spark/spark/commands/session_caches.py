@@ -12,7 +12,6 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from dv_spark.errors import DvError
-from dv_spark.formats.iceberg.snapshot import IcebergSnapshot
 from dv_spark.formats.spark_catalogs import SPARK_PREFIX, is_spark_catalog
 from dv_spark.model.snapshot import Snapshot
 from dv_spark.spark import plans
@@ -28,8 +27,7 @@ def refresh(
     spark: SparkSession, conf: SessionConf, table: Snapshot, outdates_plans: bool = False
 ) -> None:
     """Outdated plans cannot read the table any more, and are uncached instead."""
-    listing = table.listing if isinstance(table, IcebergSnapshot) else None
-    name = listing.table if listing else None
+    name = table.name
     if not has_jvm(spark):
         _refresh_remotely(spark, conf, table.location, name)
         return

@@ -13,8 +13,9 @@ import pytest
 import dv_spark
 from dv_spark import CommitConflictError, DvError, UnsupportedTableError
 from dv_spark.formats.delta.write.transaction import DeltaTransaction
-from dv_spark.formats.iceberg.catalogs.committers import SqlCommitter
+from dv_spark.formats.iceberg.catalogs.sql import SqlCatalog
 from dv_spark.formats.iceberg.write.transaction import IcebergTransaction
+from dv_spark.model.transaction import Committed
 from dv_spark.spark.commands import commit_loop
 from dv_spark.storage import writing
 from tests.support.delta import DeltaTable, ids
@@ -137,7 +138,7 @@ def test_the_same_batch_from_two_writers_is_committed_once(spark, tmp_path, monk
 
 @pytest.mark.parametrize("lost", ["request", "answer", "everything"])
 def test_an_unknown_outcome_is_found_out(target, monkeypatch, tmp_path, lost):
-    owner, name = (SqlCommitter, "send") if target.options else (writing, "_put_if_absent")
+    owner, name = (SqlCatalog, "commit") if target.options else (writing, "_put_if_absent")
     send, calls = getattr(owner, name), count()
 
     def unreliable(*arguments):
@@ -160,10 +161,10 @@ def test_an_unknown_outcome_is_found_out(target, monkeypatch, tmp_path, lost):
 
 
 def test_an_unanswered_commit_that_has_expired_keeps_its_files(spark, tmp_path, monkeypatch):
-    target, send = Target(spark, tmp_path, "iceberg"), SqlCommitter.send
+    target, send = Target(spark, tmp_path, "iceberg"), SqlCatalog.commit
 
     def unanswered(*arguments):
-        monkeypatch.setattr(SqlCommitter, "send", send)
+        monkeypatch.setattr(SqlCatalog, "commit", send)
         send(*arguments)
         target.upsert(100, "eq")
         metadata = target.iceberg.metadata
@@ -171,7 +172,7 @@ def test_an_unanswered_commit_that_has_expired_keeps_its_files(spark, tmp_path, 
         target.iceberg.metadata_file.write_text(json.dumps(metadata | expired))
         raise DvError("timed out")
 
-    monkeypatch.setattr(SqlCommitter, "send", unanswered)
+    monkeypatch.setattr(SqlCatalog, "commit", unanswered)
     with pytest.raises(DvError, match="not confirmed"):
         target.delete("id = 1")
     assert target.gone() == {1}
@@ -195,7 +196,7 @@ def test_a_writer_killed_at_each_step(target, monkeypatch):
 
             return call
 
-        for owner, name in ((shutil, "copyfile"), (os, "link"), (SqlCommitter, "_execute")):
+        for owner, name in ((shutil, "copyfile"), (os, "link"), (SqlCatalog, "_execute")):
             setattr(owner, name, fatal(getattr(owner, name)))
 
     def in_forks(transaction, change):
@@ -210,7 +211,7 @@ def test_a_writer_killed_at_each_step(target, monkeypatch):
             assert os.waitpid(child, 0)[1] == signal.SIGKILL
             states.append(target.gone())
             if states[-1]:
-                return 1
+                return Committed(1, change)
 
     with monkeypatch.context() as patch:
         patch.setattr(target.transaction, "commit", in_forks)

@@ -13,7 +13,7 @@ import pytest
 import dv_spark
 from dv_spark import ConfigError
 from dv_spark.formats.delta.write.transaction import DeltaTransaction
-from dv_spark.formats.iceberg.catalogs.committers import SqlCommitter
+from dv_spark.formats.iceberg.catalogs.sql import SqlCatalog
 from dv_spark.formats.iceberg.write.transaction import IcebergTransaction
 from dv_spark.spark.commands import appended
 from dv_spark.storage import writing
@@ -46,7 +46,7 @@ class Delta:
 class Iceberg:
     """pyiceberg appends, so the table has format version 2 until a delete upgrades it."""
 
-    transaction, sender = IcebergTransaction, (SqlCommitter, "send")
+    transaction, sender = IcebergTransaction, (SqlCatalog, "commit")
     key, strict, weak = "write.delete.isolation-level", "serializable", "snapshot"
 
     def __init__(self, spark, folder, properties):

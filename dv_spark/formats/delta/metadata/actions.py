@@ -72,6 +72,11 @@ class LogFile:
             column = self._parquet.read([kind], use_threads=False)[kind]
             return [to_json(action) for action in column.drop_null()]
 
+    @property
+    def commit_info(self) -> dict[str, Any]:
+        """Empty where a commit has none."""
+        return (self.actions("commitInfo") or [{}])[0]
+
     def may_hold(self, kind: str) -> bool:
         return self._parquet is None or kind in self._parquet.schema_arrow.names
 

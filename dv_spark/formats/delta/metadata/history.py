@@ -1,13 +1,27 @@
-"""Finds the version that was current at a time."""
+"""Lists a table's commits, and finds the version that was current at a time."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
+from itertools import takewhile
 
 from dv_spark.errors import ConfigError, UnsupportedTableError
-from dv_spark.formats.delta.metadata.actions import LogFile, reading
+from dv_spark.formats.delta.metadata.actions import LogFile, read_log_files, reading
 from dv_spark.formats.delta.metadata.log import Log
+from dv_spark.model.snapshot import Commit
 from dv_spark.model.times import format_millis
+
+
+def commits_up_to(log: Log, version: int) -> Iterator[Commit]:
+    """Newest first, down to the first gap in the log."""
+    versions = list(takewhile(log.commits.__contains__, range(version, -1, -1)))
+    file_times = _file_times(log, versions[::-1])
+    sizes = {log.path(file): file.size for file in map(log.commits.__getitem__, versions)}
+    for number, file in zip(versions, read_log_files(log.store, sizes), strict=True):
+        with reading(file.path):
+            info = file.commit_info
+            timestamp_ms = int(info.get("inCommitTimestamp") or file_times[number])
+        yield Commit(number, timestamp_ms, info.get("operation") or "")
 
 
 def version_at(log: Log, latest_properties: Mapping[str, str], timestamp_ms: int) -> int:
@@ -59,6 +73,6 @@ def _file_times(log: Log, versions: list[int]) -> dict[int, int]:
 
 def _in_commit_time(log: Log, version: int) -> int:
     path = log.path(log.commits[version])
-    infos = LogFile(path, log.store.read(path)).actions("commitInfo")
+    info = LogFile(path, log.store.read(path)).commit_info
     with reading(path):
-        return int((infos or [{}])[0]["inCommitTimestamp"])
+        return int(info["inCommitTimestamp"])

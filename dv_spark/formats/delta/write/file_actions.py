@@ -1,4 +1,4 @@
-"""The actions that replace a file's vector."""
+"""The actions that replace a file's vector, or remove the file."""
 
 import json
 import uuid
@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from dv_spark.formats.delta.metadata.json_values import dumps
-from dv_spark.model.transaction import NewDeletes
+from dv_spark.model.change import Deletion, RemovedFile
 from dv_spark.vectors import z85
 from dv_spark.vectors.codec import FRAME_OVERHEAD
 
@@ -17,7 +17,7 @@ _SHARED_FIELDS = ("path", "size", "baseRowId", "defaultRowCommitVersion")
 _DESCRIPTOR_FIELDS = ("storageType", "pathOrInlineDv", "offset", "sizeInBytes", "cardinality")
 
 
-def replacing(add: Json, deletes: NewDeletes, now_ms: int) -> list[Json]:
+def replacing(add: Json, deletes: Deletion, now_ms: int) -> list[Json]:
     """The remove has the very path and descriptor of the add, or both files would stay live."""
     shared = _picked(add, _SHARED_FIELDS) | {"dataChange": True}
     shared["partitionValues"] = dict(add.get("partitionValues") or {})
@@ -26,7 +26,7 @@ def replacing(add: Json, deletes: NewDeletes, now_ms: int) -> list[Json]:
     remove = {**shared, "deletionTimestamp": now_ms, "extendedFileMetadata": True}
     if old := add.get("deletionVector"):
         remove["deletionVector"] = _picked(old, old)
-    if deletes.path is None:
+    if isinstance(deletes, RemovedFile):
         return [{"remove": remove}]
     name = uuid.UUID(deletes.path.removesuffix(".bin").rpartition("_")[2])
     frame = (deletes.offset, deletes.size - FRAME_OVERHEAD, deletes.cardinality)

@@ -1,10 +1,47 @@
-"""A commit to an Iceberg table, as a REST request or as the metadata that results from it."""
+"""A new table and a commit, each as a REST request or as the metadata that results from it."""
 
-from collections.abc import Mapping
+import time
+import uuid
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dv_spark.formats.iceberg.metadata.table import Json, TableMetadata
+from dv_spark.formats.iceberg.metadata.schema import walk
+from dv_spark.formats.iceberg.metadata.table import FIRST_PARTITION_FIELD_ID, Json, TableMetadata
+
+
+@dataclass(frozen=True)
+class Definition:
+    schema: Json
+    partition_fields: Sequence[Json]
+    format_version: int
+
+    @property
+    def _spec(self) -> Json:
+        return {"spec-id": 0, "fields": self.partition_fields}
+
+    def as_request(self) -> Json:
+        properties = {"format-version": str(self.format_version)}
+        return {"schema": self.schema, "partition-spec": self._spec, "properties": properties}
+
+    def applied(self, location: str) -> Json:
+        return {
+            "format-version": self.format_version,
+            "table-uuid": str(uuid.uuid4()),
+            "location": location,
+            "last-sequence-number": 0,
+            "last-updated-ms": int(time.time() * 1000),
+            "last-column-id": max(field_id for field_id, _ in walk(self.schema)),
+            "schemas": [self.schema],
+            "current-schema-id": 0,
+            "partition-specs": [self._spec],
+            "default-spec-id": 0,
+            "last-partition-id": FIRST_PARTITION_FIELD_ID - 1 + len(self.partition_fields),
+            "sort-orders": [{"order-id": 0, "fields": []}],
+            "default-sort-order-id": 0,
+            "properties": {},
+            **({"next-row-id": 0} if self.format_version >= 3 else {}),
+        }
 
 
 @dataclass(frozen=True)
@@ -16,14 +53,18 @@ class Update:
     snapshot: Json | None = None
 
     @property
+    def snapshot_id(self) -> int:
+        assert self.snapshot is not None
+        return int(self.snapshot["snapshot-id"])
+
+    @property
     def _new_spec(self) -> Json:
         return {"spec-id": max(self.base.specs) + 1, "fields": []}
 
     @property
     def _main(self) -> Json:
-        assert self.snapshot is not None
         retention = (self.base.content.get("refs") or {}).get("main", {})
-        return {**retention, "type": "branch", "snapshot-id": self.snapshot["snapshot-id"]}
+        return {**retention, "type": "branch", "snapshot-id": self.snapshot_id}
 
     def as_request(self) -> Json:
         base, parent = self.base.content, self.base.current_snapshot

@@ -90,6 +90,17 @@ class SchemaReader:
         return replace(column, kind="array" if kind["type"] == "list" else "map", children=children)
 
 
+def walk(kind: Json | str) -> Iterator[tuple[int, Json | str]]:
+    """The id and the type, in its JSON form, of all that a schema or a type holds at any depth."""
+    if isinstance(kind, str):
+        return
+    parts = [(field["id"], field["type"]) for field in kind.get("fields", ())]
+    parts += [(kind[f"{p}-id"], kind[p]) for p in ("element", "key", "value") if p in kind]
+    for field_id, inner in parts:
+        yield field_id, inner
+        yield from walk(inner)
+
+
 def _with_kind(column: Column, kind: str) -> Column:
     if kind == "variant":
         return replace(column, kind=kind, children=VARIANT_PARTS, holds_variant=True)

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 from dv_spark.errors import ConfigError, DvError, UnsupportedTableError, suggestion
@@ -15,7 +16,7 @@ from dv_spark.storage.store import Store
 Json = Mapping[str, Any]
 
 _NEWEST_FORMAT = 3
-_FIRST_PARTITION_FIELD_ID = 1000
+FIRST_PARTITION_FIELD_ID = 1000
 
 
 def reading(path: str) -> AbstractContextManager[None]:
@@ -37,6 +38,19 @@ def reading_fetched(store: Store, path: str, data: bytes) -> Iterator[None]:
                 "Check the store and any proxy, then retry."
             ) from None
         raise
+
+
+class SnapshotOperation(Enum):
+    APPEND = "append"
+    REPLACE = "replace"
+    OVERWRITE = "overwrite"
+    DELETE = "delete"
+    UNKNOWN = ""  # Version 1 needs no summary.
+
+    @classmethod
+    def of(cls, snapshot: Json) -> "SnapshotOperation":
+        stated = (snapshot.get("summary") or {}).get("operation")
+        return next((each for each in cls if each.value == stated), cls.UNKNOWN)
 
 
 @dataclass(frozen=True)
@@ -83,6 +97,10 @@ class TableMetadata:
     def unpartitioned_spec_id(self) -> int | None:
         return next((spec_id for spec_id, fields in self.specs.items() if not fields), None)
 
+    @property
+    def default_spec(self) -> tuple[PartitionField, ...]:
+        return self.specs[self.content["default-spec-id"]]
+
     def folder(self, kind: str) -> str:
         """Where new "data" or "metadata" files belong."""
         return self.properties.get(f"write.{kind}.path", f"{self.location}/{kind}").rstrip("/")
@@ -95,16 +113,23 @@ class TableMetadata:
     def has_snapshot(self, snapshot_id: int) -> bool:
         return snapshot_id in self.snapshots
 
-    def operations_since(self, ancestor: int | None) -> set[str] | None:
+    def ancestry(self, snapshot_id: int | None) -> Iterator[Json]:
+        """A snapshot and its ancestors, newest first, as far as they have not expired."""
+        left = dict(self.snapshots)  # Taking each out ends a history that runs in a circle.
+        while snapshot := left.pop(snapshot_id, None):
+            yield snapshot
+            snapshot_id = snapshot.get("parent-snapshot-id")
+
+    def operations_since(self, ancestor: int | None) -> set[SnapshotOperation] | None:
         """None if that snapshot is not known to be an ancestor of the current one."""
-        operations, snapshot = set(), self.current_snapshot
-        current = snapshot and snapshot["snapshot-id"]
-        while current != ancestor:
-            if current not in self.snapshots:
-                return None
-            operations.add((self.snapshots[current].get("summary") or {}).get("operation", ""))
-            current = self.snapshots[current].get("parent-snapshot-id")
-        return operations
+        operations = set()
+        reached = (self.current_snapshot or {}).get("snapshot-id")
+        for snapshot in self.ancestry(reached):
+            if reached == ancestor:
+                break
+            operations.add(SnapshotOperation.of(snapshot))
+            reached = snapshot.get("parent-snapshot-id")
+        return operations if reached == ancestor else None
 
     def snapshot(self, version: int | str | None, at_ms: int | None) -> tuple[Json | None, Json]:
         """A snapshot and its schema. A branch has the current schema, and the past its own."""
@@ -154,7 +179,7 @@ def _partition_fields(spec: Json) -> tuple[PartitionField, ...]:
         sources = field.get("source-ids") or [field["source-id"]]
         fields.append(
             PartitionField(
-                field.get("field-id", _FIRST_PARTITION_FIELD_ID + index),
+                field.get("field-id", FIRST_PARTITION_FIELD_ID + index),
                 sources[0] if len(sources) == 1 else None,
                 field["transform"].lower(),
             )

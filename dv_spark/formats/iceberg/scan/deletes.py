@@ -25,6 +25,7 @@ from dv_spark.formats.iceberg.metadata.manifests import (
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
 from dv_spark.model.delete_files import SCOPES, DeleteFile, encode_scope
 from dv_spark.model.files import FILE_SCHEMA
+from dv_spark.model.snapshot import MisplacedVector
 
 PATH_FIELD_ID = 2147483546
 _STATISTICS = ["null_value_counts", "nan_value_counts", "lower_bounds", "upper_bounds"]
@@ -111,7 +112,7 @@ class DeleteIndex:
         self._vectors: dict[str, list[tuple[Hashable, Mapping[str, Any]]]] = defaultdict(list)
         self._scopes: dict[Hashable, _Scope] = defaultdict(_Scope)
         # An audit sets this, to have faults listed rather than raised.
-        self.faults: list[tuple[str, str, str]] | None = None
+        self.faults: list[MisplacedVector] | None = None
         for manifest in manifests:
             is_global = all(f.transform == "void" for f in metadata.specs[manifest.spec_id])
             bounds = (lookup(manifest.entries, s, PATH_FIELD_ID) for s in _STATISTICS[2:])
@@ -215,6 +216,6 @@ class DeleteIndex:
             )
             if self.faults is None:
                 raise CorruptVectorError(message)
-            self.faults.append((self._locator.actual(path), location, message))
+            self.faults.append(MisplacedVector(self._locator.actual(path), location, message))
         frame = (entry["content_offset"], entry["content_size_in_bytes"])
         return location, *frame, entry["record_count"]

@@ -6,7 +6,8 @@ from itertools import count
 from typing import Any
 
 from dv_spark.errors import ConfigError, suggestion
-from dv_spark.formats.iceberg.metadata.table import Json
+from dv_spark.formats.iceberg.catalogs.updates import Definition
+from dv_spark.formats.iceberg.metadata.table import FIRST_PARTITION_FIELD_ID, Json
 
 _TYPES = {
     **{kind: kind for kind in ("boolean", "long", "float", "double", "string", "binary", "date")},
@@ -25,16 +26,10 @@ _SOURCES = {
 }
 
 
-def table_definition(spark_struct: Json, partition_by: Sequence[str], version: int) -> Json:
-    """In the form of the REST request. Every column is optional."""
+def table_definition(spark_struct: Json, partition_by: Sequence[str], version: int) -> Definition:
+    """Every column is optional."""
     schema = {**_struct(spark_struct, count(1)), "schema-id": 0}
-    fields = partition_fields(schema, partition_by)
-    properties = {"format-version": str(version)}
-    return {
-        "schema": schema,
-        "partition-spec": {"spec-id": 0, "fields": fields},
-        "properties": properties,
-    }
+    return Definition(schema, partition_fields(schema, partition_by), version)
 
 
 def partition_fields(schema: Json, partition_by: Sequence[str]) -> list[Json]:
@@ -61,7 +56,7 @@ def partition_fields(schema: Json, partition_by: Sequence[str]) -> list[Json]:
         fields.append(
             {
                 "source-id": source["id"],
-                "field-id": 1000 + len(fields),
+                "field-id": FIRST_PARTITION_FIELD_ID + len(fields),
                 "name": name,
                 "transform": transform,
             }

@@ -15,6 +15,7 @@ from dv_spark.formats.iceberg.metadata import manifest_schemas as schemas
 from dv_spark.formats.iceberg.metadata import values
 from dv_spark.formats.iceberg.metadata.avro import AvroFile
 from dv_spark.formats.iceberg.metadata.manifests import DATA, EXISTING, live_blocks, open_manifest
+from dv_spark.formats.iceberg.metadata.schema import walk
 from dv_spark.formats.iceberg.metadata.table import Json, TableMetadata, reading_fetched
 from dv_spark.formats.iceberg.metadata.transforms import result_column
 from dv_spark.formats.iceberg.write.foreign import Foreign, common_header
@@ -134,9 +135,9 @@ class ManifestWriter:
 
     def _schema_for(self, spec_id: int) -> Json:
         """Some readers bind the spec to this schema, so it must have the spec's columns."""
-        wanted = [f'"id": {field.source_id},' for field in self._metadata.specs[spec_id]]
+        wanted = {field.source_id for field in self._metadata.specs[spec_id]}
         known = [self._metadata.schema, *reversed(self._metadata.schemas.values())]
-        return next((s for s in known if all(w in json.dumps(s) for w in wanted)), known[0])
+        return next((s for s in known if wanted <= dict(walk(s)).keys()), known[0])
 
     def _partition_columns(self, spec: Json) -> list[tuple[int, Column]]:
         fields = []

@@ -1,15 +1,18 @@
 """Builds the snapshot that follows the current one by a change."""
 
+from __future__ import annotations
+
 import secrets
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dv_spark.formats.iceberg.metadata import values
 from dv_spark.formats.iceberg.metadata.manifests import (
     ADDED,
     DATA,
@@ -20,13 +23,18 @@ from dv_spark.formats.iceberg.metadata.manifests import (
     Manifest,
     live_count,
 )
-from dv_spark.formats.iceberg.metadata.table import Json, TableMetadata
+from dv_spark.formats.iceberg.metadata.table import Json, SnapshotOperation, TableMetadata
 from dv_spark.formats.iceberg.scan.deletes import PATH_FIELD_ID, is_vector
-from dv_spark.formats.iceberg.snapshot import IcebergSnapshot
 from dv_spark.formats.iceberg.write.foreign import Foreign
 from dv_spark.formats.iceberg.write.manifest_writer import Entry, ManifestWriter
-from dv_spark.model.transaction import Change, NewDeletes, NewFile
+from dv_spark.model.change import Change, NewDeletes, NewFile, RemovedFile
+from dv_spark.model.delete_files import DeleteKind
+from dv_spark.model.schema import Column
+from dv_spark.model.transaction import Operation
 from dv_spark.storage import paths
+
+if TYPE_CHECKING:
+    from dv_spark.formats.iceberg.snapshot import IcebergSnapshot
 
 Listed = Sequence[tuple[Json, Manifest]]
 
@@ -39,10 +47,17 @@ class NewSnapshot:
     """`metadata` has the format version and specs of the commit. `spec_id` is that of new data."""
 
     def __init__(
-        self, base: IcebergSnapshot, metadata: TableMetadata, change: Change, spec_id: int
+        self,
+        base: IcebergSnapshot,
+        metadata: TableMetadata,
+        change: Change,
+        spec_id: int,
+        operation: Operation,
+        isolation: str | None = None,
     ) -> None:
         self._base, self._metadata, self._change, self._spec_id = base, metadata, change, spec_id
-        self._targets = {base.locator.comparable(d.recorded_data_file): d for d in change.deletes}
+        self._is_migration, self._isolation = operation is Operation.MIGRATE, isolation
+        self._targets = {base.locator.comparable(d.recorded_data_file): d for d in change.deletions}
         self._counts: Counter[str] = Counter()
         self.json: dict[str, Any] = {
             "snapshot-id": secrets.randbits(63),
@@ -61,7 +76,7 @@ class NewSnapshot:
         own = (paths.without_file_scheme(row["manifest_path"]) for row in self._own)
         return {*own, *self.writer.written}
 
-    def write(self, refused: "NewSnapshot | None" = None) -> None:
+    def write(self, refused: NewSnapshot | None = None) -> None:
         """It takes over the manifests of a refused attempt where it can.
 
         The work between two attempts then follows what was committed meanwhile, not the table.
@@ -86,7 +101,7 @@ class NewSnapshot:
         is_kept = _first_row_ids(self._base).items() <= _first_row_ids(base).items()
         return is_kept and metadata.specs == self._metadata.specs
 
-    def _take_over(self, refused: "NewSnapshot") -> None:
+    def _take_over(self, refused: NewSnapshot) -> None:
         """Added entries hold the snapshot's id, and inherit its sequence number from their row."""
         self.json["snapshot-id"] = refused.json["snapshot-id"]
         self.writer = self._new_writer()
@@ -124,11 +139,10 @@ class NewSnapshot:
     def _retires(self, file: Json) -> bool:
         comparable = self._base.locator.comparable
         if file["content"] == DATA:
-            deletes = self._targets.get(comparable(file["file_path"]))
-            return deletes is not None and deletes.path is None
+            return isinstance(self._targets.get(comparable(file["file_path"])), RemovedFile)
         if file["content"] == EQUALITY_DELETES:
-            return "equality" in self._change.absorbs
-        if "position" in self._change.absorbs and not _is_vector(file):
+            return DeleteKind.EQUALITY in self._change.absorbs
+        if DeleteKind.POSITION in self._change.absorbs and not _is_vector(file):
             return True
         # A position file that several data files share stays, since the others still need it.
         lower, upper = (
@@ -142,15 +156,16 @@ class NewSnapshot:
     def _additions(
         self, manifests: Sequence[Manifest], files: Sequence[NewFile]
     ) -> Iterator[tuple[int, Entry]]:
+        columns = {column.name: column for column in self._base.columns}
         for file in files:
             spec_id = self._metadata.unpartitioned_spec_id if file.equality_ids else self._spec_id
             assert spec_id is not None
-            yield spec_id, Entry(ADDED, _describe_file(file), file.partition)
+            yield spec_id, Entry(ADDED, _describe_file(file, columns), file.partition)
         # Positions go by their data file's own spec and partition.
         for manifest in manifests if self._targets else ():
             for file in manifest.entries.select(["content", "file_path", "partition"]).to_pylist():
                 deletes = self._targets.get(self._base.locator.comparable(file["file_path"]))
-                if file["content"] == DATA and deletes and deletes.path:
+                if file["content"] == DATA and isinstance(deletes, NewDeletes):
                     partition = manifest.partitions[file["partition"]]
                     yield manifest.spec_id, Entry(ADDED, _describe_deletes(deletes), partition)
 
@@ -178,21 +193,22 @@ class NewSnapshot:
         for content, name in enumerate(("total-data-files", "total-delete-files")):
             counts[name] = sum(live_count(r) or 0 for r in listed if r.get("content", 0) == content)
         summary = {name: str(count) for name, count in counts.items()}
-        if self._change.isolation:
-            summary["isolation-level"] = self._change.isolation
-        return {"operation": self._operation(), **summary, "engine-name": "dv_spark"}
+        if self._isolation:
+            summary["isolation-level"] = self._isolation
+        return {"operation": self._operation().value, **summary, "engine-name": "dv_spark"}
 
-    def _operation(self) -> str:
+    def _operation(self) -> SnapshotOperation:
         change = self._change
-        if change.operation == "migrate":
+        if self._is_migration:
             # A compaction looks for new deletes only in overwrites and deletes. One that began
             # before an equality delete must see the positions that now stand for it.
-            is_plain = change.absorbs == ("position",) and not self._counts["deleted-data-files"]
-            return "replace" if is_plain else "overwrite"
+            removes_data = self._counts["deleted-data-files"]
+            is_plain = change.absorbs == {DeleteKind.POSITION} and not removes_data
+            return SnapshotOperation.REPLACE if is_plain else SnapshotOperation.OVERWRITE
         if not self._counts["added-data-files"]:
-            return "delete"
-        deletes = change.deletes or change.absorbs or self._counts["added-delete-files"]
-        return "overwrite" if deletes else "append"
+            return SnapshotOperation.DELETE
+        deletes = change.deletions or change.absorbs or self._counts["added-delete-files"]
+        return SnapshotOperation.OVERWRITE if deletes else SnapshotOperation.APPEND
 
 
 def _totals(manifests: Sequence[Manifest]) -> dict[str, int]:
@@ -233,11 +249,17 @@ def _files(manifest: Manifest) -> list[Json]:
     ).to_pylist()
 
 
-def _pairs(by_id: Mapping[int, Any]) -> list[Json]:
+def _pairs(by_id: Mapping[int | None, object]) -> list[Json]:
     return [{"key": key, "value": value} for key, value in by_id.items()]
 
 
-def _describe_file(file: NewFile) -> Json:
+def _describe_file(file: NewFile, columns: Mapping[str, Column]) -> Json:
+    nulls = {columns[name].field_id: count for name, count in file.null_counts.items()}
+    lower, upper = {}, {}
+    for name, extremes in zip(file.extremes.schema.names, file.extremes.columns, strict=True):
+        column = columns[name]
+        bounds = (values.to_bound(side, column) for side in values.to_stored(extremes))
+        lower[column.field_id], upper[column.field_id] = bounds
     return {
         "content": EQUALITY_DELETES if file.equality_ids else DATA,
         "file_path": file.path,
@@ -245,7 +267,10 @@ def _describe_file(file: NewFile) -> Json:
         "record_count": file.num_rows,
         "file_size_in_bytes": file.size,
         "equality_ids": list(file.equality_ids) or None,
-        **{name: _pairs(by_id) for name, by_id in file.statistics.items()},
+        "value_counts": _pairs(dict.fromkeys(nulls, file.num_rows)),
+        "null_value_counts": _pairs(nulls),
+        "lower_bounds": _pairs(lower),
+        "upper_bounds": _pairs(upper),
     }
 
 

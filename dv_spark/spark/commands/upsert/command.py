@@ -1,31 +1,28 @@
 """`upsert`: deletes the rows that have a changed key, and adds their new values."""
 
-import json
-import re
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from operator import and_
-from typing import Any
 
+from pyspark.sql import Column as SparkColumn
 from pyspark.sql import DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
 
-from dv_spark.errors import ConfigError, MissingFileError, UnsupportedTableError
+from dv_spark.errors import ConfigError
 from dv_spark.execution.write.data_files import Layout, with_partitions, write_files
 from dv_spark.execution.write.delete_files import Destination
-from dv_spark.formats.iceberg.catalogs.committers import committer_for
-from dv_spark.formats.iceberg.metadata.schema import LINEAGE_COLUMNS, SchemaReader
-from dv_spark.formats.iceberg.metadata.table import TableMetadata
-from dv_spark.formats.iceberg.write.definition import partition_fields, table_definition
-from dv_spark.formats.iceberg.write.transaction import IcebergTransaction
-from dv_spark.formats.opening import catalog_of, store_in
+from dv_spark.formats.opening import find_table, open_snapshot
 from dv_spark.formats.request import TableRequest
+from dv_spark.model.change import Batch, Change, NewFile
+from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.schema import Column, find
-from dv_spark.model.transaction import Change, NewFile, Transaction
+from dv_spark.model.transaction import AbsentTable, Intent, Operation, Transaction
 from dv_spark.spark.commands.appended import CatchUp
-from dv_spark.spark.commands.commit_loop import Result, begin_on_iceberg, run
+from dv_spark.spark.commands.commit_loop import run
 from dv_spark.spark.commands.positions import Positions, collected
+from dv_spark.spark.commands.result import Result
 from dv_spark.spark.commands.upsert.change_files import read_changes
 from dv_spark.spark.commands.upsert.last_per_key import IS_DELETE, Changes, quoted
 from dv_spark.spark.conf import SessionConf, session_conf
@@ -33,10 +30,6 @@ from dv_spark.spark.worker import Task
 
 _BROADCAST_UP_TO = 1_000_000
 _ROWS_PER_TASK = 1_000_000
-_BATCH_PROPERTY = "dv-spark.batch-id."
-_UNWRITABLE = re.compile(
-    r'"(?:type|element|key|value)": "(uuid|fixed|time\b|timestamp\w*_ns|variant|unknown|geo\w+)'
-)
 
 
 @dataclass(frozen=True)
@@ -52,7 +45,7 @@ class Upsert:
     dry_run: bool
 
     def __post_init__(self) -> None:
-        if self.mode not in ("dv", "pos", "eq"):
+        if self.mode not in [kind.value for kind in DeleteKind]:
             raise ConfigError(f'Unknown delete_mode {self.mode!r}. Choose "dv", "pos" or "eq".')
         if not self.keys:
             raise ConfigError('Give at least one key, such as keys=["id"].')
@@ -62,13 +55,18 @@ class Upsert:
             raise ConfigError("Give app_id together with batch_id, which is a whole number.")
 
     @property
-    def properties(self) -> dict[str, str]:
-        """A table property, unlike a snapshot's summary, outlives the snapshot."""
-        return {} if self.app_id is None else {_BATCH_PROPERTY + self.app_id: str(self.batch_id)}
+    def delete_kind(self) -> DeleteKind:
+        return DeleteKind(self.mode)
 
-    def is_applied(self, metadata: TableMetadata) -> bool:
-        last = [metadata.properties.get(key) for key in self.properties]
-        return any(text is not None and int(text) >= (self.batch_id or 0) for text in last)
+    @property
+    def batch(self) -> Batch | None:
+        return None if self.app_id is None else Batch(self.app_id, self.batch_id or 0)
+
+    def is_applied(self, transaction: Transaction) -> bool:
+        if self.batch is None:
+            return False
+        last = transaction.last_batch(self.batch.app_id)
+        return last is not None and last >= self.batch.batch_id
 
     def key_columns(self, columns: Sequence[Column]) -> list[Column]:
         keys = list(dict.fromkeys(find(columns, name).name for name in self.keys))
@@ -80,65 +78,45 @@ class Upsert:
         return [find(columns, name) for name in keys]
 
 
-def upsert_changes(spark: SparkSession, request: TableRequest, source: Any, job: Upsert) -> Result:
+def upsert_changes(
+    spark: SparkSession,
+    request: TableRequest,
+    source: DataFrame | str | os.PathLike[str],
+    job: Upsert,
+) -> Result:
     conf = session_conf(spark)
     request = conf.applied_to(request)
-    begin = partial(begin_on_iceberg, request, conf, job.mode, job.upgrade)
-    definition, first = None, []
-    try:
-        first.append(begin())
-    except MissingFileError as error:
-        if not error._is_unlisted:
-            raise
-    if first:
-        if job.is_applied(first[0].metadata):
-            return Result()
-        columns = first[0].snapshot.columns
-        given = read_changes(spark, source, columns, job.order_by, job.deleted)
-    else:
+    intent = Intent(Operation.UPSERT, job.delete_kind, job.upgrade, conf.sql)
+    found, new_table, first = find_table(request), None, []
+    if isinstance(found, AbsentTable):
         given = read_changes(spark, source, (), job.order_by, job.deleted)
-        version = 3 if job.mode == "dv" else 2
-        definition = table_definition(given.schema.jsonValue(), job.partition_by or (), version)
-        columns = SchemaReader.columns_of(definition["schema"])
+        new_table = found.define(given.schema.jsonValue(), job.partition_by or (), job.delete_kind)
+        columns = new_table.columns
+    else:
+        first.append(found.begin(intent))
+        if job.is_applied(first[0]):
+            return Result()
+        columns = found.columns
+        given = read_changes(spark, source, columns, job.order_by, job.deleted)
     changes = Changes.of(given, columns, job.key_columns(columns), job.order_by, job.deleted)
-    if definition:
-        catalog, name = catalog_of(request)
-        committer = committer_for(catalog, name)
+    if new_table:
         if job.dry_run:
             return Result(rows_added=changes.count - changes.deletes)
-        committer.create(partial(store_in, request, catalog.properties), definition)
+        new_table.create()
 
     def plan() -> tuple[Transaction, Change]:
-        transaction = first.pop() if first else begin()
-        if job.is_applied(transaction.metadata) or not changes.count:
-            return transaction, Change("upsert")
-        _require_fit(transaction, columns, job)
+        transaction = first.pop() if first else open_snapshot(request).begin(intent)
+        if job.is_applied(transaction) or not changes.count:
+            return transaction, Change()
+        if _shape(transaction.snapshot.columns) != _shape(columns):
+            raise transaction.conflict("its schema changed")
         return transaction, _Planner(spark, conf, transaction, changes, job).change()
 
     return run(spark, conf, plan, job.dry_run)
 
 
-def _require_fit(transaction: IcebergTransaction, columns: Sequence[Column], job: Upsert) -> None:
-    def shape(of: Sequence[Column]) -> list[tuple[str, str]]:
-        return [(part.name, part.kind) for column in of for part in column.walk()]
-
-    metadata = transaction.metadata
-    if shape(transaction.snapshot.columns) != shape(columns):
-        raise transaction.conflict("its schema changed")
-    if kind := _UNWRITABLE.search(json.dumps(metadata.schema)):
-        raise UnsupportedTableError(
-            f"{metadata.location!r} has a column of the type {kind[1]}, which upsert cannot write. "
-            "Use the Iceberg Spark runtime."
-        )
-    if job.partition_by is not None:
-        wanted = partition_fields(metadata.schema, job.partition_by)
-        spec = metadata.specs[metadata.content["default-spec-id"]]
-        if [(f["source-id"], f["transform"]) for f in wanted] != [
-            (f.source_id, f.transform) for f in spec
-        ]:
-            raise ConfigError(
-                f"{metadata.location!r} has other partitions than partition_by. Leave it out."
-            )
+def _shape(columns: Sequence[Column]) -> list[tuple[str, str]]:
+    return [(part.name, part.kind) for column in columns for part in column.walk()]
 
 
 class _Planner:
@@ -146,7 +124,7 @@ class _Planner:
         self,
         spark: SparkSession,
         conf: SessionConf,
-        transaction: IcebergTransaction,
+        transaction: Transaction,
         changes: Changes,
         job: Upsert,
     ) -> None:
@@ -154,46 +132,35 @@ class _Planner:
         self._changes, self._job = changes, job
         self._columns = transaction.snapshot.columns
         self._keys = job.key_columns(self._columns)
-        properties = transaction.metadata.properties
-        metrics = [v for k, v in properties.items() if k.startswith("write.metadata.metrics.")]
-        self._layout = Layout(
-            Destination(
-                transaction.snapshot.store, transaction.data_folder, "parquet", job.dry_run
-            ),
-            self._columns,
-            max(1, int(properties.get("write.target-file-size-bytes", 512 << 20))),
-            has_bounds=not {"none", "counts"} & set(metrics),
-        )
+        rules = transaction.new_file_rules(job.partition_by)
+        self._layout = Layout(Destination.of(transaction, job.dry_run), self._columns, rules)
 
     def change(self) -> Change:
         rows, snapshot = self._changes.rows, self._transaction.snapshot
-        isolation = self._transaction.isolation_of("upsert")
-        change = Change("upsert", properties=self._job.properties, isolation=isolation)
-        if self._job.mode == "eq":
+        if self._job.delete_kind is DeleteKind.EQUALITY:
             ids = tuple(key.field_id or 0 for key in self._keys)
             layout = replace(self._layout, columns=tuple(self._keys), equality_ids=ids)
             # Also on an empty table: the commit may follow another writer's.
             keys = self._write(rows.select(self._changes.keys), layout)
-            return replace(change, files=keys + self._write_rows(rows, ()))
-        is_switch = self._job.mode == "dv" and self._job.upgrade
-        absorbs = snapshot.delete_file_kinds() if is_switch else ()
-        has_ids = LINEAGE_COLUMNS[0] in snapshot.hidden_columns
+            return Change(files=keys + self._write_rows(rows, ()), batch=self._job.batch)
+        is_switch = self._job.delete_kind is DeleteKind.VECTOR and self._job.upgrade
+        absorbs = snapshot.delete_file_kinds() if is_switch else frozenset()
+        lineage = self._layout.rules.row_id_columns
         positions = Positions(self._spark, self._conf, self._transaction, self._job.dry_run)
-        matches = self._matches(positions, has_ids)
-        matches = matches.localCheckpoint(eager=False) if has_ids else matches
-        deletes = positions.delete(matches, absorbs)
-        if has_ids and deletes:
+        matches = self._matches(positions, lineage[:1])
+        matches = matches.localCheckpoint(eager=False) if lineage else matches
+        deletions = positions.delete(matches, absorbs)
+        if lineage and deletions:
             rows = self._with_row_ids(rows, matches)
-        files = self._write_rows(rows, LINEAGE_COLUMNS if has_ids and deletes else ())
-        catch_up = CatchUp(positions, partial(self._matches, has_ids=False))
-        return replace(
-            change,
-            deletes=deletes,
+        files = self._write_rows(rows, lineage if deletions else ())
+        catch_up = CatchUp(positions, self._matches)
+        return Change(
             files=files,
             absorbs=absorbs,
+            batch=self._job.batch,
             # Only a new plan can hand an appended row's id on to the row that replaces it.
             in_appended=lambda appended: None if catch_up.matches_in(appended) else [],
-        )
+        ).deleting(deletions)
 
     @cached_property
     def _key_ranges(self) -> Row:
@@ -201,9 +168,9 @@ class _Planner:
         summary = [f(name) for name in self._changes.keys for f in (F.min, F.max, F.count)]
         return self._changes.rows.select(summary).collect()[0]
 
-    def _matches(self, positions: Positions, has_ids: bool) -> DataFrame:
+    def _matches(self, positions: Positions, row_id: Sequence[Column] = ()) -> DataFrame:
         """The table's rows that have a changed key, as k0, k1 and so on. Null matches null."""
-        names, row_id = self._changes.keys, LINEAGE_COLUMNS[:has_ids]
+        names = self._changes.keys
         table = positions.rows([*self._keys, *row_id])
         changed = self._changes.rows.select(names)
         for index, key in enumerate(self._keys):
@@ -211,11 +178,11 @@ class _Planner:
             if count == self._changes.count and key.kind in ("integer", "long"):
                 table = table.where(quoted(key.name).between(low, high))
         table = table.toDF(
-            *(f"k{n}" for n in range(len(names))), *["row_id"] * has_ids, *positions.names
+            *(f"k{n}" for n in range(len(names))), *["row_id"] * len(row_id), *positions.names
         )
         return table.join(self._small(changed), self._same_key(), "left_semi")
 
-    def _same_key(self) -> Any:
+    def _same_key(self) -> SparkColumn:
         pairs = enumerate(self._changes.keys)
         return reduce(and_, (F.col(f"k{index}").eqNullSafe(F.col(name)) for index, name in pairs))
 
@@ -232,27 +199,13 @@ class _Planner:
     def _write_rows(self, rows: DataFrame, lineage: tuple[Column, ...]) -> list[NewFile]:
         if self._changes.count == self._changes.deletes:
             return []
-        metadata, layout = (
-            self._transaction.metadata,
-            replace(self._layout, columns=self._columns + lineage),
-        )
+        layout = replace(self._layout, columns=self._columns + lineage)
         rows = rows.where(~F.col(IS_DELETE)).drop(IS_DELETE)
-        spec = metadata.specs[metadata.content["default-spec-id"]]
-        if not spec:
+        partitioner = self._transaction.partitioner()
+        if partitioner is None:
             return self._write(rows, layout)
-        fields = self._transaction.snapshot.delete_rules.fields
-        sources = []
-        for field in spec:
-            if field.source_id is None or field.source_id not in fields:
-                raise UnsupportedTableError(
-                    f"Cannot compute {field.transform!r}. Use the Iceberg Spark runtime."
-                )
-            path = fields[field.source_id].path
-            is_void = field.transform == "void"
-            top = 0 if is_void else [column.name for column in self._columns].index(path[0])
-            sources.append((top, () if is_void else path[1:], field.transform))
         schema = rows.withColumn("partition", F.lit(None).cast("binary")).schema
-        keyed = rows.mapInArrow(Task(partial(with_partitions, sources)), schema)
+        keyed = rows.mapInArrow(Task(partial(with_partitions, partitioner)), schema)
         ordered = keyed.repartition("partition").sortWithinPartitions("partition")
         return collected(ordered, partial(write_files, layout))
 

@@ -11,7 +11,8 @@ import dv_spark
 from dv_spark import DvError
 from dv_spark.formats.iceberg.write.new_snapshot import NewSnapshot
 from dv_spark.formats.request import TableRequest
-from dv_spark.model.transaction import Change
+from dv_spark.model.change import Change
+from dv_spark.model.transaction import Operation
 from dv_spark.planning.view import open_table
 from tests.support.iceberg import IcebergTable, rewrite_avro, rows
 from tests.support.reading import live_ids
@@ -43,7 +44,7 @@ def test_pyicebergs_overcount_is_neither_refused_nor_handed_down(tmp_path):
         assert int(table.current_snapshot().summary["total-records"]) == len(live) + 2
         assert live_ids(table.metadata_location) == live
     base = open_table(TableRequest(table.metadata_location)).snapshot
-    new = NewSnapshot(base, base.metadata, Change("delete"), 0)
+    new = NewSnapshot(base, base.metadata, Change(), 0, Operation.DELETE)
     new.write()
     (file,) = table.scan().plan_files()
     totals = (new.json["summary"][f"total-{n}"] for n in ("records", "data-files", "files-size"))

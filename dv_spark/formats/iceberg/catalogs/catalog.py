@@ -1,0 +1,105 @@
+"""What a table asks of its catalog, whatever the kind."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from dv_spark.errors import ConfigError, DvError, MissingFileError, UnsupportedTableError
+from dv_spark.formats.iceberg.catalogs.updates import Definition, Update
+from dv_spark.formats.iceberg.metadata.table import Json
+from dv_spark.storage.secrets import scrub
+from dv_spark.storage.store import Store
+
+Settings = Mapping[str, Any]  # By pyiceberg's keys. They may hold secrets.
+
+
+@dataclass(frozen=True, repr=False)
+class Listing:
+    """Where a table is: its metadata file, or for a Hadoop catalog its folder."""
+
+    location: str
+    settings: Settings = field(default_factory=dict)
+    metadata: Json | None = None  # Where the catalog sends it along.
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A commit surely did not land."""
+
+    reason: str
+    may_pass: bool = False  # It is worth sending again, even if the table has not changed.
+
+
+class Catalog(ABC):
+    def __init__(self, name: str, settings: Settings) -> None:
+        self.name, self.settings = name, settings
+
+    def load(self, table: str) -> Listing | None:
+        """None if the catalog has no such Iceberg table."""
+        with self.explained(table):
+            try:
+                return self._load(table)
+            except Exception as error:
+                if is_a(error, "pyiceberg.exceptions", "NoSuchTableError"):
+                    return None
+                raise
+
+    @abstractmethod
+    def _load(self, table: str) -> Listing | None: ...
+
+    def explained(self, table: str) -> AbstractContextManager[None]:
+        return explained(self.name, table, self.settings)
+
+
+class CommittingCatalog(Catalog):
+    """A catalog through which dv_spark can write."""
+
+    @abstractmethod
+    def create(self, table: str, definition: Definition, store_at: Callable[[str], Store]) -> None:
+        """It is no error if another writer was first."""
+
+    @abstractmethod
+    def commit(self, table: str, store: Store, update: Update) -> Refusal | None:
+        """None once it has committed. A DvError leaves that open, and sending it again is safe."""
+
+
+def committing(catalog: Catalog | None) -> CommittingCatalog:
+    if not isinstance(catalog, CommittingCatalog):
+        raise UnsupportedTableError(
+            "A commit to an Iceberg table is atomic only through its catalog, and dv_spark commits "
+            'through REST and SQL catalogs. Give the table as "db.name", with such a catalog=.'
+        )
+    return catalog
+
+
+def is_a(value: object, module: str, name: str) -> bool:
+    """`isinstance` for a class of an optional library. Until it is imported, it has no objects."""
+    kind = getattr(sys.modules.get(module), name, None)
+    return kind is not None and isinstance(value, kind)
+
+
+def absent(catalog: str, table: str) -> MissingFileError:
+    return MissingFileError(
+        f"The catalog {catalog!r} has no Iceberg table {table!r}. Give it as namespace.name."
+    )
+
+
+@contextmanager
+def explained(catalog: str, table: str, settings: Settings) -> Iterator[None]:
+    try:
+        yield
+    except DvError:
+        raise
+    except Exception as error:
+        if is_a(error, "pyiceberg.exceptions", "NoSuchTableError"):
+            raise absent(catalog, table) from None
+        is_missing = is_a(error, "pyiceberg.exceptions", "NotInstalledError")
+        if is_missing or isinstance(error, ImportError):
+            advice = "Install dv-spark's `catalogs` extra, and the catalog's own driver."
+        else:
+            advice = "Check its settings and credentials."
+        cause = scrub(f"{type(error).__name__}: {error}", settings)
+        raise ConfigError(f"Cannot use the catalog {catalog!r} ({cause}). {advice}") from None

@@ -1,0 +1,26 @@
+"""Catalogs that pyiceberg connects to and authenticates with.
+
+The adapters avoid its `load_table`, which cannot parse every version 3 schema and reads the
+metadata file without the user's storage options. Its commits cannot write version 3.
+"""
+
+from typing import Any
+
+from dv_spark.formats.iceberg.catalogs.catalog import Catalog, Listing
+
+
+class ClientCatalog(Catalog):
+    """As it stands, it serves the kinds that have no adapter of their own."""
+
+    def __init__(self, client: Any) -> None:
+        """`client` is pyiceberg's catalog, whose private methods the adapters need too."""
+        super().__init__(client.name, client.properties)
+        self._client = client
+
+    def _load(self, table: str) -> Listing | None:
+        loaded = self._client.load_table(table)
+        return Listing(loaded.metadata_location, loaded.io.properties)
+
+    def _create_namespace(self, namespace: str) -> None:
+        if not self._client.namespace_exists(namespace):
+            self._client.create_namespace_if_not_exists(namespace)

@@ -1,0 +1,78 @@
+"""The SQL catalog, which Iceberg's Java library calls JDBC."""
+
+import json
+import re
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+
+from dv_spark.formats.iceberg.catalogs.catalog import CommittingCatalog, Listing, Refusal
+from dv_spark.formats.iceberg.catalogs.client import ClientCatalog
+from dv_spark.formats.iceberg.catalogs.updates import Definition, Update
+from dv_spark.formats.iceberg.metadata.table import TableMetadata
+from dv_spark.storage import paths, writing
+from dv_spark.storage.store import Store
+
+_KEY = "catalog_name = :catalog AND table_namespace = :namespace AND table_name = :name"
+
+
+class SqlCatalog(ClientCatalog, CommittingCatalog):
+    def _load(self, table: str) -> Listing | None:
+        from sqlalchemy import text
+
+        query = text(f"SELECT * FROM iceberg_tables WHERE {_KEY}")
+        with self._client.engine.connect() as connection:
+            row = connection.execute(query, self._key(table)).mappings().first()
+        if not row or row.get("iceberg_type") == "VIEW" or not row["metadata_location"]:
+            return None
+        return Listing(row["metadata_location"], self.settings)
+
+    def create(self, table: str, definition: Definition, store_at: Callable[[str], Store]) -> None:
+        from sqlalchemy import inspect
+        from sqlalchemy.exc import IntegrityError
+
+        namespace, _, name = table.rpartition(".")
+        with self.explained(table):
+            self._create_namespace(namespace)
+            location = self._client._resolve_table_location(None, namespace, name)
+            columns = inspect(self._client.engine).get_columns("iceberg_tables")
+        row = {"catalog_name": ":catalog", "table_namespace": ":namespace", "table_name": ":name"}
+        row["metadata_location"] = ":new"
+        if any(column["name"] == "iceberg_type" for column in columns):
+            row["iceberg_type"] = "'TABLE'"
+        new = _write_metadata(store_at(location), TableMetadata("", definition.applied(location)))
+        insert = f"INSERT INTO iceberg_tables ({', '.join(row)}) VALUES ({', '.join(row.values())})"
+        with self.explained(table), suppress(IntegrityError):
+            self._execute(insert, self._key(table) | {"new": new})
+
+    def commit(self, table: str, store: Store, update: Update) -> Refusal | None:
+        location = _write_metadata(store, TableMetadata(update.base.path, update.applied()))
+        with self.explained(table):
+            changed = self._execute(
+                "UPDATE iceberg_tables "
+                "SET metadata_location = :new, previous_metadata_location = :old "
+                f"WHERE {_KEY} AND metadata_location = :old",
+                self._key(table) | {"new": location, "old": update.base.recorded_path},
+            )
+        if changed:
+            return None
+        writing.remove(store, [paths.without_file_scheme(location)])
+        return Refusal("another commit came first")
+
+    def _key(self, table: str) -> dict[str, str]:
+        namespace, _, name = table.rpartition(".")
+        return {"catalog": self.name, "namespace": namespace, "name": name}
+
+    def _execute(self, statement: str, values: dict[str, str]) -> int:
+        from sqlalchemy import text
+
+        with self._client.engine.begin() as connection:
+            return int(connection.execute(text(statement), values).rowcount)
+
+
+def _write_metadata(store: Store, metadata: TableMetadata) -> str:
+    previous = re.match(r"(\d+)-", metadata.path.rpartition("/")[2])
+    name = f"{int(previous[1]) + 1 if previous else 0:05}-{uuid.uuid4()}.metadata.json"
+    location = f"{metadata.folder('metadata')}/{name}"
+    writing.write(store, paths.without_file_scheme(location), json.dumps(metadata.content).encode())
+    return location

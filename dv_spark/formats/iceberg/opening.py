@@ -1,0 +1,122 @@
+"""Opens an Iceberg table: by its name in a catalog, by its folder or by its metadata file."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from dv_spark.errors import ConfigError
+from dv_spark.formats.iceberg.catalogs.catalog import Catalog, Listing, absent, committing
+from dv_spark.formats.iceberg.catalogs.connecting import connect
+from dv_spark.formats.iceberg.catalogs.settings import to_s3a
+from dv_spark.formats.iceberg.metadata.locating import (
+    Locator,
+    current_metadata_file,
+    is_metadata_file,
+)
+from dv_spark.formats.iceberg.metadata.schema import SchemaReader
+from dv_spark.formats.iceberg.metadata.table import TableMetadata
+from dv_spark.formats.iceberg.snapshot import IcebergSnapshot, Origin
+from dv_spark.formats.iceberg.write.definition import table_definition
+from dv_spark.formats.request import TableFormat, TableRequest
+from dv_spark.formats.spark_catalogs import is_spark_catalog
+from dv_spark.model.delete_files import DeleteKind
+from dv_spark.model.transaction import AbsentTable, NewTable
+from dv_spark.storage import paths
+from dv_spark.storage.store import Store
+
+
+def open_metadata_file(request: TableRequest, location: str) -> IcebergSnapshot | None:
+    return open_folder(request, location) if is_metadata_file(location) else None
+
+
+def open_folder(request: TableRequest, location: str) -> IcebergSnapshot | None:
+    store = request.store_at(location)
+    metadata = _read_metadata(store, location)
+    if metadata is None:
+        return None
+    origin = Origin(partial(_reopen_at, _following(request), location))
+    return _snapshot(request, store, metadata, Locator.of(metadata, request.relocate), origin)
+
+
+def find_by_name(request: TableRequest) -> IcebergSnapshot | AbsentTable | None:
+    """None if the request gives a location."""
+    table, catalog = request.table, request.catalog
+    if catalog is None and isinstance(table, str) and "/" not in table:
+        first, _, rest = table.partition(".")
+        # To Iceberg's own connector, text without a slash is never a path.
+        is_connectors = request.format is TableFormat.ICEBERG
+        is_name = is_connectors or not os.path.exists(table)
+        if is_name and rest and is_spark_catalog(first, request.spark_catalogs):
+            catalog, table = first, rest
+        elif is_connectors:
+            raise ConfigError(f"Give {table!r} as catalog.namespace.name, or as a path.")
+    if catalog is None:
+        return None
+    if not isinstance(table, str):
+        raise ConfigError('With catalog=, give the table as a name such as "db.orders".')
+    request, connected = replace(request, catalog=catalog), connect(catalog, request.spark_catalogs)
+    if listing := connected.load(table):
+        return _open_listed(request, connected, table, listing)
+    return _Unlisted(request, connected, table)
+
+
+class _Unlisted(AbsentTable):
+    def __init__(self, request: TableRequest, catalog: Catalog, table: str) -> None:
+        self._request, self._catalog, self._table = request, catalog, table
+        self.error = absent(catalog.name, table)
+
+    def define(
+        self, struct: Mapping[str, object], partition_by: Sequence[str], delete_kind: DeleteKind
+    ) -> NewTable:
+        version = 3 if delete_kind is DeleteKind.VECTOR else 2
+        definition = table_definition(struct, partition_by, version)
+        columns, catalog = SchemaReader.columns_of(definition.schema), committing(self._catalog)
+        store_at = partial(self._request.store_at, from_catalog=to_s3a(catalog.settings))
+        return NewTable(columns, partial(catalog.create, self._table, definition, store_at))
+
+
+def _open_listed(
+    request: TableRequest, catalog: Catalog, table: str, listing: Listing
+) -> IcebergSnapshot:
+    location = paths.without_file_scheme(listing.location)
+    store = request.store_at(location, to_s3a(listing.settings))
+    sent = TableMetadata(location, listing.metadata) if listing.metadata else None
+    metadata = sent or _read_metadata(store, location)
+    if metadata is None:
+        raise request.no_table_at(location)
+    metadata.recorded_path = listing.location
+    locator = Locator.of(metadata, True) if request.relocate else Locator(metadata.location)
+    reopen = partial(_reopen_by_name, _following(request), table)
+    origin = Origin(reopen, catalog, table, listing.settings)
+    return _snapshot(request, store, metadata, locator, origin)
+
+
+def _read_metadata(store: Store, location: str) -> TableMetadata | None:
+    file = location if is_metadata_file(location) else current_metadata_file(store, location)
+    return TableMetadata.read(store, file) if file else None
+
+
+def _snapshot(
+    request: TableRequest, store: Store, metadata: TableMetadata, locator: Locator, origin: Origin
+) -> IcebergSnapshot:
+    when = request.version, request.timestamp_ms()
+    return IcebergSnapshot(store, metadata, locator, origin, *when, request.keeps_faults)
+
+
+def _following(request: TableRequest) -> TableRequest:
+    version = None if request.has_numbered_version else request.version
+    return replace(request, version=version, timestamp=None)
+
+
+def _reopen_at(request: TableRequest, location: str, catalog: Catalog | None) -> IcebergSnapshot:
+    if snapshot := open_folder(request, location):
+        return snapshot
+    raise request.no_table_at(location)
+
+
+def _reopen_by_name(request: TableRequest, table: str, catalog: Catalog | None) -> IcebergSnapshot:
+    catalog = catalog or connect(request.catalog, request.spark_catalogs)
+    if listing := catalog.load(table):
+        return _open_listed(request, catalog, table, listing)
+    raise absent(catalog.name, table)

@@ -1,0 +1,95 @@
+"""What a writer's tasks report, and what a commit is made of. It holds no rows or positions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from dv_spark.model.delete_files import DeleteKind
+
+if TYPE_CHECKING:
+    from dv_spark.model.snapshot import Snapshot
+
+# One value for each partition field, in the form that the table's `Partitioner` gives.
+Partition = tuple[object, ...]
+
+
+@dataclass(frozen=True)
+class NewDeletes:
+    """All that is now deleted from one data file. It replaces the file's earlier positions."""
+
+    data_file: str
+    recorded_data_file: str
+    num_rows: int
+    cardinality: int
+    rows_deleted: int
+    had_vector: bool
+    path: str = ""  # This and the rest are set once it is written.
+    offset: int | None = None  # None in a position delete file.
+    size: int = 0
+    file_size: int = 0
+
+
+@dataclass(frozen=True)
+class RemovedFile:
+    """A live data file that leaves the table, with the deletes that are only its own."""
+
+    data_file: str
+    recorded_data_file: str
+    rows_deleted: int
+    had_vector: bool
+
+
+Deletion = NewDeletes | RemovedFile
+
+
+@dataclass(frozen=True)
+class NewFile:
+    """A Parquet data file, or with `equality_ids` a file of keys to delete."""
+
+    path: str
+    size: int
+    num_rows: int
+    partition: Partition
+    null_counts: Mapping[str, int]  # By the names of top-level columns.
+    extremes: pa.RecordBatch  # Some columns' lowest value, then their highest. Text is binary.
+    equality_ids: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A stream's batch, which must be committed only once."""
+
+    app_id: str
+    batch_id: int
+
+
+@dataclass(frozen=True)
+class Change:
+    deletes: Sequence[NewDeletes] = ()
+    removed: Sequence[RemovedFile] = ()
+    files: Sequence[NewFile] = ()
+    absorbs: Set[DeleteKind] = frozenset()  # The kinds of delete file that it makes needless.
+    batch: Batch | None = None
+    predicate: str = ""
+    # What it deletes from files that were appended after its plan. None asks for a new plan.
+    in_appended: Callable[[Snapshot], Sequence[Deletion] | None] = lambda appended: None
+
+    @property
+    def deletions(self) -> list[Deletion]:
+        return [*self.deletes, *self.removed]
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.deletions or self.files or self.absorbs or self.batch)
+
+    def deleting(self, more: Iterable[Deletion]) -> Change:
+        deletions = [*self.deletions, *more]
+        return replace(
+            self,
+            deletes=[each for each in deletions if isinstance(each, NewDeletes)],
+            removed=[each for each in deletions if isinstance(each, RemovedFile)],
+        )
