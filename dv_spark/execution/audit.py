@@ -5,10 +5,10 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from dv_spark.errors import CorruptVectorError, DvError, MissingFileError, UnsupportedTableError
-from dv_spark.execution.deletes.vectors import PendingVector, plan_vectors
+from dv_spark.execution.deletes.vector_loader import PendingVector, plan_vectors
 from dv_spark.execution.lookahead import look_ahead
 from dv_spark.execution.metrics import Metrics
-from dv_spark.execution.parquet.file import count_rows
+from dv_spark.execution.parquet.source import count_rows
 from dv_spark.execution.scan import sharing_groups
 from dv_spark.model.files import FileEntry
 from dv_spark.planning.spec import ScanSpec

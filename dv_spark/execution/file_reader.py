@@ -10,12 +10,12 @@ from pyroaring import BitMap64
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.execution.deletes.delete_loader import DeleteLoader, KeyDeletes
 from dv_spark.execution.deletes.masks import live_mask
-from dv_spark.execution.deletes.vectors import PendingVector
+from dv_spark.execution.deletes.vector_loader import PendingVector
+from dv_spark.execution.masked_rows import MaskedRows, to_arrow_mask
 from dv_spark.execution.metrics import Metrics
-from dv_spark.execution.parquet.file import Held, ParquetSource, TailGuess
 from dv_spark.execution.parquet.projection import Projection
 from dv_spark.execution.parquet.row_group_stats import row_group_bounds
-from dv_spark.execution.rows import MaskedRows, to_arrow_mask
+from dv_spark.execution.parquet.source import Held, ParquetSource, TailGuess
 from dv_spark.model.bounds import may_match
 from dv_spark.model.files import FileEntry
 from dv_spark.model.predicates import Mask, evaluate, references

@@ -10,12 +10,12 @@ import pyarrow as pa
 from pyroaring import BitMap64
 
 from dv_spark.execution.deletes.delete_loader import DeleteLoader
-from dv_spark.execution.deletes.vectors import plan_vectors
+from dv_spark.execution.deletes.vector_loader import plan_vectors
 from dv_spark.execution.file_reader import FileReader
 from dv_spark.execution.lookahead import look_ahead
+from dv_spark.execution.masked_rows import MaskedRows
 from dv_spark.execution.metrics import Metrics
-from dv_spark.execution.parquet.file import TailGuess, count_rows
-from dv_spark.execution.rows import MaskedRows
+from dv_spark.execution.parquet.source import TailGuess, count_rows
 from dv_spark.model.files import FileEntry
 from dv_spark.model.schema import arrow_schema
 from dv_spark.planning.spec import ScanSpec

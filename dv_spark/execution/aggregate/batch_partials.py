@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dv_spark.execution.rows import MaskedRows, to_arrow_mask
+from dv_spark.execution.masked_rows import MaskedRows, to_arrow_mask
 from dv_spark.model import decimals
 from dv_spark.model.predicates import Mask
 from dv_spark.model.schema import Reference

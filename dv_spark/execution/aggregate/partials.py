@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dv_spark.execution.aggregate.batch_partials import Batch
-from dv_spark.execution.rows import MaskedRows
+from dv_spark.execution.masked_rows import MaskedRows
 from dv_spark.model import decimals
 from dv_spark.planning.aggregation import Aggregation
 

@@ -16,7 +16,7 @@ from dv_spark.errors import CorruptVectorError, UnsupportedTableError
 from dv_spark.execution.deletes.key_index import KeyIndex, key_indexes
 from dv_spark.execution.deletes.key_passes import leading_files, mark_deleted
 from dv_spark.execution.deletes.masks import to_bitmap
-from dv_spark.execution.deletes.vectors import memory_of
+from dv_spark.execution.deletes.vector_loader import memory_of
 from dv_spark.execution.lookahead import look_ahead
 from dv_spark.execution.metrics import Metrics
 from dv_spark.model.delete_files import DeleteFile

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from thrift.Thrift import TType
 
-from dv_spark.execution.parquet import layouts, thrift_compact
+from dv_spark.execution.parquet import restated_schema, thrift_compact
 
 MAGIC = b"PAR1"
 _SCHEMA = 2
@@ -39,10 +39,10 @@ def _opening_of(footer: bytes) -> _Opening:
     _, (_, elements) = fields[_SCHEMA]
     if max(fields) != _SCHEMA:
         raise ValueError("the fields of its footer are out of order")
-    fields[_SCHEMA] = TType.LIST, (TType.STRUCT, layouts.restated(elements))
+    fields[_SCHEMA] = TType.LIST, (TType.STRUCT, restated_schema.restated(elements))
     # The last byte would end the struct, of which more follows.
     opening = _Opening(
-        footer[:end], thrift_compact.serialize(fields)[:-1], layouts.int96_leaves(elements)
+        footer[:end], thrift_compact.serialize(fields)[:-1], restated_schema.int96_leaves(elements)
     )
     _recent.appendleft(opening)
     return opening

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.execution.file_columns import OF_THE_FILE
 from dv_spark.execution.parquet.conversions import Conversion, conversion, int96_conversion
-from dv_spark.execution.parquet.file import ParquetSource
-from dv_spark.execution.parquet.layouts import MAP_ENTRY
+from dv_spark.execution.parquet.restated_schema import MAP_ENTRY
+from dv_spark.execution.parquet.source import ParquetSource
 from dv_spark.model.files import FileEntry
 from dv_spark.model.schema import Column, Derived, Matching, Reference
 from dv_spark.planning.calendar_rules import Rebase

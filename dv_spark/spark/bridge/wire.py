@@ -17,8 +17,8 @@ import pyarrow as pa
 from dv_spark.errors import DvError
 from dv_spark.execution.aggregate.partials import partial_rows
 from dv_spark.execution.file_columns import input_file_name
+from dv_spark.execution.masked_rows import MaskedRows, to_arrow_mask
 from dv_spark.execution.metrics import Metrics
-from dv_spark.execution.rows import MaskedRows, to_arrow_mask
 from dv_spark.execution.scan import scan
 from dv_spark.model import decimals
 from dv_spark.model.predicates import Mask

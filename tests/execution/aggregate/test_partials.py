@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from dv_spark.execution.aggregate import partials
-from dv_spark.execution.rows import MaskedRows
+from dv_spark.execution.masked_rows import MaskedRows
 from dv_spark.model.schema import Column, Reference
 from dv_spark.planning.aggregation import Aggregate, Aggregation
 
