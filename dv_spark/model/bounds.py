@@ -9,7 +9,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dv_spark.model.predicates import Condition, Mask, Predicate, fold, to_mask
+from dv_spark.model.predicates import (
+    ABOVE,
+    BELOW,
+    COMPARISONS,
+    Condition,
+    Mask,
+    Operator,
+    Predicate,
+    fold,
+    to_mask,
+)
 from dv_spark.model.schema import Reference
 
 # Longer lists are tested by their range alone.
@@ -41,7 +51,7 @@ def may_match(
 def may_hold(condition: Condition, bounds: Bounds | None, length: int) -> Mask:
     if bounds is None:
         return np.ones(length, np.bool_)
-    if condition.operator == "is null":
+    if condition.operator is Operator.IS_NULL:
         return bounds.may_have_null
     leaf = condition.reference.leaf
     if condition.values is None or leaf.collated or leaf.char_length:
@@ -55,7 +65,7 @@ def may_hold(condition: Condition, bounds: Bounds | None, length: int) -> Mask:
     return bounds.may_have_value & (possible | crossed)
 
 
-def _may_compare(operator: str, values: pa.Array, bounds: Bounds) -> Mask:
+def _may_compare(operator: Operator, values: pa.Array, bounds: Bounds) -> Mask:
     def lower(function: str, value: pa.Scalar) -> Mask:
         return to_mask(pc.call_function(function, [bounds.lower, value]), unknown=True)
 
@@ -70,18 +80,18 @@ def _may_compare(operator: str, values: pa.Array, bounds: Bounds) -> Mask:
     if floating and any(math.isnan(value) for value in values.to_pylist()):
         return anything
     nan = bounds.may_have_nan if floating else False
-    if operator in ("=", "in"):
+    if operator in (Operator.EQUAL, Operator.IN):
         if len(values) > _LONGEST_LIST:
             ordered = values.sort()
             return overlaps(ordered[0], ordered[-1])
         return reduce(np.logical_or, (overlaps(value, value) for value in values))
-    if operator in ("<", "<="):
-        return lower("less" if operator == "<" else "less_equal", values[0])
-    if operator in (">", ">="):
-        return upper("greater" if operator == ">" else "greater_equal", values[0]) | nan
-    if operator == "!=" and not floating:
+    if operator in BELOW:
+        return lower(COMPARISONS[operator], values[0])
+    if operator in ABOVE:
+        return upper(COMPARISONS[operator], values[0]) | nan
+    if operator is Operator.NOT_EQUAL and not floating:
         return lower("not_equal", values[0]) | upper("not_equal", values[0])
-    if operator == "starts with" and pa.types.is_binary(values.type):
+    if operator is Operator.STARTS_WITH and pa.types.is_binary(values.type):
         # No UTF-8 text holds the byte 0xFF, so this is above every string with the prefix.
         return overlaps(values[0], pa.scalar(values[0].as_py() + b"\xff"))
     return anything

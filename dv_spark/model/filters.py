@@ -14,11 +14,14 @@ import pyarrow as pa
 from dv_spark.errors import ConfigError, suggestion
 from dv_spark.model import times
 from dv_spark.model.predicates import (
+    ABOVE,
+    BELOW,
     COMPARISONS,
     FALSE,
     TRUE,
     AnyOf,
     Condition,
+    Operator,
     Predicate,
     all_of,
 )
@@ -26,7 +29,14 @@ from dv_spark.model.schema import Column, Reference
 
 Filters = Sequence[Sequence[Any]]
 
-_OPERATORS = (*COMPARISONS, "==", "in", "not in", "is", "is not")
+_OPERATORS = {
+    **{operator.value: operator for operator in COMPARISONS},
+    "==": Operator.EQUAL,
+    "in": Operator.IN,
+    "not in": Operator.NOT_IN,
+    "is": Operator.IS_NULL,
+    "is not": Operator.IS_NOT_NULL,
+}
 _FORM = 'Give filters as a list such as [("id", ">", 5)], or as a list of such lists for OR.'
 
 
@@ -50,43 +60,45 @@ def _is_filled_list(value: object) -> bool:
 def _parse_term(term: Any, columns: Sequence[Column], time_zone: str) -> Predicate:
     if not _is_filled_list(term) or len(term) != 3 or not isinstance(term[0], str):
         raise ConfigError(_FORM)
-    name, operator, value = term
-    if operator not in _OPERATORS:
-        raise ConfigError(f"Unknown operator {operator!r}. {suggestion(str(operator), _OPERATORS)}")
+    name, typed, value = term
+    if not isinstance(typed, str) or typed not in _OPERATORS:
+        raise ConfigError(f"Unknown operator {typed!r}. {suggestion(str(typed), _OPERATORS)}")
+    operator = _OPERATORS[typed]
     is_top_level = any(column.name.lower() == name.lower() for column in columns)
     reference = Reference.to(columns, [name] if is_top_level else name.split("."))
-    if operator in ("is", "is not"):
+    if operator in (Operator.IS_NULL, Operator.IS_NOT_NULL):
         if value is not None:
-            raise ConfigError(f"{operator!r} takes only None. Use = or != for {value!r}.")
-        return Condition(reference, f"{operator} null")
+            raise ConfigError(f"{typed!r} takes only None. Use = or != for {value!r}.")
+        return Condition(reference, operator)
     if reference.leaf.collated or not reference.leaf.is_primitive:
         raise ConfigError(
             f"filters= cannot compare {name!r}, which is nested or has a collation. "
             "Filter the DataFrame with where() instead."
         )
+    takes_list = operator in (Operator.IN, Operator.NOT_IN)
     try:
-        if operator in ("in", "not in"):
+        if takes_list:
             return _membership(reference, operator, value, time_zone)
-        return _comparison(reference, "=" if operator == "==" else operator, value, time_zone)
+        return _comparison(reference, operator, value, time_zone)
     except (TypeError, ValueError, ArithmeticError):
         raise ConfigError(
-            f"Cannot apply {operator!r} to the {reference.leaf.kind} column {name!r} and "
-            f"{value!r}. Give {'a list of values' if 'in' in operator else 'a value'} of its type."
+            f"Cannot apply {typed!r} to the {reference.leaf.kind} column {name!r} and "
+            f"{value!r}. Give {'a list of values' if takes_list else 'a value'} of its type."
         ) from None
 
 
-def _membership(reference: Reference, operator: str, values: Any, time_zone: str) -> Predicate:
+def _membership(reference: Reference, operator: Operator, values: Any, time_zone: str) -> Predicate:
     if isinstance(values, str | bytes) or not isinstance(values, Collection | pa.Array):
         raise TypeError
     values = [_plain(value) for value in values]
-    if operator == "not in" and any(value is None for value in values):
+    if operator is Operator.NOT_IN and any(value is None for value in values):
         return FALSE
     if not values:
-        return FALSE if operator == "in" else TRUE
-    tests = [_comparison(reference, "=", value, time_zone) for value in values]
+        return FALSE if operator is Operator.IN else TRUE
+    tests = [_comparison(reference, Operator.EQUAL, value, time_zone) for value in values]
     storable = [test.values for test in tests if isinstance(test, Condition)]
     if not storable:
-        return FALSE if operator == "in" else Condition(reference, "is not null")
+        return FALSE if operator is Operator.IN else Condition(reference, Operator.IS_NOT_NULL)
     return Condition(reference, operator, pa.concat_arrays(storable))
 
 
@@ -101,7 +113,7 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _comparison(reference: Reference, operator: str, value: Any, time_zone: str) -> Predicate:
+def _comparison(reference: Reference, operator: Operator, value: Any, time_zone: str) -> Predicate:
     value, kind = _plain(value), reference.leaf.arrow_type
     if value is None or pa.types.is_null(kind):
         return FALSE
@@ -127,7 +139,7 @@ def _comparison(reference: Reference, operator: str, value: Any, time_zone: str)
     return Condition(reference, operator, pa.array([value], kind))
 
 
-def _exact_comparison(reference: Reference, operator: str, value: Any) -> Predicate:
+def _exact_comparison(reference: Reference, operator: Operator, value: Any) -> Predicate:
     """Compares whole numbers and decimals, also with a value that the column cannot hold."""
     kind = reference.leaf.arrow_type
     if pa.types.is_decimal(kind):
@@ -142,15 +154,15 @@ def _exact_comparison(reference: Reference, operator: str, value: Any) -> Predic
     else:
         unscaled = Fraction(lowest - 1 if number == -math.inf else highest + 1)
 
-    always = Condition(reference, "is not null")
+    always = Condition(reference, Operator.IS_NOT_NULL)
     if unscaled > highest:
-        return always if operator in ("<", "<=", "!=") else FALSE
+        return always if operator in (*BELOW, Operator.NOT_EQUAL) else FALSE
     if unscaled < lowest:
-        return always if operator in (">", ">=", "!=") else FALSE
+        return always if operator in (*ABOVE, Operator.NOT_EQUAL) else FALSE
     if unscaled.denominator != 1:
-        if operator in ("=", "!="):
-            return always if operator == "!=" else FALSE
-        operator = "<=" if "<" in operator else ">"
+        if operator in (Operator.EQUAL, Operator.NOT_EQUAL):
+            return always if operator is Operator.NOT_EQUAL else FALSE
+        operator = Operator.LESS_EQUAL if operator in BELOW else Operator.GREATER
     whole = math.floor(unscaled)
     literal = Decimal(f"{whole}e-{scale}") if pa.types.is_decimal(kind) else whole
     return Condition(reference, operator, pa.array([literal], kind))

@@ -7,6 +7,7 @@ unknown can count as false everywhere.
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from enum import Enum
 from functools import reduce
 
 import numpy as np
@@ -18,19 +19,61 @@ from dv_spark.model.schema import Reference
 
 Mask = NDArray[np.bool_]
 
+
+class Operator(Enum):
+    EQUAL = "="
+    NOT_EQUAL = "!="
+    LESS = "<"
+    LESS_EQUAL = "<="
+    GREATER = ">"
+    GREATER_EQUAL = ">="
+    IS_NULL = "is null"
+    IS_NOT_NULL = "is not null"
+    IN = "in"
+    NOT_IN = "not in"
+    STARTS_WITH = "starts with"
+    NOT_STARTS_WITH = "not starts with"
+    ENDS_WITH = "ends with"
+    NOT_ENDS_WITH = "not ends with"
+    HAS = "has"
+    NOT_HAS = "not has"
+
+    @property
+    def opposite(self) -> "Operator":
+        return _OPPOSITE[self]
+
+
+# Each with the name of Arrow's function.
 COMPARISONS = {
-    "=": "equal",
-    "!=": "not_equal",
-    "<": "less",
-    "<=": "less_equal",
-    ">": "greater",
-    ">=": "greater_equal",
+    Operator.EQUAL: "equal",
+    Operator.NOT_EQUAL: "not_equal",
+    Operator.LESS: "less",
+    Operator.LESS_EQUAL: "less_equal",
+    Operator.GREATER: "greater",
+    Operator.GREATER_EQUAL: "greater_equal",
 }
-_TEXT_MATCHES = {"starts with": "starts_with", "ends with": "ends_with", "has": "match_substring"}
-_OPPOSITE_PAIRS = [("=", "!="), ("<", ">="), (">", "<="), ("is null", "is not null")] + [
-    (operator, f"not {operator}") for operator in ("in", *_TEXT_MATCHES)
-]
-OPPOSITE = dict(_OPPOSITE_PAIRS) | {second: first for first, second in _OPPOSITE_PAIRS}
+TEXT_MATCHES = {
+    Operator.STARTS_WITH: "starts_with",
+    Operator.ENDS_WITH: "ends_with",
+    Operator.HAS: "match_substring",
+}
+BELOW = (Operator.LESS, Operator.LESS_EQUAL)
+ABOVE = (Operator.GREATER, Operator.GREATER_EQUAL)
+# These are evaluated by way of their opposites.
+_NEGATIONS = {
+    Operator.NOT_IN: Operator.IN,
+    Operator.NOT_STARTS_WITH: Operator.STARTS_WITH,
+    Operator.NOT_ENDS_WITH: Operator.ENDS_WITH,
+    Operator.NOT_HAS: Operator.HAS,
+}
+_OPPOSITE = {
+    Operator.EQUAL: Operator.NOT_EQUAL,
+    Operator.LESS: Operator.GREATER_EQUAL,
+    Operator.GREATER: Operator.LESS_EQUAL,
+    Operator.IS_NULL: Operator.IS_NOT_NULL,
+    **_NEGATIONS,
+}
+_OPPOSITE |= {second: first for first, second in _OPPOSITE.items()}
 
 
 @dataclass(frozen=True)
@@ -38,7 +81,7 @@ class Condition:
     """`values` has no nulls, and has the column's type, except that floats are doubles."""
 
     reference: Reference
-    operator: str
+    operator: Operator
     values: pa.Array | None = None
 
 
@@ -88,7 +131,7 @@ def describe(predicate: Predicate) -> str:
     values = predicate.values
     if values is not None and pa.types.is_temporal(values.type):
         values = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
-    return f"{predicate.reference.path} {predicate.operator} {values and values.to_pylist()}"
+    return f"{predicate.reference.path} {predicate.operator.value} {values and values.to_pylist()}"
 
 
 def fold(predicate: Predicate, length: int, test: Callable[[Condition], Mask]) -> Mask:
@@ -113,29 +156,29 @@ def to_mask(flags: pa.Array | pa.ChunkedArray, unknown: bool = False) -> Mask:
 def _holds(condition: Condition, column: pa.Array) -> pa.Array:
     operator, values = condition.operator, condition.values
     if values is None:
-        return column.is_null() if operator == "is null" else column.is_valid()
-    if operator.startswith("not "):
-        positive = Condition(condition.reference, OPPOSITE[operator], values)
+        return column.is_null() if operator is Operator.IS_NULL else column.is_valid()
+    if operator in _NEGATIONS:
+        positive = Condition(condition.reference, operator.opposite, values)
         return pc.and_(pc.invert(_holds(positive, column)), column.is_valid())
-    if operator in _TEXT_MATCHES:
-        return getattr(pc, _TEXT_MATCHES[operator])(column, values[0].as_py())
+    if operator in TEXT_MATCHES:
+        return getattr(pc, TEXT_MATCHES[operator])(column, values[0].as_py())
     if length := condition.reference.leaf.char_length:
         width = max(length, pc.max(pc.utf8_length(values)).as_py() or 0)
         column, values = pc.utf8_rpad(column, width), pc.utf8_rpad(values, width)
     if pa.types.is_floating(column.type):
         return _holds_for_floats(operator, column.cast(pa.float64()), values)
-    if operator == "in":
+    if operator is Operator.IN:
         return pc.is_in(column, values)
     return pc.call_function(COMPARISONS[operator], [column, values[0]])
 
 
-def _holds_for_floats(operator: str, column: pa.Array, values: pa.Array) -> pa.Array:
+def _holds_for_floats(operator: Operator, column: pa.Array, values: pa.Array) -> pa.Array:
     """In Spark, NaN equals NaN and is above every number, and -0.0 equals 0.0."""
     is_nan = pc.is_nan(column)
-    if operator == "in":
+    if operator is Operator.IN:
         listed = pc.is_in(pc.add(column, 0.0), pc.add(values, 0.0))
         return pc.or_(listed, is_nan) if pc.any(pc.is_nan(values)).as_py() else listed
     if math.isnan(values[0].as_py()):
         return pc.call_function(COMPARISONS[operator], [is_nan, True])
     compared = pc.call_function(COMPARISONS[operator], [column, values[0]])
-    return pc.or_(compared, is_nan) if operator in (">", ">=") else compared
+    return pc.or_(compared, is_nan) if operator in ABOVE else compared

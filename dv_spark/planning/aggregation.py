@@ -1,8 +1,8 @@
 """The partial aggregates that a scan is asked for, and the columns that it answers with."""
 
 from dataclasses import dataclass
+from enum import Enum
 from functools import cached_property
-from typing import Literal
 
 from dv_spark.model.schema import Column, Reference
 
@@ -10,18 +10,27 @@ INTEGERS = ("byte", "short", "integer", "long")
 FLOATS = ("float", "double")
 
 
+class Function(Enum):
+    """The values are the names of Arrow's functions."""
+
+    COUNT = "count"
+    SUM = "sum"
+    MIN = "min"
+    MAX = "max"
+
+
 @dataclass(frozen=True)
 class Aggregate:
-    function: Literal["count", "sum", "min", "max"]
+    function: Function
     reference: Reference | None = None  # None counts rows.
 
     @property
     def kind(self) -> str:
         """Spark casts a partial decimal sum to its input's type, so that is the type it has."""
-        if self.function == "count" or self.reference is None:
+        if self.function is Function.COUNT or self.reference is None:
             return "long"
         kind = self.reference.leaf.kind
-        if self.function == "sum" and kind in INTEGERS + FLOATS:
+        if self.function is Function.SUM and kind in INTEGERS + FLOATS:
             return "long" if kind in INTEGERS else "double"
         return kind
 

@@ -15,7 +15,7 @@ from dv_spark.execution.masked_rows import MaskedRows, to_arrow_mask
 from dv_spark.model import decimals
 from dv_spark.model.predicates import Mask
 from dv_spark.model.schema import Reference
-from dv_spark.planning.aggregation import Aggregate, Aggregation
+from dv_spark.planning.aggregation import Aggregate, Aggregation, Function
 
 # Keys are used as array indices while there are this many rows for each possible key.
 _ROWS_PER_SLOT = 4
@@ -46,9 +46,9 @@ class Batch:
         for aggregate, values in self.operands:
             if values is None:
                 partials.append(pa.repeat(1, self._rows.kept))
-            elif aggregate.function == "count":
+            elif aggregate.function is Function.COUNT:
                 partials.append(kept(values.is_valid()).cast(pa.int64()))
-            elif aggregate.function == "sum":
+            elif aggregate.function is Function.SUM:
                 partials.append(kept(values).cast(_sum_type(values)))
             else:
                 partials.append(kept(values))
@@ -57,7 +57,7 @@ class Batch:
     def reduced(self) -> list[pa.Array]:
         """As few partial rows as can be had without hashing."""
         # A sum of floats must be added in row order, or it would round differently from Spark's.
-        if any(a.function == "sum" and a.kind == "double" for a, _ in self.operands):
+        if any(a.function is Function.SUM and a.kind == "double" for a, _ in self.operands):
             return self.one_partial_per_row()
         if not self.keys:
             return [self._total(*operand) for operand in self.operands]
@@ -69,18 +69,18 @@ class Batch:
             return pa.array([self._rows.kept], pa.int64())
         if values.null_count:
             keep = _validity(values) if keep is None else keep & _validity(values)
-        if aggregate.function == "sum":
+        if aggregate.function is Function.SUM:
             # Arrow's own sum takes several times as long where there are nulls.
             numbers = _numbers(values) if keep is None else _numbers(values) * keep
             is_null = keep is not None and not keep.any()
             return pa.array([None if is_null else int(numbers.sum(dtype=np.int64))], pa.int64())
         if keep is not None:
             values = _with_nulls_outside(values, keep)
-        return pa.repeat(pc.call_function(aggregate.function, [values]), 1)
+        return pa.repeat(pc.call_function(aggregate.function.value, [values]), 1)
 
     def _by_slot(self) -> list[pa.Array] | None:
         """For integer keys of a small range. Slot 0 takes the rows that do not count."""
-        if any(aggregate.function not in ("count", "sum") for aggregate, _ in self.operands):
+        if any(each.function in (Function.MIN, Function.MAX) for each, _ in self.operands):
             return None
         slots, count, ranges = None, 1, []
         for key in self.keys:
@@ -121,7 +121,7 @@ def _slot_totals(
     cells = (slots + slots + (_validity(values) if has_nulls else np.uint16(1))).astype(np.intp)
     tally = np.bincount(cells, minlength=2 * count)
     rows, present = tally[::2] + tally[1::2], tally[1::2]
-    if values is None or aggregate.function == "count":
+    if values is None or aggregate.function is Function.COUNT:
         return rows, pa.array(present, pa.int64())
     sums = np.zeros(2 * count, np.int64)
     np.add.at(sums, cells, _numbers(values).astype(np.int64, copy=False))
@@ -129,7 +129,11 @@ def _slot_totals(
 
 
 def _operand(aggregate: Aggregate, values: pa.Array | None) -> pa.Array | None:
-    if values is not None and aggregate.function == "sum" and pa.types.is_decimal(values.type):
+    if (
+        values is not None
+        and aggregate.function is Function.SUM
+        and pa.types.is_decimal(values.type)
+    ):
         return decimals.unscaled(values)
     return values
 

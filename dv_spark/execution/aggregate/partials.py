@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from dv_spark.execution.aggregate.batch_partials import Batch
 from dv_spark.execution.masked_rows import MaskedRows
 from dv_spark.model import decimals
-from dv_spark.planning.aggregation import Aggregation
+from dv_spark.planning.aggregation import Aggregation, Function
 
 Columns = list[pa.Array]
 
@@ -40,7 +40,9 @@ def partial_rows(aggregation: Aggregation, scanned: Iterable[MaskedRows]) -> Ite
 def counted(aggregation: Aggregation, count: int) -> Columns:
     """The partial row, without groups, of `count` rows. Only counts can be above none."""
     return [
-        pa.repeat(count, 1) if aggregate.function == "count" else pa.nulls(1, output.arrow_type)
+        pa.repeat(count, 1)
+        if aggregate.function is Function.COUNT
+        else pa.nulls(1, output.arrow_type)
         for aggregate, output in zip(aggregation.aggregates, aggregation.outputs, strict=True)
     ]
 
@@ -68,12 +70,12 @@ class _Totals:
 
     def _is_safe(self, batch: Batch) -> bool:
         for index, (aggregate, values) in enumerate(batch.operands):
-            if values is None or aggregate.function == "count":
+            if values is None or aggregate.function is Function.COUNT:
                 continue
             if pa.types.is_floating(values.type):
-                if aggregate.function != "sum" and _has_nan_or_negative_zero(values):
+                if aggregate.function is not Function.SUM and _has_nan_or_negative_zero(values):
                     return False
-            elif aggregate.function == "sum":
+            elif aggregate.function is Function.SUM:
                 # Spark wraps or raises on overflow, by its settings. It must never happen here.
                 self._sum_bounds[index] += len(values) * _magnitude(values)
         return max(self._sum_bounds, default=0) <= _LARGEST_SUM
@@ -86,7 +88,7 @@ class _Totals:
             # Without a key, Arrow would add floats pairwise.
             table = table.append_column("all", pa.repeat(True, table.num_rows))
         functions = [
-            (name, "sum" if aggregate.function == "count" else aggregate.function)
+            (name, "sum" if aggregate.function is Function.COUNT else aggregate.function.value)
             for name, aggregate in zip(
                 self._names[groups:], self._aggregation.aggregates, strict=True
             )
@@ -122,7 +124,7 @@ def _decimal_sums(aggregation: Aggregation) -> dict[int, pa.DataType]:
     kinds = {
         index: aggregation.outputs[index].arrow_type
         for index, aggregate in enumerate(aggregation.aggregates, len(aggregation.groups))
-        if aggregate.function == "sum"
+        if aggregate.function is Function.SUM
     }
     return {index: kind for index, kind in kinds.items() if pa.types.is_decimal(kind)}
 

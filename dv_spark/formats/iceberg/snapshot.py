@@ -28,6 +28,7 @@ from dv_spark.formats.iceberg.metadata.manifests import (
 )
 from dv_spark.formats.iceberg.metadata.schema import LINEAGE_COLUMNS, PLACE_COLUMNS, SchemaReader
 from dv_spark.formats.iceberg.metadata.table import Json, TableMetadata, reading, reading_fetched
+from dv_spark.formats.iceberg.metadata.transforms import IDENTITY
 from dv_spark.formats.iceberg.scan.deletes import (
     DeleteIndex,
     names_one_file,
@@ -282,8 +283,8 @@ class IcebergSnapshot(Snapshot):
                 continue
             for manifest in data:
                 spec = [(f.source_id, f.transform) for f in self.metadata.specs[manifest.spec_id]]
-                if (field_id, "identity") in spec:
-                    index = spec.index((field_id, "identity"))
+                if (field_id, IDENTITY) in spec:
+                    index = spec.index((field_id, IDENTITY))
                     distinct = values.from_partition(
                         [p[index] for p in manifest.partitions], column
                     )

@@ -1,15 +1,14 @@
 """Takes the aggregates that Spark offers, where the partial results give exactly its answer."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dv_spark.model import decimals
-from dv_spark.model.predicates import AnyOf, Condition
+from dv_spark.model.predicates import AnyOf, Condition, Operator
 from dv_spark.model.schema import Column, Reference
-from dv_spark.planning.aggregation import FLOATS, INTEGERS, Aggregate, Aggregation
+from dv_spark.planning.aggregation import FLOATS, INTEGERS, Aggregate, Aggregation, Function
 from dv_spark.planning.query import Query
 from dv_spark.spark.bridge.expressions import Expression, Inexact, to_reference
 
@@ -25,7 +24,11 @@ def to_aggregation(offered: Expression, columns: Sequence[Column]) -> Aggregatio
     aggregates = tuple(_aggregate(each, columns) for each in offered["aggregates"])
     # Spark makes a correlation into a group, and a pushed COUNT into a SUM of counts. It then no
     # longer knows that an outer row without a group is owed 0 rather than null.
-    if offered["in_subquery"] and groups and any(each.function == "count" for each in aggregates):
+    if (
+        offered["in_subquery"]
+        and groups
+        and any(each.function is Function.COUNT for each in aggregates)
+    ):
         raise Inexact
     return Aggregation(groups, aggregates)
 
@@ -48,21 +51,25 @@ def _adds_exactly_as_doubles(integers: Reference, query: Query) -> bool:
     kind, largest = integers.leaf.arrow_type, (1 << 53) // max(rows, 1)
     if largest >= 1 << (kind.bit_width - 1):
         return True
-    beyond = [(">", largest), ("<", -largest)]
+    beyond = [(Operator.GREATER, largest), (Operator.LESS, -largest)]
     too_large = AnyOf(tuple(Condition(integers, op, pa.array([n], kind)) for op, n in beyond))
     suspects = query.view.snapshot.files(too_large).paths
     return not pc.any(pc.is_in(query.files.paths, suspects)).as_py()
 
 
 def _aggregate(expression: Expression, columns: Sequence[Column]) -> Aggregate:
-    function: Any = expression.get("function", "").lower()
-    if function not in ("count", "sum", "min", "max") or expression.get("distinct"):
+    function = Function.__members__.get(expression.get("function", "").upper())
+    if function is None or expression.get("distinct"):
         raise Inexact
-    if function == "count" and not expression["arguments"]:
-        return Aggregate("count")
+    if function is Function.COUNT and not expression["arguments"]:
+        return Aggregate(Function.COUNT)
     reference = _plain(expression["arguments"][0], columns)
     is_number = reference.leaf.kind in INTEGERS + FLOATS
-    if function == "sum" and not is_number and not decimals.is_compact(reference.leaf.arrow_type):
+    if (
+        function is Function.SUM
+        and not is_number
+        and not decimals.is_compact(reference.leaf.arrow_type)
+    ):
         raise Inexact
     return Aggregate(function, reference)
 

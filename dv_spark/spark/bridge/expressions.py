@@ -10,26 +10,34 @@ import pyarrow as pa
 from dv_spark.errors import ConfigError
 from dv_spark.model.predicates import (
     FALSE,
-    OPPOSITE,
+    TEXT_MATCHES,
     TRUE,
     AllOf,
     AnyOf,
     Condition,
+    Operator,
     Predicate,
 )
 from dv_spark.model.schema import Column, Reference
 
 Expression = Mapping[str, Any]
 
-_MIRRORED = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_MIRRORED = {
+    Operator.EQUAL: Operator.EQUAL,
+    Operator.NOT_EQUAL: Operator.NOT_EQUAL,
+    Operator.LESS: Operator.GREATER,
+    Operator.LESS_EQUAL: Operator.GREATER_EQUAL,
+    Operator.GREATER: Operator.LESS,
+    Operator.GREATER_EQUAL: Operator.LESS_EQUAL,
+}
 _OPERATORS = {
-    **{operator: operator for operator in _MIRRORED},
-    "<>": "!=",
-    "<=>": "=",
-    "IN": "in",
-    "STARTS_WITH": "starts with",
-    "ENDS_WITH": "ends with",
-    "CONTAINS": "has",
+    **{operator.value: operator for operator in _MIRRORED},
+    "<>": Operator.NOT_EQUAL,
+    "<=>": Operator.EQUAL,
+    "IN": Operator.IN,
+    "STARTS_WITH": Operator.STARTS_WITH,
+    "ENDS_WITH": Operator.ENDS_WITH,
+    "CONTAINS": Operator.HAS,
 }
 
 
@@ -60,7 +68,8 @@ def to_predicate(
     if function in ("IS_NULL", "IS_NOT_NULL"):
         is_null = (function == "IS_NULL") != negated
         return Condition(
-            to_reference(arguments[0], columns), "is null" if is_null else "is not null"
+            to_reference(arguments[0], columns),
+            Operator.IS_NULL if is_null else Operator.IS_NOT_NULL,
         )
     if function == "BOOLEAN_EXPRESSION":
         return to_predicate(arguments[0], columns, negated)
@@ -78,24 +87,26 @@ def _comparison(
     reference = to_reference(arguments[0], columns)
     leaf = reference.leaf
     # Spark pads CHAR by settings of its own, and its long IN lists tell -0.0 from 0.0.
-    if leaf.collated or leaf.char_length or (operator == "in" and leaf.kind in ("float", "double")):
+    if (
+        leaf.collated
+        or leaf.char_length
+        or (operator is Operator.IN and leaf.kind in ("float", "double"))
+    ):
         raise Inexact
-    if function in ("STARTS_WITH", "ENDS_WITH", "CONTAINS") and leaf.kind != "string":
+    if operator in TEXT_MATCHES and leaf.kind != "string":
         raise Inexact
     values = _literals(arguments[1:], leaf)
     if leaf.kind == "binary" and values.null_count:
         raise Inexact  # Spark 4.1 crashes when it logs such a filter as pushed.
     if function == "<=>" and values.null_count:
-        return Condition(reference, "is not null" if negated else "is null")
+        return Condition(reference, Operator.IS_NOT_NULL if negated else Operator.IS_NULL)
     if not len(values) and negated:
         raise Inexact
     if values.null_count == len(values) or (negated and values.null_count):
         return FALSE
-    condition = Condition(
-        reference, OPPOSITE[operator] if negated else operator, values.drop_null()
-    )
+    condition = Condition(reference, operator.opposite if negated else operator, values.drop_null())
     if function == "<=>" and negated:
-        return AnyOf((condition, Condition(reference, "is null")))
+        return AnyOf((condition, Condition(reference, Operator.IS_NULL)))
     return condition
 
 

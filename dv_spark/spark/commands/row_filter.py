@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from dv_spark.model.predicates import FALSE, TRUE, Condition, Predicate, all_of
+from dv_spark.model.predicates import FALSE, TRUE, Condition, Operator, Predicate, all_of
 from dv_spark.model.schema import Column, Reference, narrow
 from dv_spark.spark import plans
 from dv_spark.spark.bridge import wire
@@ -121,7 +121,7 @@ def _key_filter(
     else:
         limit = 1 << (kind.bit_width - 1)
         values = pa.array([key for key in keys if -limit <= key < limit], kind)
-    return Condition(reference, "in", values) if len(values) else FALSE
+    return Condition(reference, Operator.IN, values) if len(values) else FALSE
 
 
 def _unwidened(expression: Any) -> Any:

@@ -10,7 +10,7 @@ import pytest
 from dv_spark.execution.aggregate import partials
 from dv_spark.execution.masked_rows import MaskedRows
 from dv_spark.model.schema import Column, Reference
-from dv_spark.planning.aggregation import Aggregate, Aggregation
+from dv_spark.planning.aggregation import Aggregate, Aggregation, Function
 
 KINDS = {"tiny": "byte", "far": "long", "day": "date", "text": "string", "money": "decimal(3,1)"}
 COLUMNS = {name: Reference((Column(name, kind),)) for name, kind in KINDS.items()}
@@ -45,14 +45,14 @@ def merged(rows, keys, functions):
 
 
 @pytest.mark.parametrize("most_groups", [2, 1000])
-@pytest.mark.parametrize("extreme", [[], [Aggregate("max", COLUMNS["text"])]])
+@pytest.mark.parametrize("extreme", [[], [Aggregate(Function.MAX, COLUMNS["text"])]])
 @pytest.mark.parametrize("keys", [[], ["tiny"], ["far", "day"], ["text", "tiny"], ["money"]])
 def test_partials_merge_to_the_right_totals(monkeypatch, keys, extreme, most_groups):
     monkeypatch.setattr(partials, "_MOST_GROUPS", most_groups)
     monkeypatch.setattr(partials, "_MOST_BYTES", 20_000)
     monkeypatch.setattr(partials, "_OUTPUT_ROWS", 100)
-    sums = [Aggregate("sum", COLUMNS[name]) for name in ("money", "tiny", "far")]
-    counts = [Aggregate("count"), Aggregate("count", COLUMNS["text"])]
+    sums = [Aggregate(Function.SUM, COLUMNS[name]) for name in ("money", "tiny", "far")]
+    counts = [Aggregate(Function.COUNT), Aggregate(Function.COUNT, COLUMNS["text"])]
     aggregation = Aggregation(tuple(map(COLUMNS.get, keys)), (*sums, *counts, *extreme))
     rng, scanned, expected = np.random.default_rng(0), [], []
     for index in range(12):

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.formats.iceberg.metadata.table import Json, TableMetadata
+from dv_spark.formats.iceberg.metadata.transforms import IDENTITY
 from dv_spark.formats.limits import require_shallow
 from dv_spark.model.schema import VARIANT_PARTS, Column, Derived, Reference, primitive_type
 
@@ -47,7 +48,7 @@ class SchemaReader:
             field.source_id
             for spec in metadata.specs.values()
             for field in spec
-            if field.transform == "identity"
+            if field.transform == IDENTITY
         }
 
     @classmethod

@@ -10,6 +10,7 @@ from typing import Any
 
 from dv_spark.errors import ConfigError, DvError, UnsupportedTableError, suggestion
 from dv_spark.formats.failures import Damage, parsing
+from dv_spark.formats.iceberg.metadata.transforms import Transform
 from dv_spark.model.times import format_millis
 from dv_spark.storage.store import Store
 
@@ -57,7 +58,7 @@ class SnapshotOperation(Enum):
 class PartitionField:
     field_id: int
     source_id: int | None  # None for a transform of several columns.
-    transform: str
+    transform: Transform
 
 
 class TableMetadata:
@@ -181,7 +182,7 @@ def _partition_fields(spec: Json) -> tuple[PartitionField, ...]:
             PartitionField(
                 field.get("field-id", FIRST_PARTITION_FIELD_ID + index),
                 sources[0] if len(sources) == 1 else None,
-                field["transform"].lower(),
+                Transform.parse(field["transform"]),
             )
         )
     return tuple(fields)

@@ -23,6 +23,7 @@ from dv_spark.formats.iceberg.metadata.manifests import (
     refuse_encrypted,
 )
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
+from dv_spark.formats.iceberg.metadata.transforms import VOID
 from dv_spark.model.delete_files import SCOPES, DeleteFile, encode_scope
 from dv_spark.model.files import FILE_SCHEMA
 from dv_spark.model.snapshot import MisplacedVector
@@ -114,7 +115,7 @@ class DeleteIndex:
         # An audit sets this, to have faults listed rather than raised.
         self.faults: list[MisplacedVector] | None = None
         for manifest in manifests:
-            is_global = all(f.transform == "void" for f in metadata.specs[manifest.spec_id])
+            is_global = all(f.transform == VOID for f in metadata.specs[manifest.spec_id])
             bounds = (lookup(manifest.entries, s, PATH_FIELD_ID) for s in _STATISTICS[2:])
             for entry, partition, lower, upper in zip(
                 manifest.entries.drop_columns(_STATISTICS).to_pylist(),

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from dv_spark.formats.iceberg.metadata import values
 from dv_spark.formats.iceberg.metadata.manifests import lookup
 from dv_spark.formats.iceberg.metadata.table import Json, PartitionField
-from dv_spark.formats.iceberg.metadata.transforms import project
+from dv_spark.formats.iceberg.metadata.transforms import IDENTITY, project
 from dv_spark.model.bounds import Bounds, may_hold, may_match
 from dv_spark.model.predicates import Condition, Mask, Predicate, evaluate, fold, to_mask
 from dv_spark.model.schema import Reference
@@ -53,7 +53,7 @@ def files_that_may_match(
 ) -> Mask:
     """The column `partition` of `entries` points into `partitions`."""
     count, partition_of = entries.num_rows, np.asarray(entries["partition"])
-    constant = {field.source_id for field in spec if field.transform == "identity"}
+    constant = {field.source_id for field in spec if field.transform == IDENTITY}
     bounds_of = cache(partial(_file_bounds, entries))
 
     def by_value(index: int, projected: Predicate) -> Mask:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from dv_spark.errors import ConfigError, UnsupportedTableError
 from dv_spark.formats.iceberg.metadata.schema import LINEAGE_COLUMNS, walk
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
-from dv_spark.formats.iceberg.metadata.transforms import transformed
+from dv_spark.formats.iceberg.metadata.transforms import VOID, Transform, transformed
 from dv_spark.formats.iceberg.write.definition import partition_fields
 from dv_spark.model.schema import Column, Reference
 from dv_spark.model.snapshot import Snapshot
@@ -28,7 +28,7 @@ class _Source(NamedTuple):
 
     column: int
     below: tuple[str, ...]  # The way down from there, through structs.
-    transform: str
+    transform: Transform
 
 
 def new_file_rules(
@@ -43,7 +43,7 @@ def new_file_rules(
             )
     if partition_by is not None:
         wanted = partition_fields(metadata.schema, partition_by)
-        found = [(field.source_id, field.transform) for field in metadata.default_spec]
+        found = [(field.source_id, field.transform.text) for field in metadata.default_spec]
         if [(field["source-id"], field["transform"]) for field in wanted] != found:
             raise ConfigError(
                 f"{metadata.location!r} has other partitions than partition_by. Leave it out."
@@ -64,10 +64,10 @@ def partitioner(
     for field in metadata.default_spec:
         if field.source_id is None or field.source_id not in fields:
             raise UnsupportedTableError(
-                f"Cannot compute {field.transform!r}. Use the Iceberg Spark runtime."
+                f"Cannot compute {field.transform.text!r}. Use the Iceberg Spark runtime."
             )
         top, *below = fields[field.source_id].path
-        if field.transform == "void":  # Its source may have been dropped.
+        if field.transform == VOID:  # Its source may have been dropped.
             sources.append(_Source(0, (), field.transform))
         else:
             sources.append(_Source(names.index(top), tuple(below), field.transform))

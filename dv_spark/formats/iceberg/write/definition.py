@@ -8,6 +8,7 @@ from typing import Any
 from dv_spark.errors import ConfigError, suggestion
 from dv_spark.formats.iceberg.catalogs.updates import Definition
 from dv_spark.formats.iceberg.metadata.table import FIRST_PARTITION_FIELD_ID, Json
+from dv_spark.formats.iceberg.metadata.transforms import Transform, TransformKind
 
 _TYPES = {
     **{kind: kind for kind in ("boolean", "long", "float", "double", "string", "binary", "date")},
@@ -18,11 +19,13 @@ _TYPES = {
 _TIME_TRANSFORM = re.compile(r"(year|month|day|hour)s?\(\s*(.+?)\s*\)", re.I)
 _SIZED_TRANSFORM = re.compile(r"(bucket|truncate)\(\s*([1-9]\d{0,8})\s*,\s*(.+?)\s*\)", re.I)
 _SOURCES = {
-    "identity": r"[a-z]+|decimal.*",
-    "bucket": r"int|long|string|binary|date|timestamp(tz)?|decimal.*",
-    "truncate": r"int|long|string|binary|decimal.*",
-    "hour": r"timestamp(tz)?",
-    **dict.fromkeys(("year", "month", "day"), r"date|timestamp(tz)?"),
+    TransformKind.IDENTITY: r"[a-z]+|decimal.*",
+    TransformKind.BUCKET: r"int|long|string|binary|date|timestamp(tz)?|decimal.*",
+    TransformKind.TRUNCATE: r"int|long|string|binary|decimal.*",
+    TransformKind.HOUR: r"timestamp(tz)?",
+    **dict.fromkeys(
+        (TransformKind.YEAR, TransformKind.MONTH, TransformKind.DAY), r"date|timestamp(tz)?"
+    ),
 }
 
 
@@ -41,16 +44,16 @@ def partition_fields(schema: Json, partition_by: Sequence[str]) -> list[Json]:
             transform, name = match[1].lower(), match[2]
         elif text.lower() not in columns and (match := _SIZED_TRANSFORM.fullmatch(text.strip())):
             transform, name = f"{match[1].lower()}[{match[2]}]", match[3]
-        source, kind = columns.get(name.lower()), transform.partition("[")[0]
+        source, kind = columns.get(name.lower()), Transform.parse(transform).kind
         if source is None:
             raise ConfigError(
                 f"partition_by names no column in {text!r}. {suggestion(name, columns)}"
             )
         if not isinstance(source["type"], str) or not re.fullmatch(_SOURCES[kind], source["type"]):
             raise ConfigError(f"{text!r} does not fit the column's type. Choose another transform.")
-        name = source["name"] + ("" if kind == "identity" else f"_{kind}")
+        name = source["name"] + ("" if kind is TransformKind.IDENTITY else f"_{kind.value}")
         if name in (field["name"] for field in fields) or (
-            kind != "identity" and name.lower() in columns
+            kind is not TransformKind.IDENTITY and name.lower() in columns
         ):
             raise ConfigError(f"{text!r} would be a second field called {name!r}. Leave it out.")
         fields.append(
