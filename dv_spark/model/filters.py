@@ -82,7 +82,7 @@ def _parse_term(term: Any, columns: Sequence[Column], time_zone: str) -> Predica
         return _comparison(reference, operator, value, time_zone)
     except (TypeError, ValueError, ArithmeticError):
         raise ConfigError(
-            f"Cannot apply {typed!r} to the {reference.leaf.kind} column {name!r} and "
+            f"Cannot apply {typed!r} to the {reference.leaf.type_name} column {name!r} and "
             f"{value!r}. Give {'a list of values' if takes_list else 'a value'} of its type."
         ) from None
 

@@ -1,7 +1,6 @@
 """A table's columns, in terms that both formats, Spark and Arrow map onto."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -12,42 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dv_spark.errors import ConfigError, UnsupportedTableError, suggestion
+from dv_spark.model.kinds import BEYOND_SPARK, Kind, primitive_type
 
 ColumnPath = tuple[str, ...]
-
-_PRIMITIVES = {
-    "boolean": pa.bool_(),
-    "byte": pa.int8(),
-    "short": pa.int16(),
-    "integer": pa.int32(),
-    "long": pa.int64(),
-    "float": pa.float32(),
-    "double": pa.float64(),
-    "string": pa.string(),
-    "binary": pa.binary(),
-    "date": pa.date32(),
-    "timestamp": pa.timestamp("us", "UTC"),
-    "timestamp_ntz": pa.timestamp("us"),
-    "void": pa.null(),
-}
-# Iceberg types that Arrow can hold and Spark cannot. Its schema shows them as binary.
-_BEYOND_SPARK = {
-    "time": pa.time64("us"),
-    "timestamp_ns": pa.timestamp("ns"),
-    "timestamptz_ns": pa.timestamp("ns", "UTC"),
-    "geometry": pa.binary(),
-    "geography": pa.binary(),
-}
-
-
-def primitive_type(kind: str) -> pa.DataType | None:
-    if match := re.fullmatch(r"decimal\((\d+), ?(\d+)\)", kind):
-        return pa.decimal128(int(match[1]), int(match[2])) if 0 < int(match[1]) <= 38 else None
-    if re.fullmatch(r"interval (year|month)( to month)?", kind):
-        return pa.int32()
-    if re.fullmatch(r"interval (day|hour|minute|second)( to (hour|minute|second))?", kind):
-        return pa.duration("us")
-    return _PRIMITIVES.get(kind, _BEYOND_SPARK.get(kind))
 
 
 class Matching(Enum):
@@ -79,7 +45,7 @@ class Column:
     """A column or any part of one. An array has one child, and a map two: key and value."""
 
     name: str
-    kind: str  # The type's name in Spark's JSON schema.
+    type_name: str  # As in Spark's JSON schema, such as "long" or "decimal(9,2)".
     nullable: bool = True
     children: tuple["Column", ...] = ()
     stored_names: tuple[str, ...] = ()  # What data files may call it.
@@ -95,15 +61,19 @@ class Column:
     derived: Derived | None = None
 
     @cached_property
+    def kind(self) -> Kind:
+        return Kind.of(self.type_name)
+
+    @cached_property
     def arrow_type(self) -> pa.DataType:
         fields = [child.arrow_field for child in self.children]
-        if self.kind in ("struct", "variant"):
+        if self.kind in (Kind.STRUCT, Kind.VARIANT):
             return pa.struct(fields)
-        if self.kind == "array":
+        if self.kind is Kind.ARRAY:
             return pa.list_(fields[0])
-        if self.kind == "map":
+        if self.kind is Kind.MAP:
             return pa.map_(fields[0].with_nullable(False), fields[1])
-        return primitive_type(self.kind)
+        return primitive_type(self.type_name)
 
     @property
     def arrow_field(self) -> pa.Field:
@@ -111,7 +81,7 @@ class Column:
 
     @property
     def is_primitive(self) -> bool:
-        return self.kind not in ("struct", "variant", "array", "map")
+        return self.kind not in (Kind.STRUCT, Kind.VARIANT, Kind.ARRAY, Kind.MAP)
 
     def walk(self) -> Iterator["Column"]:
         yield self
@@ -125,29 +95,29 @@ class Column:
     def spark_type(self) -> Any:
         if self.udt:
             return json.loads(self.udt)
-        if self.kind == "struct":
+        if self.kind is Kind.STRUCT:
             return spark_struct(self.children)
-        if self.kind == "array":
+        if self.kind is Kind.ARRAY:
             (item,) = self.children
             return {
                 "type": "array",
                 "elementType": item.spark_type(),
                 "containsNull": item.nullable,
             }
-        if self.kind == "map":
+        if self.kind is Kind.MAP:
             key, value = self.children
             types = {"keyType": key.spark_type(), "valueType": value.spark_type()}
             return {"type": "map", **types, "valueContainsNull": value.nullable}
-        return "binary" if self.kind in _BEYOND_SPARK else self.kind
+        return "binary" if self.kind in BEYOND_SPARK else self.type_name
 
     def narrowed_to(self, spark_type: Any) -> "Column":
         """This column with just the nested fields that Spark asks for, in Spark's order."""
         if self.udt:
             return self
-        if self.kind == "struct":
+        if self.kind is Kind.STRUCT:
             return replace(self, children=narrow(self.children, spark_type))
-        if self.kind in ("array", "map"):
-            parts = ("elementType",) if self.kind == "array" else ("keyType", "valueType")
+        if self.kind in (Kind.ARRAY, Kind.MAP):
+            parts = ("elementType",) if self.kind is Kind.ARRAY else ("keyType", "valueType")
             pairs = zip(self.children, parts, strict=True)
             return replace(self, children=tuple(c.narrowed_to(spark_type[p]) for c, p in pairs))
         return self
@@ -158,8 +128,8 @@ VARIANT_PARTS = tuple(Column(n, "binary", stored_names=(n,)) for n in ("value", 
 
 def without_variants(column: Column) -> Column:
     """Shows each variant as its struct of two binaries, for a Spark that has no such type."""
-    kind = "struct" if column.kind == "variant" else column.kind
-    return replace(column, kind=kind, children=tuple(map(without_variants, column.children)))
+    name = "struct" if column.kind is Kind.VARIANT else column.type_name
+    return replace(column, type_name=name, children=tuple(map(without_variants, column.children)))
 
 
 def spark_struct(columns: Sequence[Column]) -> dict[str, Any]:
@@ -169,10 +139,10 @@ def spark_struct(columns: Sequence[Column]) -> dict[str, Any]:
 def require_spark_types(columns: Sequence[Column]) -> None:
     for column in columns:
         for part in column.walk():
-            if part.kind in _BEYOND_SPARK:
+            if part.kind in BEYOND_SPARK:
                 raise UnsupportedTableError(
-                    f"The column {column.name!r} holds the Iceberg type {part.kind}, which Spark "
-                    "cannot represent. Leave it out, or read it with dv_spark.plan()."
+                    f"The column {column.name!r} holds the Iceberg type {part.type_name}, which "
+                    "Spark cannot represent. Leave it out, or read it with dv_spark.plan()."
                 )
 
 
@@ -205,7 +175,7 @@ class Reference:
     def to(cls, columns: Sequence[Column], path: Sequence[str]) -> "Reference":
         chain: list[Column] = []
         for name in path:
-            if chain and chain[-1].kind != "struct":
+            if chain and chain[-1].kind is not Kind.STRUCT:
                 raise ConfigError(f"{chain[-1].name!r} is no struct, so it has no field {name!r}.")
             chain.append(find(chain[-1].children if chain else columns, name))
         return cls(tuple(chain))

@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 
+from dv_spark.model.kinds import FLOATS, INTEGERS, Kind
 from dv_spark.model.schema import Column, Reference
-
-INTEGERS = ("byte", "short", "integer", "long")
-FLOATS = ("float", "double")
 
 
 class Function(Enum):
@@ -25,14 +23,18 @@ class Aggregate:
     reference: Reference | None = None  # None counts rows.
 
     @property
-    def kind(self) -> str:
+    def type_name(self) -> str:
         """Spark casts a partial decimal sum to its input's type, so that is the type it has."""
         if self.function is Function.COUNT or self.reference is None:
             return "long"
-        kind = self.reference.leaf.kind
-        if self.function is Function.SUM and kind in INTEGERS + FLOATS:
-            return "long" if kind in INTEGERS else "double"
-        return kind
+        leaf = self.reference.leaf
+        if self.function is Function.SUM and leaf.kind in INTEGERS + FLOATS:
+            return "long" if leaf.kind in INTEGERS else "double"
+        return leaf.type_name
+
+    @property
+    def sums_floats(self) -> bool:
+        return self.function is Function.SUM and Kind.of(self.type_name) in FLOATS
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,9 @@ class Aggregation:
 
     @cached_property
     def outputs(self) -> tuple[Column, ...]:
-        kinds = [*(group.leaf.kind for group in self.groups), *(a.kind for a in self.aggregates)]
-        return tuple(Column(f"partial{index}", kind) for index, kind in enumerate(kinds))
+        names = [group.leaf.type_name for group in self.groups]
+        names += [aggregate.type_name for aggregate in self.aggregates]
+        return tuple(Column(f"partial{index}", name) for index, name in enumerate(names))
 
     @property
     def only_counts_rows(self) -> bool:

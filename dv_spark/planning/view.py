@@ -60,7 +60,7 @@ def _still_has(now: Sequence[Column], before: Sequence[Column]) -> bool:
     """New columns, new nested fields and new comments do no harm."""
 
     def essence(column: Column) -> tuple[Any, ...]:
-        return column.kind, column.field_id, column.stored_names, column.constant_key
+        return column.type_name, column.field_id, column.stored_names, column.constant_key
 
     by_name = {column.name: column for column in now}
     return all(

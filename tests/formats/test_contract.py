@@ -141,7 +141,7 @@ def assert_gone(table, *keys, of=10):
 def test_a_snapshot_tells_its_schema_properties_and_protocol(table):
     table.set_property("owner", "sales")
     before = opened(table)
-    assert [(column.name, column.kind) for column in before.columns] == [("id", "long")]
+    assert [(column.name, column.type_name) for column in before.columns] == [("id", "long")]
     assert before.properties["owner"] == "sales"
     delete(table, 1)
     protocols = before.protocol, before.advance().protocol

@@ -57,7 +57,7 @@ class Batch:
     def reduced(self) -> list[pa.Array]:
         """As few partial rows as can be had without hashing."""
         # A sum of floats must be added in row order, or it would round differently from Spark's.
-        if any(a.function is Function.SUM and a.kind == "double" for a, _ in self.operands):
+        if any(aggregate.sums_floats for aggregate, _ in self.operands):
             return self.one_partial_per_row()
         if not self.keys:
             return [self._total(*operand) for operand in self.operands]

@@ -134,7 +134,7 @@ class DeleteLoader:
         for scope in file.scopes:
             for ids, deletes in scope.key_groups.items():
                 keys = [self._spec.delete_rules.fields[field_id] for field_id in ids]
-                kinds = tuple(key.leaf.kind for key in keys)
+                kinds = tuple(key.leaf.type_name for key in keys)
                 spec = replace(self._plain, columns=tuple(key.as_column() for key in keys))
                 cache_key = (self._spec.store.fingerprint, scope.digest, ids, kinds)
                 yield _Need(cache_key, deletes, spec, keys)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pyarrow import types
 
 from dv_spark.execution.parquet.calendars import gregorian_dates, gregorian_timestamps
+from dv_spark.model.kinds import Kind
 from dv_spark.model.schema import Column
 from dv_spark.model.times import MICROS_PER_DAY
 from dv_spark.model.uuids import format_uuids
@@ -31,7 +32,7 @@ def conversion(stored: pa.DataType, column: Column, mode: Rebase) -> Conversion 
         return lambda values: values.cast(target)
     if types.is_timestamp(stored) and types.is_timestamp(target) and target.unit == "ns":
         return lambda values: values.cast(pa.timestamp("ns", stored.tz)).view(target)
-    if types.is_date(stored) and column.kind in ("date", "timestamp_ntz", "timestamp_ns"):
+    if types.is_date(stored) and column.kind in (Kind.DATE, Kind.TIMESTAMP_NTZ, Kind.TIMESTAMP_NS):
         return lambda values: gregorian_dates(values, mode).cast(target)
     if types.is_timestamp(stored) and types.is_timestamp(target):
         mode = mode if target.tz else Rebase.CORRECTED

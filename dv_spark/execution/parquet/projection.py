@@ -14,6 +14,7 @@ from dv_spark.execution.parquet.conversions import Conversion, conversion, int96
 from dv_spark.execution.parquet.restated_schema import MAP_ENTRY
 from dv_spark.execution.parquet.source import ParquetSource
 from dv_spark.model.files import FileEntry
+from dv_spark.model.kinds import Kind
 from dv_spark.model.schema import Column, Derived, Matching, Reference
 from dv_spark.planning.calendar_rules import Rebase
 from dv_spark.planning.spec import ScanSpec
@@ -180,11 +181,11 @@ class Projection:
         kind = stored.type
         if column.is_primitive or pa.types.is_null(kind):
             return self._primitive(column, stored)
-        if column.kind in ("struct", "variant") and pa.types.is_struct(kind):
+        if column.kind in (Kind.STRUCT, Kind.VARIANT) and pa.types.is_struct(kind):
             return self._struct(column, stored)
-        if column.kind == "map" and stored.is_map:
+        if column.kind is Kind.MAP and stored.is_map:
             return self._map(column, stored)
-        if column.kind == "array" and pa.types.is_list(kind) and not stored.is_map:
+        if column.kind is Kind.ARRAY and pa.types.is_list(kind) and not stored.is_map:
             return self._array(column, stored)
         raise self._mismatch(column, stored)
 
@@ -200,7 +201,7 @@ class Projection:
             convert = None if stored.children else conversion(stored.type, column, mode)
         else:
             convert = int96_conversion(column, mode)
-            may_shift = rules and rules.shifts_int96 and column.kind == "timestamp"
+            may_shift = rules and rules.shifts_int96 and column.kind is Kind.TIMESTAMP
             if may_shift and not footer.created_by.startswith("parquet-mr"):
                 raise UnsupportedTableError(
                     f"Cannot read {self._source.path!r}: dv_spark does not shift the column "
@@ -266,7 +267,9 @@ class Projection:
 
     def _mismatch(self, column: Column, stored: Stored) -> UnsupportedTableError:
         found = "INT96" if self._is_int96(stored) else "a map" if stored.is_map else stored.type
-        return self._unsupported(f"it holds the {column.kind} column {column.name!r} as {found}")
+        return self._unsupported(
+            f"it holds the {column.type_name} column {column.name!r} as {found}"
+        )
 
     def _unsupported(self, reason: str) -> UnsupportedTableError:
         return UnsupportedTableError(
@@ -294,9 +297,9 @@ def has_forbidden_null(values: pa.Array, column: Column) -> bool:
     if all(part.nullable for child in column.children for part in child.walk()):
         return False
     present = values.drop_null()
-    if column.kind in ("array", "map"):
+    if column.kind in (Kind.ARRAY, Kind.MAP):
         present = present.values[present.offsets[0].as_py() : present.offsets[-1].as_py()]
-    parts = [present] if column.kind == "array" else present.flatten()
+    parts = [present] if column.kind is Kind.ARRAY else present.flatten()
     return any(map(has_forbidden_null, parts, column.children))
 
 
@@ -304,8 +307,8 @@ def _narrowed(value: pa.Scalar, column: Column) -> Any:
     """A default value, without the nested fields that the query does not want."""
     if not value.is_valid or value.type == column.arrow_type:
         return value
-    if column.kind == "struct":
+    if column.kind is Kind.STRUCT:
         return {child.name: _narrowed(value[child.name], child) for child in column.children}
-    if column.kind == "array":
+    if column.kind is Kind.ARRAY:
         return [_narrowed(item, column.children[0]) for item in value.values]
     return [tuple(map(_narrowed, pair.values(), column.children)) for pair in value.values]

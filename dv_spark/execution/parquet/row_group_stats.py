@@ -12,6 +12,7 @@ from dv_spark.errors import DvError
 from dv_spark.execution.parquet.footer import Footer
 from dv_spark.execution.parquet.projection import Projection
 from dv_spark.model.bounds import Bounds
+from dv_spark.model.kinds import Kind
 from dv_spark.model.schema import Reference
 
 _BYTES = ("BYTE_ARRAY", "FIXED_LEN_BYTE_ARRAY")
@@ -20,7 +21,7 @@ _ARROW_WRITER = re.compile(r"parquet-cpp(?:-arrow version (\d+))?")
 
 def row_group_bounds(footer: Footer, projection: Projection, reference: Reference) -> Bounds | None:
     stored, metadata = projection.locate(reference), footer.metadata
-    if stored is None or stored.children or reference.leaf.kind == "void":
+    if stored is None or stored.children or reference.leaf.kind is Kind.VOID:
         return None
     physical_type = metadata.schema.column(stored.leaf).physical_type
     if stored.leaf in footer.int96_leaves or _is_miscounted(footer.created_by, physical_type):
@@ -39,7 +40,7 @@ def row_group_bounds(footer: Footer, projection: Projection, reference: Referenc
         if pa.types.is_floating(stored.type) and stored.type != pa.float16():
             pairs = [p if None in p or not any(map(math.isnan, p)) else (None, None) for p in pairs]
             sides = [pa.array(side, pa.float64()) for side in zip(*pairs, strict=True)]
-        elif reference.leaf.kind in ("string", "binary") and pa.types.is_string(stored.type):
+        elif reference.leaf.kind in (Kind.STRING, Kind.BINARY) and pa.types.is_string(stored.type):
             sides = [pa.array(side, pa.binary()) for side in zip(*pairs, strict=True)]
         else:
             convert = projection.converter(reference.leaf, stored)

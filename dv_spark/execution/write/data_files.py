@@ -18,6 +18,7 @@ from dv_spark.execution.parquet.projection import has_forbidden_null
 from dv_spark.execution.write.delete_files import Destination
 from dv_spark.execution.write.parquet_schema import WRITER_OPTIONS, conformed, with_field_ids
 from dv_spark.model.change import NewFile, Partition
+from dv_spark.model.kinds import FLOATS, Kind
 from dv_spark.model.schema import Column
 from dv_spark.model.transaction import NewFileRules, Partitioner
 
@@ -132,9 +133,9 @@ class _Statistics:
         for column in self._columns:
             data = rows[column.name]
             self.null_counts[column.name] += data.null_count
-            has_bounds = self._longest is not None and column.kind not in ("float", "double")
+            has_bounds = self._longest is not None and column.kind not in FLOATS
             if has_bounds and data.null_count < len(data):
-                data = data.cast(pa.binary()) if column.kind == "string" else data
+                data = data.cast(pa.binary()) if column.kind is Kind.STRING else data
                 self._extremes[column.name].append(_extremes(data))
 
     def extremes(self) -> pa.RecordBatch:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from dv_spark.model.kinds import Kind
 from dv_spark.model.schema import Column
 
 # Iceberg's vectorised reader fails on the encodings of version 2 pages.
@@ -22,11 +23,11 @@ def with_field_ids(columns: Sequence[Column]) -> pa.Schema:
 
 def _field(column: Column) -> pa.Field:
     kind, children = column.arrow_type, list(map(_field, column.children))
-    if column.kind == "struct":
+    if column.kind is Kind.STRUCT:
         kind = pa.struct(children)
-    elif column.kind == "array":
+    elif column.kind is Kind.ARRAY:
         kind = pa.list_(children[0])
-    elif column.kind == "map":
+    elif column.kind is Kind.MAP:
         kind = pa.map_(*children)
     return pa.field(column.name, kind, column.nullable, {"PARQUET:field_id": str(column.field_id)})
 

@@ -6,13 +6,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dv_spark.model import decimals
+from dv_spark.model.kinds import FLOATS, INTEGERS, Kind
 from dv_spark.model.predicates import AnyOf, Condition, Operator
 from dv_spark.model.schema import Column, Reference
-from dv_spark.planning.aggregation import FLOATS, INTEGERS, Aggregate, Aggregation, Function
+from dv_spark.planning.aggregation import Aggregate, Aggregation, Function
 from dv_spark.planning.query import Query
 from dv_spark.spark.bridge.expressions import Expression, Inexact, to_reference
 
-_ORDERED = (*INTEGERS, *FLOATS, "boolean", "string", "binary", "date", "timestamp", "timestamp_ntz")
+_ORDERED = (
+    *INTEGERS,
+    *FLOATS,
+    *(Kind.DECIMAL, Kind.BOOLEAN, Kind.STRING, Kind.BINARY),
+    *(Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMP_NTZ),
+)
 # Spark averages decimals of up to this many digits as doubles, which round differently.
 _DIGITS_AVERAGED_AS_DOUBLES = 11
 
@@ -77,7 +83,7 @@ def _aggregate(expression: Expression, columns: Sequence[Column]) -> Aggregate:
 def _plain(expression: Expression, columns: Sequence[Column]) -> Reference:
     reference = to_reference(expression, columns)
     leaf = reference.leaf
-    is_ordered = leaf.kind in _ORDERED or leaf.kind.startswith("decimal")
-    if not is_ordered or leaf.collated or leaf.char_length or any(c.udt for c in reference.chain):
+    is_special = leaf.collated or leaf.char_length or any(c.udt for c in reference.chain)
+    if leaf.kind not in _ORDERED or is_special:
         raise Inexact
     return reference

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from dv_spark.errors import ConfigError
+from dv_spark.model.kinds import FLOATS, Kind
 from dv_spark.model.predicates import (
     FALSE,
     TEXT_MATCHES,
@@ -87,16 +88,12 @@ def _comparison(
     reference = to_reference(arguments[0], columns)
     leaf = reference.leaf
     # Spark pads CHAR by settings of its own, and its long IN lists tell -0.0 from 0.0.
-    if (
-        leaf.collated
-        or leaf.char_length
-        or (operator is Operator.IN and leaf.kind in ("float", "double"))
-    ):
+    if leaf.collated or leaf.char_length or (operator is Operator.IN and leaf.kind in FLOATS):
         raise Inexact
-    if operator in TEXT_MATCHES and leaf.kind != "string":
+    if operator in TEXT_MATCHES and leaf.kind is not Kind.STRING:
         raise Inexact
     values = _literals(arguments[1:], leaf)
-    if leaf.kind == "binary" and values.null_count:
+    if leaf.kind is Kind.BINARY and values.null_count:
         raise Inexact  # Spark 4.1 crashes when it logs such a filter as pushed.
     if function == "<=>" and values.null_count:
         return Condition(reference, Operator.IS_NOT_NULL if negated else Operator.IS_NULL)
@@ -112,7 +109,7 @@ def _comparison(
 
 def _literals(expressions: Sequence[Expression], column: Column) -> pa.Array:
     kind = column.arrow_type
-    if not column.is_primitive or any(e.get("type") != column.kind for e in expressions):
+    if not column.is_primitive or any(e.get("type") != column.type_name for e in expressions):
         raise Inexact
     values = [expression["value"] for expression in expressions]
 
@@ -124,7 +121,7 @@ def _literals(expressions: Sequence[Expression], column: Column) -> pa.Array:
             return pa.array(convert(float.fromhex), pa.float64())
         if pa.types.is_decimal(kind):
             return pa.array(convert(Decimal), kind)
-        if column.kind in ("string", "binary"):
+        if column.kind in (Kind.STRING, Kind.BINARY):
             return pa.array(convert(base64.b64decode), pa.binary()).cast(kind)
         return pa.array(values, kind)
     except ValueError:

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from dv_spark.formats.delta.metadata.json_values import dumps, to_json
+from dv_spark.model.kinds import Kind
 from dv_spark.model.schema import Column
 
 _EPOCH = datetime(1970, 1, 1)
@@ -43,17 +44,17 @@ def _bounds(values: pa.Scalar, columns: Sequence[Column], is_upper: bool) -> dic
 
 def _bound(value: pa.Scalar, column: Column, is_upper: bool) -> Any:
     kind = value.type
-    if column.kind == "struct":
+    if column.kind is Kind.STRUCT:
         return _bounds(value, column.children, is_upper)
     if not value.is_valid or not column.is_primitive:
         return None
-    if column.kind in ("date", "timestamp", "timestamp_ntz"):
+    if column.kind in (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMP_NTZ):
         return _time_bound(value, column, is_upper)
-    if column.kind == "binary" or column.kind.startswith("interval"):
+    if column.kind in (Kind.BINARY, Kind.INTERVAL):
         return None
     if pa.types.is_decimal(kind):
         return value.as_py()
-    if column.kind == "string":
+    if column.kind is Kind.STRING:
         try:
             return value.cast(pa.binary()).as_py().decode()
         except UnicodeDecodeError:
@@ -66,7 +67,7 @@ def _time_bound(value: pa.Scalar, column: Column, is_upper: bool) -> str | None:
     """The column decides on the zone, as INT96 does not say that it is in UTC."""
     if pa.types.is_date32(value.type):
         millis = value.value * _MS_PER_DAY
-    elif pa.types.is_timestamp(value.type) and column.kind != "date":
+    elif pa.types.is_timestamp(value.type) and column.kind is not Kind.DATE:
         millis, rest = divmod(value.value * 1000, _PER_SECOND[value.type.unit])
         millis += is_upper and rest > 0
     else:
@@ -76,6 +77,7 @@ def _time_bound(value: pa.Scalar, column: Column, is_upper: bool) -> str | None:
     if not _TRUSTED_FROM_MS <= millis <= _TRUSTED_UNTIL_MS:
         return None
     moment = _EPOCH + timedelta(milliseconds=millis)
-    if column.kind == "date":
+    if column.kind is Kind.DATE:
         return moment.date().isoformat()
-    return moment.isoformat(timespec="milliseconds") + ("Z" if column.kind == "timestamp" else "")
+    zone = "Z" if column.kind is Kind.TIMESTAMP else ""
+    return moment.isoformat(timespec="milliseconds") + zone

@@ -11,7 +11,8 @@ from dv_spark.formats.delta.metadata.protocol import column_mapping_mode
 from dv_spark.formats.delta.metadata.type_changes import is_readable_change
 from dv_spark.formats.failures import Damage
 from dv_spark.formats.limits import require_shallow, too_deep
-from dv_spark.model.schema import VARIANT_PARTS, Column, Derived, primitive_type
+from dv_spark.model.kinds import primitive_type
+from dv_spark.model.schema import VARIANT_PARTS, Column, Derived
 
 _CHAR_METADATA = "__CHAR_VARCHAR_TYPE_STRING"
 _BOUNDED_TEXT = re.compile(r"(var)?char\(\d+\)")

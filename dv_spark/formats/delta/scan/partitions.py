@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.model import times
+from dv_spark.model.kinds import Kind
 from dv_spark.model.schema import Column
 
 _INTERVAL = re.compile(r"INTERVAL '(-?)([0-9 :.-]+)' ([A-Z]+)( TO [A-Z]+)?", re.IGNORECASE)
@@ -23,8 +24,8 @@ def parse_partition_values(texts: pa.Array, column: Column, time_zone: str) -> p
         return _parse(distinct.dictionary, column, time_zone).take(distinct.indices)
     except (ValueError, ArithmeticError, pa.ArrowException) as error:
         raise UnsupportedTableError(
-            f"A value of the partition column {column.name!r} cannot be read as {column.kind} "
-            f"({error}). Repair the log entry, or read the table with the engine that wrote it."
+            f"A value of the partition column {column.name!r} cannot be read as "
+            f"{column.type_name} ({error}). Repair the log entry, or read the table with the engine that wrote it."
         ) from None
 
 
@@ -42,7 +43,7 @@ def _parse(texts: pa.Array, column: Column, time_zone: str) -> pa.Array:
     elif pa.types.is_decimal(kind):
         unit, context = Decimal(f"1e-{kind.scale}"), Context(kind.precision, ROUND_HALF_UP)
         values = [Decimal(text).quantize(unit, context=context) for text in texts.to_pylist()]
-    elif column.kind.startswith("interval"):
+    elif column.kind is Kind.INTERVAL:
         values = [_parse_interval(text) for text in texts.to_pylist()]
     else:
         return texts.cast(kind)

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from dv_spark.formats.delta.metadata.actions import child, parse_json_lines
 from dv_spark.model import times
 from dv_spark.model.bounds import Bounds
+from dv_spark.model.kinds import Kind
 from dv_spark.model.predicates import to_mask
 from dv_spark.model.schema import Reference
 
@@ -49,7 +50,7 @@ class FileStats:
             return None
         kind = reference.leaf.arrow_type
         path = tuple(column.stored_names[0] for column in reference.chain)
-        bound_type = None if reference.leaf.kind.startswith("interval") else _bound_type(kind)
+        bound_type = None if reference.leaf.kind is Kind.INTERVAL else _bound_type(kind)
         wanted = [(("nullCount", *path), pa.int64())]
         if bound_type is not None:
             wanted += [((side, *path), bound_type) for side in ("minValues", "maxValues")]

@@ -6,20 +6,21 @@ from typing import Any
 
 import pyarrow as pa
 
+from dv_spark.model.kinds import Kind
 from dv_spark.model.schema import Column
 
 Schema = dict[str, Any]
 Fields = Sequence[tuple[int, str, Any]]
 
 STATES = ("existing", "added", "deleted")  # In the order of their status numbers.
-_PLAIN_TYPES = {"integer": "int", "binary": "bytes", "void": "int"}
+_PLAIN_TYPES = {Kind.INTEGER: "int", Kind.BINARY: "bytes", Kind.VOID: "int"}
 _LOGICAL_TYPES = {
-    "date": {"type": "int", "logicalType": "date"},
-    "time": {"type": "long", "logicalType": "time-micros"},
-    "timestamp": {"type": "long", "logicalType": "timestamp-micros", "adjust-to-utc": True},
-    "timestamp_ntz": {"type": "long", "logicalType": "timestamp-micros", "adjust-to-utc": False},
-    "timestamptz_ns": {"type": "long", "logicalType": "timestamp-nanos", "adjust-to-utc": True},
-    "timestamp_ns": {"type": "long", "logicalType": "timestamp-nanos", "adjust-to-utc": False},
+    Kind.DATE: {"type": "int", "logicalType": "date"},
+    Kind.TIME: {"type": "long", "logicalType": "time-micros"},
+    Kind.TIMESTAMP: {"type": "long", "logicalType": "timestamp-micros", "adjust-to-utc": True},
+    Kind.TIMESTAMP_NTZ: {"type": "long", "logicalType": "timestamp-micros", "adjust-to-utc": False},
+    Kind.TIMESTAMPTZ_NS: {"type": "long", "logicalType": "timestamp-nanos", "adjust-to-utc": True},
+    Kind.TIMESTAMP_NS: {"type": "long", "logicalType": "timestamp-nanos", "adjust-to-utc": False},
 }
 
 
@@ -53,7 +54,7 @@ def _partition_type(field_id: int, column: Column) -> Any:
     if pa.types.is_decimal(kind):
         digits = {"precision": kind.precision, "scale": kind.scale}
         return {**fixed, "size": decimal_bytes(kind), "logicalType": "decimal", **digits}
-    return _LOGICAL_TYPES.get(column.kind) or _PLAIN_TYPES.get(column.kind, column.kind)
+    return _LOGICAL_TYPES.get(column.kind) or _PLAIN_TYPES.get(column.kind, column.type_name)
 
 
 def avro_name(name: str) -> str:

@@ -13,7 +13,8 @@ from dv_spark.errors import UnsupportedTableError
 from dv_spark.formats.iceberg.metadata.table import Json, TableMetadata
 from dv_spark.formats.iceberg.metadata.transforms import IDENTITY
 from dv_spark.formats.limits import require_shallow
-from dv_spark.model.schema import VARIANT_PARTS, Column, Derived, Reference, primitive_type
+from dv_spark.model.kinds import Kind, primitive_type
+from dv_spark.model.schema import VARIANT_PARTS, Column, Derived, Reference
 
 _KINDS = {
     "int": "integer",
@@ -88,7 +89,9 @@ class SchemaReader:
             self._type(part, kind[f"{part}-id"], kind[part], kind.get(f"{part}-required", True))
             for part in parts
         )
-        return replace(column, kind="array" if kind["type"] == "list" else "map", children=children)
+        return replace(
+            column, type_name="array" if kind["type"] == "list" else "map", children=children
+        )
 
 
 def walk(kind: Json | str) -> Iterator[tuple[int, Json | str]]:
@@ -104,7 +107,7 @@ def walk(kind: Json | str) -> Iterator[tuple[int, Json | str]]:
 
 def _with_kind(column: Column, kind: str) -> Column:
     if kind == "variant":
-        return replace(column, kind=kind, children=VARIANT_PARTS, holds_variant=True)
+        return replace(column, type_name=kind, children=VARIANT_PARTS, holds_variant=True)
     if re.fullmatch(r"fixed\[\d+\]", kind):
         kind = "binary"
     elif kind.startswith(("geometry", "geography")):
@@ -114,7 +117,7 @@ def _with_kind(column: Column, kind: str) -> Column:
             f"The column {column.name!r} has the unknown type {kind!r}. "
             "Upgrade dv_spark, or use the Iceberg Spark runtime."
         )
-    return replace(column, kind=_KINDS.get(kind, kind), is_uuid=kind == "uuid")
+    return replace(column, type_name=_KINDS.get(kind, kind), is_uuid=kind == "uuid")
 
 
 def _default(column: Column, value: Any) -> pa.Scalar | None:
@@ -125,16 +128,16 @@ def _from_json(column: Column, value: Any) -> Any:
     kind = column.arrow_type
     if value is None:
         return None
-    if column.kind == "struct":
+    if column.kind is Kind.STRUCT:
         return {
             child.name: _from_json(child, value[str(child.field_id)])
             if str(child.field_id) in value
             else child.default
             for child in column.children
         }
-    if column.kind == "array":
+    if column.kind is Kind.ARRAY:
         return [_from_json(column.children[0], item) for item in value]
-    if column.kind == "map":
+    if column.kind is Kind.MAP:
         pairs = zip(value["keys"], value["values"], strict=True)
         return [tuple(map(_from_json, column.children, pair)) for pair in pairs]
     if pa.types.is_time(kind):
@@ -145,7 +148,7 @@ def _from_json(column: Column, value: Any) -> Any:
         return Decimal(str(value))
     if pa.types.is_floating(kind):
         return float(value)
-    return bytes.fromhex(value) if column.kind == "binary" else value
+    return bytes.fromhex(value) if column.kind is Kind.BINARY else value
 
 
 def _mapped_names(fields: Sequence[Mapping[str, Any]]) -> Iterator[tuple[int, tuple[str, ...]]]:
@@ -161,5 +164,5 @@ def _references(
     for column in columns:
         assert column.field_id is not None
         yield column.field_id, Reference((*parents, column))
-        if column.kind == "struct":
+        if column.kind is Kind.STRUCT:
             yield from _references(column.children, (*parents, column))

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from dv_spark.errors import UnsupportedTableError
+from dv_spark.model.kinds import Kind
 from dv_spark.model.schema import Column
 from dv_spark.model.times import MICROS_PER_DAY
 
@@ -40,7 +41,7 @@ def from_bounds(
     kind = column.arrow_type
     try:
         # Java orders UUIDs by signed halves, and their text is not in that order.
-        if column.kind in ("string", "binary") and not column.is_uuid:
+        if column.kind in (Kind.STRING, Kind.BINARY) and not column.is_uuid:
             return pa.array(lower, pa.binary()), pa.array(upper, pa.binary())
         if pa.types.is_floating(kind):
             low, high = ([_float(v) for v in side] for side in (lower, upper))

@@ -7,6 +7,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from dv_spark.errors import ConfigError
+from dv_spark.model.kinds import Kind
 from dv_spark.model.schema import Column, find, spark_struct
 
 _FLOATS = T.FloatType | T.DoubleType
@@ -37,7 +38,7 @@ def _converted(value: str, kind: T.DataType, column: Column, depth: int) -> str:
     item = f"item{depth}"
     if isinstance(kind, T.NullType):
         return value
-    if column.kind == "struct" and isinstance(kind, T.StructType):
+    if column.kind is Kind.STRUCT and isinstance(kind, T.StructType):
         fields = {find(column.children, field.name).name: field for field in kind}
         if len(fields) == len(column.children) == len(kind):
             parts = [
@@ -50,10 +51,10 @@ def _converted(value: str, kind: T.DataType, column: Column, depth: int) -> str:
                 for c in column.children
             ]
             return f"IF({value} IS NULL, NULL, struct({', '.join(parts)}))"
-    elif column.kind == "array" and isinstance(kind, T.ArrayType):
+    elif column.kind is Kind.ARRAY and isinstance(kind, T.ArrayType):
         element = _converted(item, kind.elementType, column.children[0], depth + 1)
         return f"transform({value}, {item} -> {element})"
-    elif column.kind == "map" and isinstance(kind, T.MapType):
+    elif column.kind is Kind.MAP and isinstance(kind, T.MapType):
         key = _converted(f"{item}.key", kind.keyType, column.children[0], depth + 1)
         held = _converted(f"{item}.value", kind.valueType, column.children[1], depth + 1)
         return f"map_from_entries(transform(map_entries({value}), {item} -> struct({key}, {held})))"

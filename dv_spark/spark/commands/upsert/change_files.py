@@ -14,6 +14,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from dv_spark.errors import ConfigError
+from dv_spark.model.kinds import Kind
 from dv_spark.model.schema import Column
 from dv_spark.spark.commands.upsert.casts import fitted
 from dv_spark.spark.commands.upsert.last_per_key import quoted
@@ -67,7 +68,9 @@ def read_changes(
     for name, type_name in frame.dtypes:
         if name.lower() in ranks and type_name == "string":
             frame = frame.withColumn(name, _sortable(frame, name))
-        elif name.lower() in known and any(c.kind == "binary" for c in known[name.lower()].walk()):
+        elif name.lower() in known and any(
+            c.kind is Kind.BINARY for c in known[name.lower()].walk()
+        ):
             _refuse(
                 frame, quoted(name).isNotNull(), f"The bytes of {name!r} have no known encoding."
             )
@@ -99,7 +102,7 @@ def _read_csv(
     texts = records.where("NOT is_header").select(
         *(F.col("fields")[index].alias(name) for index, name in enumerate(names))
     )
-    kinds = {name: known[name.lower()].kind for name in names if name.lower() in known}
+    kinds = {name: known[name.lower()].type_name for name in names if name.lower() in known}
     others = [name for name in names if name not in kinds and name.lower() not in ranks]
     guessed = _guessed_types(texts, others)
     # Exports that quote every field write a null as "".
@@ -142,7 +145,7 @@ def _read_json(spark: SparkSession, path: str, known: dict[str, Column]) -> Data
         part.name.lower()
         for column in known.values()
         for part in column.walk()
-        if (part.children[0] if part.kind == "array" else part).kind == "string"
+        if (part.children[0] if part.kind is Kind.ARRAY else part).kind is Kind.STRING
     }
     _records(spark, path, partial(check_json, spark.version.startswith("3."), texts))
     guess = spark.read.json(path, mode="FAILFAST").schema

@@ -17,6 +17,7 @@ from dv_spark.formats.opening import find_table, open_snapshot
 from dv_spark.formats.request import TableRequest
 from dv_spark.model.change import Batch, Change, NewFile
 from dv_spark.model.delete_files import DeleteKind
+from dv_spark.model.kinds import FLOATS, Kind
 from dv_spark.model.schema import Column, find
 from dv_spark.model.transaction import AbsentTable, Intent, Operation, Transaction
 from dv_spark.spark.commands.appended import CatchUp
@@ -71,9 +72,9 @@ class Upsert:
     def key_columns(self, columns: Sequence[Column]) -> list[Column]:
         keys = list(dict.fromkeys(find(columns, name).name for name in self.keys))
         for key in (find(columns, name) for name in keys):
-            if not key.is_primitive or key.kind in ("float", "double"):
+            if not key.is_primitive or key.kind in FLOATS:
                 raise ConfigError(
-                    f"The {key.kind} column {key.name!r} cannot be a key. Choose another."
+                    f"The {key.type_name} column {key.name!r} cannot be a key. Choose another."
                 )
         return [find(columns, name) for name in keys]
 
@@ -116,7 +117,7 @@ def upsert_changes(
 
 
 def _shape(columns: Sequence[Column]) -> list[tuple[str, str]]:
-    return [(part.name, part.kind) for column in columns for part in column.walk()]
+    return [(part.name, part.type_name) for column in columns for part in column.walk()]
 
 
 class _Planner:
@@ -175,7 +176,7 @@ class _Planner:
         changed = self._changes.rows.select(names)
         for index, key in enumerate(self._keys):
             low, high, count = self._key_ranges[3 * index : 3 * index + 3]
-            if count == self._changes.count and key.kind in ("integer", "long"):
+            if count == self._changes.count and key.kind in (Kind.INTEGER, Kind.LONG):
                 table = table.where(quoted(key.name).between(low, high))
         table = table.toDF(
             *(f"k{n}" for n in range(len(names))), *["row_id"] * len(row_id), *positions.names
