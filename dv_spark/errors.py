@@ -2,12 +2,29 @@
 
 import difflib
 from collections.abc import Iterable
+from enum import Enum
+
+
+class Check(str, Enum):
+    """What a file or a vector failed. The value of a vector's check is its name in messages."""
+
+    NONE = ""
+    RANGE = "range"
+    LENGTH_PREFIX = "length prefix"
+    CRC = "CRC"
+    Z85 = "Z85"
+    MAGIC = "magic"
+    BITMAP = "bitmap"
+    CARDINALITY = "cardinality"
+    HIGHEST_POSITION = "highest position"
+    PARQUET_STRUCTURE = "Parquet"
+    PARQUET_DECODING = "unreadable"  # It proves no damage: the fault may be the decoder's.
 
 
 class DvError(Exception):
     """The root of them all. Raised as it is for damage, or if storage or memory fail."""
 
-    _check = ""  # The name of the check that failed, for the audit.
+    _check = Check.NONE  # For the audit.
     _file: str | None = None  # The metadata file that is at fault, where one is.
 
 
@@ -29,6 +46,11 @@ class ConfigError(DvError):
 
 class CommitConflictError(DvError):
     """Another writer changed what a commit depends on."""
+
+
+def failing(check: Check, error: DvError) -> DvError:
+    error._check = check
+    return error
 
 
 def out_of_memory(path: str, cause: MemoryError) -> DvError:

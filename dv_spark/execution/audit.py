@@ -3,8 +3,16 @@
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
 
-from dv_spark.errors import CorruptVectorError, DvError, MissingFileError, UnsupportedTableError
+from dv_spark.errors import (
+    Check,
+    CorruptVectorError,
+    DvError,
+    MissingFileError,
+    UnsupportedTableError,
+)
 from dv_spark.execution.deletes.vector_loader import PendingVector, plan_vectors
 from dv_spark.execution.lookahead import look_ahead
 from dv_spark.execution.metrics import Metrics
@@ -15,13 +23,32 @@ from dv_spark.planning.spec import ScanSpec
 from dv_spark.storage.cache import Cache
 from dv_spark.storage.store import Store
 
-_KINDS = {
-    "range": "truncated",
-    "CRC": "bad_crc",
-    "cardinality": "wrong_cardinality",
-    "highest position": "position_out_of_range",
-}
 _ANY_ROW_COUNT = 1 << 63
+
+
+class ProblemKind(Enum):
+    """The values are what users see as a problem's `kind`."""
+
+    MISSING_VECTOR = "missing"
+    TRUNCATED_VECTOR = "truncated"
+    MALFORMED_VECTOR = "malformed"
+    BAD_CRC = "bad_crc"
+    WRONG_CARDINALITY = "wrong_cardinality"
+    POSITION_OUT_OF_RANGE = "position_out_of_range"
+    DUPLICATE_VECTOR = "duplicate_vector"
+    MISPLACED_VECTOR = "misplaced_vector"
+    MISSING_DATA_FILE = "missing_data_file"
+    DAMAGED_DATA_FILE = "damaged_data_file"
+    UNREADABLE_DATA_FILE = "unreadable_data_file"
+    MISSING_DELETE_FILE = "missing_delete_file"
+    DAMAGED_DELETE_FILE = "damaged_delete_file"
+    UNREADABLE_DELETE_FILE = "unreadable_delete_file"
+    MISSING_METADATA = "missing_metadata"
+    DAMAGED_METADATA = "damaged_metadata"
+    UNREADABLE_METADATA = "unreadable_metadata"
+
+    def at(self, data_file: str, vector_file: str | None, message: str) -> "Problem":
+        return Problem(self.value, data_file, vector_file, message)
 
 
 @dataclass(frozen=True)
@@ -37,6 +64,42 @@ class Problem:
     message: str
 
 
+class _ParquetKinds(NamedTuple):
+    missing: ProblemKind
+    damaged: ProblemKind
+    unreadable: ProblemKind
+
+    def of(self, error: DvError) -> ProblemKind:
+        """Raises an error that says nothing about the file."""
+        if isinstance(error, MissingFileError):
+            return self.missing
+        if error._check is Check.PARQUET_STRUCTURE:
+            return self.damaged
+        if error._check is Check.PARQUET_DECODING:
+            return self.unreadable
+        raise error
+
+
+_DATA_FILE_KINDS = _ParquetKinds(
+    ProblemKind.MISSING_DATA_FILE, ProblemKind.DAMAGED_DATA_FILE, ProblemKind.UNREADABLE_DATA_FILE
+)
+_DELETE_FILE_KINDS = _ParquetKinds(
+    ProblemKind.MISSING_DELETE_FILE,
+    ProblemKind.DAMAGED_DELETE_FILE,
+    ProblemKind.UNREADABLE_DELETE_FILE,
+)
+_METADATA_KINDS: dict[type[DvError], ProblemKind] = {
+    MissingFileError: ProblemKind.MISSING_METADATA,
+    UnsupportedTableError: ProblemKind.UNREADABLE_METADATA,
+}
+_VECTOR_KINDS = {
+    Check.RANGE: ProblemKind.TRUNCATED_VECTOR,
+    Check.CRC: ProblemKind.BAD_CRC,
+    Check.CARDINALITY: ProblemKind.WRONG_CARDINALITY,
+    Check.HIGHEST_POSITION: ProblemKind.POSITION_OUT_OF_RANGE,
+}
+
+
 class _Probe:
     """Looks at the last bytes of a Parquet file, and at its footer only if they leave a doubt."""
 
@@ -50,22 +113,12 @@ class _Probe:
         return count_rows(self._store, self._path, self._size)
 
 
-def _kind_of(error: DvError, file_kind: str) -> str:
-    if isinstance(error, MissingFileError):
-        return f"missing_{file_kind}"
-    if error._check == "Parquet":
-        return f"damaged_{file_kind}"
-    if error._check == "unreadable":
-        return f"unreadable_{file_kind}"
-    raise error
-
-
 def metadata_problem(path: str, error: DvError) -> Problem:
-    states = {MissingFileError: "missing", UnsupportedTableError: "unreadable"}
-    return Problem(f"{states.get(type(error), 'damaged')}_metadata", path, None, str(error))
+    kind = _METADATA_KINDS.get(type(error), ProblemKind.DAMAGED_METADATA)
+    return kind.at(path, None, str(error))
 
 
-class _Check:
+class _FileAudit:
     def __init__(self, file: FileEntry, vector: PendingVector, store: Store) -> None:
         self._file, self._vector, self._store = file, vector, store
         self.cost = file.dv.size if file.dv else 0
@@ -85,13 +138,14 @@ class _Check:
         try:
             num_rows = self._probe.rows(num_rows)
         except DvError as error:
-            yield Problem(_kind_of(error, "data_file"), *names, str(error))
+            yield _DATA_FILE_KINDS.of(error).at(*names, str(error))
         try:
             self._vector.load(_ANY_ROW_COUNT if num_rows is None else num_rows)
         except MissingFileError as error:
-            yield Problem("missing", *names, str(error))
+            yield ProblemKind.MISSING_VECTOR.at(*names, str(error))
         except CorruptVectorError as error:
-            yield Problem(_KINDS.get(error._check, "malformed"), *names, str(error))
+            kind = _VECTOR_KINDS.get(error._check, ProblemKind.MALFORMED_VECTOR)
+            yield kind.at(*names, str(error))
 
 
 def audit(spec: ScanSpec, files: Iterable[FileEntry]) -> Iterator[Problem]:
@@ -99,7 +153,7 @@ def audit(spec: ScanSpec, files: Iterable[FileEntry]) -> Iterator[Problem]:
     store, settings = spec.store, spec.settings
     for group in sharing_groups(files, settings.prefetch_bytes // 2):
         vectors = plan_vectors(group, store, Cache(), Metrics())
-        checks = (_Check(*pair, store) for pair in zip(group, vectors, strict=True))
+        checks = (_FileAudit(*pair, store) for pair in zip(group, vectors, strict=True))
         window = (settings.prefetch_bytes // 2, settings.prefetch_files, False)
         with closing(look_ahead(checks, *window)) as started:
             yield from (problem for check in started for problem in check.problems())
@@ -113,4 +167,4 @@ def _delete_file_problems(store: Store, files: Iterable[FileEntry]) -> Iterator[
             try:
                 probe.rows(0)
             except DvError as error:
-                yield Problem(_kind_of(error, "delete_file"), file.path, path, str(error))
+                yield _DELETE_FILE_KINDS.of(error).at(file.path, path, str(error))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dv_spark.errors import DvError, UnsupportedTableError, out_of_memory
+from dv_spark.errors import Check, DvError, UnsupportedTableError, failing, out_of_memory
 from dv_spark.execution.metrics import Metrics
 from dv_spark.execution.parquet.batch_sizes import sized_batches
 from dv_spark.execution.parquet.footer import MAGIC, Footer
@@ -204,21 +204,19 @@ class ParquetSource:
     def _undelivered(self, reason: str) -> DvError:
         return DvError(f"Cannot read {self.path!r} ({reason}). Check the store, then retry.")
 
-    def _unreadable(self, reason: str) -> UnsupportedTableError:
-        error = UnsupportedTableError(
+    def _unreadable(self, reason: str) -> DvError:
+        message = (
             f"Cannot read {self.path!r}: {reason}. Read the table with its native connector. "
             "Only if that fails too is the file at fault."
         )
-        error._check = "unreadable"
-        return error
+        return failing(Check.PARQUET_DECODING, UnsupportedTableError(message))
 
     def damaged(self, reason: str) -> DvError:
-        error = DvError(
+        message = (
             f"The Parquet file {self.path!r} is damaged: {reason.rstrip('.')}. "
             "Restore it from a backup, or read a version of the table without it."
         )
-        error._check = "Parquet"
-        return error
+        return failing(Check.PARQUET_STRUCTURE, DvError(message))
 
 
 def count_rows(store: Store, path: str, recorded_size: int) -> int:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
 from dv_spark.errors import DvError
-from dv_spark.execution.audit import Problem, audit, metadata_problem
+from dv_spark.execution.audit import Problem, ProblemKind, audit, metadata_problem
 from dv_spark.formats.request import TableRequest
 from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.files import FileEntry, FileSet
@@ -48,7 +48,9 @@ def verify_table(spark: SparkSession, request: TableRequest) -> Report:
     schema = ", ".join(f"{name} string" for name in _NAMES)
     found = map_files(spark, query, partial(_audit_batches, query.spec), schema).collect()
     problems = [Problem(*row) for row in found] + list(_duplicates(query.files))
-    problems += [Problem("misplaced_vector", *fault) for fault in view.snapshot.misplaced_vectors]
+    problems += [
+        ProblemKind.MISPLACED_VECTOR.at(*fault) for fault in view.snapshot.misplaced_vectors
+    ]
     problems += [metadata_problem(*fault) for fault in view.snapshot.metadata_faults]
     vectors = int(query.files.has_deletes({DeleteKind.VECTOR}).sum())
     files = pc.count_distinct(query.files.paths).as_py()
@@ -74,8 +76,7 @@ def _duplicates(files: FileSet) -> Iterator[Problem]:
     for twins in members.values():
         vectors = [twin.dv for twin in twins if twin.dv]
         places = ", ".join(f"{dv.path!r} at offset {dv.offset}" for dv in vectors)
-        yield Problem(
-            "duplicate_vector",
+        yield ProblemKind.DUPLICATE_VECTOR.at(
             twins[0].path,
             vectors[-1].path if vectors else None,
             f"{twins[0].path!r} is live {len(twins)} times, with the vectors {places}. Read or "
