@@ -5,7 +5,8 @@ import binascii
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from enum import Enum, auto
+from typing import Any, TypedDict
 from urllib.parse import quote
 
 from dv_spark.errors import ConfigError
@@ -13,28 +14,66 @@ from dv_spark.errors import ConfigError
 S3A_PREFIX = "fs.s3a."
 _CREDENTIAL_ARGUMENTS = ("key", "secret", "token", "anon", "assume_role")
 _OTHER_CREDENTIAL_ARGUMENTS = ("profile", "session", "username", "password")
-_STATIC_PROVIDERS = {"SimpleAWSCredentialsProvider", "TemporaryAWSCredentialsProvider"}
-# botocore's own chain looks in the places that these do.
-_CHAIN_PROVIDERS = {
-    "ContainerCredentialsProvider",
-    "DefaultAWSCredentialsProviderChain",
-    "DefaultCredentialsProvider",
-    "EC2ContainerCredentialsProviderWrapper",
-    "EnvironmentVariableCredentialsProvider",
-    "IAMInstanceCredentialsProvider",
-    "InstanceProfileCredentialsProvider",
-    "ProfileAWSCredentialsProvider",
-    "ProfileCredentialsProvider",
-    "WebIdentityTokenCredentialsProvider",
-    "WebIdentityTokenFileCredentialsProvider",
-}
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
-def from_environment() -> dict[str, Any]:
+class _Provider(Enum):
+    """Where one of Hadoop's credential providers looks."""
+
+    STATIC = auto()
+    ANONYMOUS = auto()
+    ASSUMED_ROLE = auto()
+    CHAIN = auto()  # Somewhere that botocore's own chain looks too.
+
+
+# By the name of the Java class, whose package differs between the versions of the AWS SDK.
+_PROVIDERS = {
+    "SimpleAWSCredentialsProvider": _Provider.STATIC,
+    "TemporaryAWSCredentialsProvider": _Provider.STATIC,
+    "AnonymousAWSCredentialsProvider": _Provider.ANONYMOUS,
+    "AnonymousCredentialsProvider": _Provider.ANONYMOUS,
+    "AssumedRoleCredentialProvider": _Provider.ASSUMED_ROLE,
+    "ContainerCredentialsProvider": _Provider.CHAIN,
+    "DefaultAWSCredentialsProviderChain": _Provider.CHAIN,
+    "DefaultCredentialsProvider": _Provider.CHAIN,
+    "EC2ContainerCredentialsProviderWrapper": _Provider.CHAIN,
+    "EnvironmentVariableCredentialsProvider": _Provider.CHAIN,
+    "IAMInstanceCredentialsProvider": _Provider.CHAIN,
+    "InstanceProfileCredentialsProvider": _Provider.CHAIN,
+    "ProfileAWSCredentialsProvider": _Provider.CHAIN,
+    "ProfileCredentialsProvider": _Provider.CHAIN,
+    "WebIdentityTokenCredentialsProvider": _Provider.CHAIN,
+    "WebIdentityTokenFileCredentialsProvider": _Provider.CHAIN,
+}
+
+
+class Credentials(TypedDict, total=False):
+    """The names are s3fs's, but for `assume_role`. Empty leaves the search to botocore."""
+
+    key: str
+    secret: str
+    token: str | None
+    anon: bool
+    assume_role: "Role"
+
+
+class Role(TypedDict):
+    arn: str
+    request: dict[str, str | int]  # The other parameters of STS's AssumeRole.
+    endpoint: str | None
+    region: str | None
+    source: Credentials
+
+
+class Environment(Credentials, total=False):
+    endpoint_url: str
+    client_kwargs: dict[str, str]
+
+
+def from_environment() -> Environment:
     """The driver's AWS variables. They travel with the scan, as Spark's own S3A settings do."""
     env = os.environ
-    arguments: dict[str, Any] = {}
+    arguments: Environment = {}
     if env.get("AWS_ACCESS_KEY_ID") and env.get("AWS_SECRET_ACCESS_KEY"):
         arguments["key"] = env["AWS_ACCESS_KEY_ID"]
         arguments["secret"] = env["AWS_SECRET_ACCESS_KEY"]
@@ -50,7 +89,7 @@ def s3fs_arguments(
     bucket: str,
     storage_options: Mapping[str, Any],
     s3a: Mapping[str, str],
-    environment: Mapping[str, Any],
+    environment: Environment,
     from_catalog: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     """Options win over the catalog, then S3A, then the environment. Credentials are never mixed."""
@@ -67,11 +106,9 @@ def s3fs_arguments(
     explicit["client_kwargs"] = client
 
     keys = _keys_of_bucket(bucket, s3a, from_catalog or {})
-    if any(explicit.get(name) for name in _CREDENTIAL_ARGUMENTS + _OTHER_CREDENTIAL_ARGUMENTS):
-        credentials = {}
-    else:
-        from_env = {k: v for k, v in environment.items() if k in _CREDENTIAL_ARGUMENTS}
-        credentials = _credentials(keys, from_env)
+    credentials: Credentials = {}
+    if not any(explicit.get(name) for name in _CREDENTIAL_ARGUMENTS + _OTHER_CREDENTIAL_ARGUMENTS):
+        credentials = _credentials(keys, _keys_in(environment))
     arguments: dict[str, Any] = {"config_kwargs": {"max_pool_connections": 128}}
     for layer in (
         {k: v for k, v in environment.items() if k not in _CREDENTIAL_ARGUMENTS},
@@ -84,7 +121,14 @@ def s3fs_arguments(
     return arguments
 
 
-def _merge(low: Mapping[str, Any], high: Mapping[str, Any]) -> dict[str, Any]:
+def _keys_in(environment: Environment) -> Credentials:
+    if "key" not in environment:
+        return {}
+    key, secret = environment["key"], environment["secret"]
+    return {"key": key, "secret": secret, "token": environment.get("token")}
+
+
+def _merge(low: Mapping[str, Any], high: Mapping[str, object]) -> dict[str, Any]:
     merged = dict(low)
     for name, value in high.items():
         if isinstance(value, Mapping):
@@ -110,14 +154,15 @@ def _keys_of_bucket(
 
 
 def _credentials(
-    keys: Mapping[str, str], from_env: dict[str, Any], setting: str = "aws.credentials.provider"
-) -> dict[str, Any]:
+    keys: Mapping[str, str], from_env: Credentials, is_for_role: bool = False
+) -> Credentials:
+    setting = "assumed.role.credentials.provider" if is_for_role else "aws.credentials.provider"
     if "delegation.token.binding" in keys:
         raise _jvm_only("delegation.token.binding")
     providers = keys.get(setting, "SimpleAWSCredentialsProvider")
     for provider in re.findall(r"[^\s,]+", providers):
-        name = provider.rpartition(".")[2]
-        if name in _STATIC_PROVIDERS:
+        kind = _PROVIDERS.get(provider.rpartition(".")[2])
+        if kind is _Provider.STATIC:
             if "access.key" in keys and "secret.key" in keys:
                 token = keys.get("session.token")
                 return {"key": keys["access.key"], "secret": keys["secret.key"], "token": token}
@@ -125,22 +170,23 @@ def _credentials(
                 raise _jvm_only("security.credential.provider.path")
             if "access.key" in keys or "secret.key" in keys:
                 raise ConfigError("Set both fs.s3a.access.key and fs.s3a.secret.key, or neither.")
-        elif name in ("AnonymousAWSCredentialsProvider", "AnonymousCredentialsProvider"):
+        elif kind is _Provider.ANONYMOUS:
             return {"anon": True}
-        elif name == "AssumedRoleCredentialProvider" and setting == "aws.credentials.provider":
-            source = _credentials(keys, from_env, "assumed.role.credentials.provider")
-            return {"assume_role": {**_role(keys), "source": source}}
-        elif name in _CHAIN_PROVIDERS:
+        elif kind is _Provider.ASSUMED_ROLE and not is_for_role:
+            return {"assume_role": _role(keys, _credentials(keys, from_env, is_for_role=True))}
+        elif kind is _Provider.CHAIN:
             break
         else:
             raise _jvm_only(f"{setting}={provider}")
     return from_env
 
 
-def _role(keys: Mapping[str, str]) -> dict[str, Any]:
+def _role(keys: Mapping[str, str], source: Credentials) -> Role:
     if "assumed.role.arn" not in keys:
         raise ConfigError("AssumedRoleCredentialProvider needs fs.s3a.assumed.role.arn. Set it.")
-    request: dict[str, Any] = {"RoleSessionName": keys.get("assumed.role.session.name", "dv-spark")}
+    request: dict[str, str | int] = {
+        "RoleSessionName": keys.get("assumed.role.session.name", "dv-spark")
+    }
     if "assumed.role.session.duration" in keys:
         request["DurationSeconds"] = int(_seconds(keys, "assumed.role.session.duration", "s"))
     for key, name in (
@@ -155,6 +201,7 @@ def _role(keys: Mapping[str, str]) -> dict[str, Any]:
         "request": request,
         "endpoint": endpoint and _with_scheme(endpoint, secure=True),
         "region": keys.get("assumed.role.sts.endpoint.region"),
+        "source": source,
     }
 
 

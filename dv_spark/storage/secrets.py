@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 _SECRET_NAME = re.compile(
     r"key|secret|token|password|credential|proxies|connection_string|authorization|header", re.I
@@ -11,14 +10,14 @@ _SECRET_NAME = re.compile(
 _SHORTEST_SECRET = 4
 
 
-def scrub(text: str, *settings: Mapping[str, Any]) -> str:
+def scrub(text: str, *settings: Mapping[str, object]) -> str:
     secrets = {secret for mapping in settings for secret in _secrets(mapping, False)}
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, "***")
     return re.sub(r"(?<=://)[^/\s:@]*:[^/\s@]+@", "***@", text)
 
 
-def _secrets(value: Any, under_secret_name: bool) -> Iterator[str]:
+def _secrets(value: object, under_secret_name: bool) -> Iterator[str]:
     if isinstance(value, Mapping):
         for name, child in value.items():
             yield from _secrets(child, under_secret_name or bool(_SECRET_NAME.search(str(name))))

@@ -18,7 +18,7 @@ class StoreSettings:
     options: Mapping[str, Any] = field(default_factory=dict)  # The user's, for fsspec.
     s3a: Mapping[str, str] = field(default_factory=dict)
     from_catalog: Mapping[str, str] = field(default_factory=dict)  # S3A keys, unprefixed.
-    environment: Mapping[str, Any] = field(default_factory=s3_settings.from_environment)
+    environment: s3_settings.Environment = field(default_factory=s3_settings.from_environment)
 
     @property
     def _sources(self) -> tuple[Mapping[str, object], ...]:

@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 
 from dv_spark.errors import DvError
 from dv_spark.storage import paths
-from dv_spark.storage.backends.contract import Backend, Fetch, Listed, Verb
+from dv_spark.storage.backends.contract import Access, Backend, Fetch, Listed
 from dv_spark.storage.backends.registry import new_backend
 from dv_spark.storage.settings import StoreSettings
 
@@ -69,7 +69,7 @@ class Store(StoreSettings):
         return backend
 
     @contextmanager
-    def explained(self, path: str, verb: Verb = "read") -> Iterator[None]:
+    def explained(self, path: str, access: Access = Access.READ) -> Iterator[None]:
         """Turns any storage failure into an error that names the file and shows no secret."""
         try:
             yield
@@ -77,7 +77,7 @@ class Store(StoreSettings):
             raise
         except Exception as error:
             # A new backend, because finding the shared one may be what failed.
-            raise new_backend(self, *_origin(path)).explain(error, path, verb) from None
+            raise new_backend(self, *_origin(path)).explain(error, path, access) from None
 
     def _finish(self, fetch: Fetch, path: str, start: int | None, end: int | None) -> bytes:
         with self.explained(path):

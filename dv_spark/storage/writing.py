@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 from dv_spark.errors import DvError, MissingFileError, UnsupportedTableError
-from dv_spark.storage.backends.contract import AtomicCreate
+from dv_spark.storage.backends.contract import Access, AtomicCreate
 from dv_spark.storage.store import Store
 
 _TRIES = 4
@@ -19,7 +19,7 @@ def new_file(store: Store, path: str) -> Iterator[IO[bytes]]:
     with tempfile.NamedTemporaryFile(prefix="dv-spark-") as buffer:
         yield buffer
         buffer.flush()
-        with store.explained(path, "write"):
+        with store.explained(path, Access.WRITE):
             store.backend(path).upload(buffer.name, path)
 
 
@@ -80,5 +80,5 @@ def _refuses_to_overwrite(store: Store, folder: str) -> bool:
 
 
 def _put_if_absent(store: Store, path: str, data: bytes) -> None:
-    with store.explained(path, "write"):
+    with store.explained(path, Access.WRITE):
         store.backend(path).create(path, data)

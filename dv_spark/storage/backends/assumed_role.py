@@ -1,8 +1,6 @@
 """An aiobotocore session that assumes an IAM role and renews it. s3fs has no argument for this."""
 
-from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 from aiobotocore.credentials import (
     AioAssumeRoleCredentialFetcher,
@@ -11,14 +9,16 @@ from aiobotocore.credentials import (
 )
 from aiobotocore.session import AioSession
 
+from dv_spark.storage.s3_settings import Role
+
 
 class _RoleProvider:
     METHOD = "assume-role"
 
-    def __init__(self, role: Mapping[str, Any]) -> None:
+    def __init__(self, role: Role) -> None:
         self._role = role
 
-    async def load(self) -> Any:
+    async def load(self) -> AioDeferredRefreshableCredentials:
         role, keys = self._role, self._role.get("source", {})
         source = AioSession()
         if keys.get("key"):
@@ -32,7 +32,7 @@ class _RoleProvider:
         return AioDeferredRefreshableCredentials(fetcher.fetch_credentials, self.METHOD)
 
 
-def role_session(role: Mapping[str, Any]) -> Any:
+def role_session(role: Role) -> AioSession:
     session = AioSession()
     session.register_component("credential_provider", AioCredentialResolver([_RoleProvider(role)]))
     return session

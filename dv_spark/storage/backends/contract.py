@@ -4,13 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from dv_spark.errors import ConfigError, DvError, MissingFileError, out_of_memory
 from dv_spark.storage import paths
 from dv_spark.storage.settings import StoreSettings
 
-Verb = Literal["read", "write"]
+
+class Access(Enum):
+    """The values are the verbs in messages."""
+
+    READ = "read"
+    WRITE = "write"
 
 
 @dataclass(frozen=True)
@@ -83,14 +88,14 @@ class Backend(ABC):
         """Whether the permissions, credentials or options are at fault, so no retry would help."""
         return isinstance(error, PermissionError | TypeError | ImportError)
 
-    def explain(self, error: Exception, path: str, verb: Verb) -> DvError:
+    def explain(self, error: Exception, path: str, access: Access) -> DvError:
         """An error that names the file and shows no secret."""
         if isinstance(error, FileNotFoundError):
             return MissingFileError(
                 f"{path!r} does not exist. If it was vacuumed or expired, read a newer version of "
                 "the table; otherwise restore it."
             )
-        if isinstance(error, MemoryError) and verb == "read":
+        if isinstance(error, MemoryError) and access is Access.READ:
             return out_of_memory(path, error)
         cause = self.settings.without_secrets(f"{type(error).__name__}: {error}")
         if self.is_misconfigured(error):
@@ -98,4 +103,6 @@ class Backend(ABC):
                 f"Cannot access {path!r} ({cause}). Check the permissions, credentials and "
                 "storage options."
             )
-        return DvError(f"Cannot {verb} {path!r} ({cause}). Check {self.what_to_check}, then retry.")
+        return DvError(
+            f"Cannot {access.value} {path!r} ({cause}). Check {self.what_to_check}, then retry."
+        )

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from dv_spark.storage.backends.any_fsspec import FsspecBackend
-from dv_spark.storage.backends.contract import AtomicCreate, Fetch
+from dv_spark.storage.backends.contract import Access, AtomicCreate, Fetch
 
 _IDLE_DRAFT_SECONDS = 30
 
@@ -63,7 +63,7 @@ class DiskBackend(FsspecBackend):
                 buffer.flush()
                 self.upload(buffer.name, draft)
         except OSError as error:
-            raise self.explain(error, draft, "write") from None
+            raise self.explain(error, draft, Access.WRITE) from None
 
 
 def _read(path: str, start: int, end: int | None) -> bytes:

@@ -10,13 +10,18 @@ import hashlib
 import hmac
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 from urllib.parse import quote, urlsplit
 
+from aiobotocore.client import AioBaseClient
+from aiobotocore.credentials import AioCredentials
+from aiohttp import ClientSession
+from botocore.awsrequest import AWSPreparedRequest
+from botocore.credentials import ReadOnlyCredentials
+from s3fs import S3FileSystem
 from yarl import URL
 
 _REGION = re.compile(r"AWS4-HMAC-SHA256 Credential=[^/]+/\d{8}/([^/]+)/s3/aws4_request")
@@ -29,7 +34,7 @@ _REFUSALS = (301, 307, 400, 403)
 _MOST_REFUSALS = 256  # In a row. Then the model must be wrong.
 
 # Each read is a task with a context of its own, so none takes another's request for its model.
-_sent: ContextVar[Any] = ContextVar("sent", default=None)
+_sent: ContextVar[AWSPreparedRequest | None] = ContextVar("sent", default=None)
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,14 +43,14 @@ class _Model:
     folder: str  # The URL's path up to the key.
     headers: Mapping[str, str]
     region: str | None  # None for anonymous requests.
-    credentials: Any
-    http: Any  # An aiohttp session.
+    credentials: AioCredentials
+    http: ClientSession
 
 
 class S3Reads:
     """Serves one bucket. All of its methods run on the filesystem's event loop."""
 
-    def __init__(self, filesystem: Any, bucket: str) -> None:
+    def __init__(self, filesystem: S3FileSystem, bucket: str) -> None:
         self._filesystem, self._bucket = filesystem, bucket
         self._model: _Model | None = None
         self._first_read: asyncio.Event | None = None
@@ -68,12 +73,13 @@ class S3Reads:
         return await self._through_s3fs(name, start, end)
 
     async def _through_s3fs(self, name: str, start: int | None, end: int | None) -> bytes:
+        read: Callable[..., Awaitable[bytes]] = self._filesystem._cat_file
         if self._model:
-            return await self._filesystem._cat_file(name, start=start, end=end)
+            return await read(name, start=start, end=end)
         await self._filesystem.set_session()
         client = await self._filesystem.get_s3(self._bucket)
         client.meta.events.register("before-send.s3.GetObject", _note, "dv-spark")
-        data = await self._filesystem._cat_file(name, start=start, end=end)
+        data = await read(name, start=start, end=end)
         self._model = self._model or _model_of(_sent.get(), _quoted_key(name), client)
         return data
 
@@ -95,7 +101,7 @@ class S3Reads:
         return data if response.headers.get("Content-Range", "").startswith(span) else None
 
 
-def _note(request: Any, **_: Any) -> None:
+def _note(request: AWSPreparedRequest, **_: object) -> None:
     _sent.set(request)
 
 
@@ -103,9 +109,11 @@ def _quoted_key(name: str) -> str:
     return quote(name.split("/", 3)[3])
 
 
-def _model_of(sent: Any, key: str, client: Any) -> _Model | None:
+def _model_of(sent: AWSPreparedRequest | None, key: str, client: AioBaseClient) -> _Model | None:
     """None for a request of an unknown kind, such as one to S3 Express or through a proxy."""
-    url = urlsplit(sent.url if sent else "")
+    if sent is None:
+        return None
+    url = urlsplit(sent.url)
     if url.query or url.port in (80, 443) or not url.path.endswith(f"/{key}"):
         return None
     headers = {k.lower(): v.decode() if type(v) is bytes else v for k, v in sent.headers.items()}
@@ -127,7 +135,9 @@ def _model_of(sent: Any, key: str, client: Any) -> _Model | None:
     )
 
 
-def _sign(path: str, headers: dict[str, str], region: str, credentials: Any) -> None:
+def _sign(
+    path: str, headers: dict[str, str], region: str, credentials: ReadOnlyCredentials
+) -> None:
     """Signature Version 4, for a GET without a query."""
     now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     headers |= {"x-amz-content-sha256": _EMPTY_SHA256, "x-amz-date": now}
