@@ -74,7 +74,7 @@ class Plan:
 
         Position delete files count too. Equality deletes name no positions, so they do not.
         """
-        return load_positions(self._query.spec, file._entry)[0]
+        return load_positions(self._query.spec, file._entry).positions
 
     def batches(self) -> pa.RecordBatchReader:
         """The live rows, read in this process."""

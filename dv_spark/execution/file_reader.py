@@ -49,7 +49,7 @@ class FileReader:
 
     def load_deletes(self, num_rows: int) -> None:
         self.deleted = self._vector.load(num_rows) if self._vector else BitMap64()
-        self._key_deletes: KeyDeletes = []
+        self._key_deletes: list[KeyDeletes] = []
         if self._delete_files and self.file.scopes:
             positions, self._key_deletes = self._delete_files.load(self.file, num_rows)
             self.deleted = self.deleted | positions
@@ -94,6 +94,12 @@ class FileReader:
                 yield RowGroupReader(self, index, start, end)
             else:
                 self.metrics.row_groups_skipped += 1
+
+    def rows(self) -> Iterator[MaskedRows]:
+        """Fetches one row group at a time, where `scan` would run ahead."""
+        for group in self.row_groups():
+            group.start()
+            yield from group.rows()
 
     def select(
         self, batch: pa.RecordBatch | None, first_row: int, length: int
@@ -149,18 +155,18 @@ class RowGroupReader:
     def __init__(self, file: FileReader, index: int, start: int, end: int) -> None:
         self._file, self._index, self._start, self._end = file, index, start, end
         self._spans = file.source.spans(index, file.leaves)
-        chunk_bytes = sum(last - first for first, last in self._spans)
+        chunk_bytes = sum(span.end - span.start for span in self._spans)
         self._streamed = chunk_bytes > file.spec.settings.prefetch_bytes
-        self._held: Held = []
+        self._held: list[Held] = []
         self.cost = file.cost + chunk_bytes
 
     def start(self) -> None:
         if not self._streamed:
-            self._held = [(span, self._file.source.fetch(*span)) for span in self._spans]
+            self._held = [Held(span, self._file.source.fetch(*span)) for span in self._spans]
 
     def cancel(self) -> None:
-        for _, fetch in self._held:
-            fetch.cancel()
+        for held in self._held:
+            held.fetch.cancel()
 
     def rows(self) -> Iterator[MaskedRows]:
         position = self._start

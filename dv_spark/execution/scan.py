@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 from pyroaring import BitMap64
@@ -50,7 +51,12 @@ def scan_batches(spec: ScanSpec, files: Iterable[FileEntry]) -> Iterator[pa.Reco
             yield rows.to_batch(schema)
 
 
-def load_positions(spec: ScanSpec, file: FileEntry, counting: bool = False) -> tuple[BitMap64, int]:
+class FileDeletes(NamedTuple):
+    positions: BitMap64
+    num_rows: int
+
+
+def load_positions(spec: ScanSpec, file: FileEntry, counting: bool = False) -> FileDeletes:
     """The checked positions that are deleted from one file, and its row count.
 
     `counting` takes that from the file itself: a writer must not remove a file on hearsay.
@@ -61,7 +67,7 @@ def load_positions(spec: ScanSpec, file: FileEntry, counting: bool = False) -> t
     if counting or (num_rows is None and file.dv is not None):
         num_rows = count_rows(spec.store, file.path, file.size)
     reader.load_deletes(num_rows or 0)
-    return reader.deleted.copy(), num_rows or 0
+    return FileDeletes(reader.deleted.copy(), num_rows or 0)
 
 
 def _file_readers(

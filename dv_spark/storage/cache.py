@@ -5,27 +5,36 @@ import threading
 from collections import OrderedDict
 from collections.abc import Hashable
 from functools import lru_cache
-from typing import Any
+from typing import Generic, TypeVar, cast
 
 # Roughly what a key and the Python objects around a value take, so tiny values are bounded too.
 _ENTRY_OVERHEAD = 1024
+
+
+Value = TypeVar("Value")
+
+
+class Key(tuple[Hashable, ...], Generic[Value]):
+    """Says what type its value has, since values of several types share one budget."""
+
+    __slots__ = ()
 
 
 class Cache:
     def __init__(self, capacity: int = 0) -> None:
         self._capacity = capacity
         self._used = 0
-        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._entries: OrderedDict[Hashable, tuple[object, int]] = OrderedDict()
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable) -> Any:
+    def get(self, key: Key[Value]) -> Value | None:
         with self._lock:
             if key not in self._entries:
                 return None
             self._entries.move_to_end(key)
-            return self._entries[key][0]
+            return cast(Value, self._entries[key][0])
 
-    def put(self, key: Hashable, value: Any, size: int) -> None:
+    def put(self, key: Key[Value], value: Value, size: int) -> None:
         size += _ENTRY_OVERHEAD
         with self._lock:
             if size <= self._capacity and key not in self._entries:

@@ -1,13 +1,17 @@
 """Merges neighbouring byte ranges, since a request costs more than the bytes between them."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
-Range = tuple[int, int]
+
+class Range(NamedTuple):
+    start: int
+    end: int  # Of the first byte that is left out.
 
 
 def coalesce(ranges: Iterable[Range], largest_gap: int, largest_request: int) -> list[Range]:
     """Requests in ascending order, such that each given range lies wholly inside one."""
-    merged: list[Range] = []
+    merged: list[tuple[int, int]] = []
     for start, end in sorted(ranges):
         if merged:
             first, last = merged[-1]
@@ -15,4 +19,4 @@ def coalesce(ranges: Iterable[Range], largest_gap: int, largest_request: int) ->
                 merged[-1] = (first, max(last, end))
                 continue
         merged.append((start, end))
-    return merged
+    return [Range(*request) for request in merged]

@@ -8,7 +8,6 @@ low. Walking the headers here closes that gap, and bounds each count before it i
 """
 
 import struct
-from typing import Any
 
 from pyroaring import BitMap64
 
@@ -84,13 +83,13 @@ def _walk_bucket(data: memoryview, position: int) -> tuple[int, int]:
     """Where the 32-bit bitmap at `position` ends, and how many values its header claims."""
     (cookie,) = _unpack("<I", data, position)
     position += 4
-    run_flags = b""
+    run_flags: tuple[int, ...] = ()
     if cookie == _COOKIE_WITHOUT_RUNS:
         (containers,) = _unpack("<I", data, position)
         position += 4
     elif cookie & 0xFFFF == _COOKIE_WITH_RUNS:
         containers = (cookie >> 16) + 1
-        (run_flags,) = _unpack(f"{(containers + 7) // 8}s", data, position)
+        run_flags = _unpack(f"{(containers + 7) // 8}B", data, position)
         position += len(run_flags)
     else:
         raise ValueError(f"expected a Roaring cookie, found {cookie}")
@@ -111,7 +110,7 @@ def _walk_bucket(data: memoryview, position: int) -> tuple[int, int]:
     return position, sum(sizes_less_one) + containers
 
 
-def _unpack(layout: str, data: memoryview, position: int) -> tuple[Any, ...]:
+def _unpack(layout: str, data: memoryview, position: int) -> tuple[int, ...]:
     _require_length(data, position + struct.calcsize(layout))
     return struct.unpack_from(layout, data, position)
 

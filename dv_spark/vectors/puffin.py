@@ -6,13 +6,20 @@ magic | blobs | magic | JSON | u32 LE length of the JSON | 4 bytes of flags | ma
 import json
 import struct
 from collections.abc import Iterable
+from typing import NamedTuple
 
 MAGIC = b"PFA1"
 _ROW_POSITION_FIELD_ID = 2147483645
 
 
-def footer(blobs: Iterable[tuple[str, int, int, int]]) -> bytes:
-    """Each blob is its data file, offset, length and cardinality."""
+class Blob(NamedTuple):
+    data_file: str
+    offset: int
+    length: int
+    cardinality: int
+
+
+def footer(blobs: Iterable[Blob]) -> bytes:
     described = [
         {
             "type": "deletion-vector-v1",

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 from weakref import WeakSet
 
 import numpy as np
@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from pyroaring import BitMap64
 
 from dv_spark.errors import CorruptVectorError, UnsupportedTableError
-from dv_spark.execution.deletes.key_index import KeyIndex, key_indexes
-from dv_spark.execution.deletes.key_passes import leading_files, mark_deleted
+from dv_spark.execution.deletes.key_index import KeyBatch, KeyIndex, key_indexes
+from dv_spark.execution.deletes.key_passes import OpenFile, Reader, leading_files, mark_deleted
 from dv_spark.execution.deletes.masks import to_bitmap
 from dv_spark.execution.deletes.vector_loader import memory_of
 from dv_spark.execution.lookahead import look_ahead
@@ -25,7 +25,7 @@ from dv_spark.model.predicates import TRUE
 from dv_spark.model.schema import Column, Matching, Reference
 from dv_spark.planning.spec import ScanSpec
 from dv_spark.storage import paths
-from dv_spark.storage.cache import Cache
+from dv_spark.storage.cache import Cache, Key
 
 POSITION_COLUMNS = (
     Column("file_path", "string", False, stored_names=("file_path",), field_id=2147483546),
@@ -35,14 +35,25 @@ POSITION_COLUMNS = (
 # The columns of one delete file, batch by batch.
 Contents = Iterable[Sequence[pa.Array]]
 Sources = Iterable[tuple[DeleteFile, Contents]]
-KeyDeletes = list[tuple[Sequence[Reference], KeyIndex]]
+_ByDataFile = dict[str, dict[DeleteFile, BitMap64]]
+_Built = TypeVar("_Built", _ByDataFile, KeyIndex)
+
+
+class KeyDeletes(NamedTuple):
+    keys: Sequence[Reference]
+    key_index: KeyIndex
+
+
+class LoadedDeletes(NamedTuple):
+    positions: BitMap64
+    by_key: list[KeyDeletes]
 
 
 @dataclass(frozen=True)
-class _Need:
+class _Need(Generic[_Built]):
     """Something to build from delete files, and to cache."""
 
-    key: Hashable
+    key: Key[_Built]
     files: Sequence[DeleteFile]
     spec: ScanSpec
     keys: Sequence[Reference] = ()
@@ -57,10 +68,7 @@ class _Resolved:
 
 
 class DeleteLoader:
-    """Serves some data files in their order, and fetches their delete files ahead in that order.
-
-    `open_file` makes a FileReader, which in turn needs this class.
-    """
+    """Serves some data files in their order, and fetches their delete files ahead in that order."""
 
     def __init__(
         self,
@@ -68,7 +76,7 @@ class DeleteLoader:
         spec: ScanSpec,
         cache: Cache,
         metrics: Metrics,
-        open_file: Callable[[FileEntry, ScanSpec], Any],
+        open_file: OpenFile,
     ) -> None:
         self._spec, self._cache, self._metrics, self._open = spec, cache, metrics, open_file
         self._recent: dict[Hashable, Any] = {}
@@ -84,7 +92,7 @@ class DeleteLoader:
         uncached = {
             need.key: need
             for file in data_files
-            for need in (*self._position_needs(file), *self._key_needs(file))
+            for need in self._needs(file)
             if cache.get(need.key) is None
         }
         self._upcoming = deque(uncached)
@@ -94,12 +102,12 @@ class DeleteLoader:
             readers, settings.prefetch_bytes // 4, settings.prefetch_files, spec.may_stop_early
         )
 
-    def load(self, file: FileEntry, num_rows: int) -> tuple[BitMap64, KeyDeletes]:
+    def load(self, file: FileEntry, num_rows: int) -> LoadedDeletes:
         # What the previous file used stays at hand, even if it is too large for the cache.
         self._recent, self._in_use = self._in_use, {}
         deleted = BitMap64()
         for need in self._position_needs(file):
-            by_path = self._get(need, partial(self._build_positions, need))
+            by_path = self._get(need, partial(self._build_positions, need)) or {}
             for delete, positions in by_path.get(self._comparable(file.recorded_path), {}).items():
                 if delete.reach < file.sequence_number:
                     continue
@@ -111,25 +119,29 @@ class DeleteLoader:
                     )
                 deleted |= positions
         resolved, key_deletes = self._resolved.setdefault(id(file), _Resolved()), []
-        for need in self._key_needs(file):
-            is_open = need.key not in resolved.needs
-            if is_open and (index := self._get(need, partial(self._build_keys, need, file))):
-                key_deletes.append((need.keys, index))
+        for wanted in self._key_needs(file):
+            is_open = wanted.key not in resolved.needs
+            if is_open and (index := self._get(wanted, partial(self._build_keys, wanted, file))):
+                key_deletes.append(KeyDeletes(wanted.keys, index))
         deleted |= self._resolved.pop(id(file)).positions
-        return deleted, key_deletes
+        return LoadedDeletes(deleted, key_deletes)
 
     def _comparable(self, path: str) -> str:
         return paths.split(path)[1] if self._spec.delete_rules.ignores_origin else path
 
-    def _position_needs(self, file: FileEntry) -> Iterator[_Need]:
+    def _needs(self, file: FileEntry) -> Iterator[_Need[Any]]:
+        yield from self._position_needs(file)
+        yield from self._key_needs(file)
+
+    def _position_needs(self, file: FileEntry) -> Iterator[_Need[_ByDataFile]]:
         """One index by data file serves a whole scope, so no data file walks all of its files."""
         origin = self._spec.delete_rules.ignores_origin
         for scope in file.scopes:
             if not scope.key_groups:
                 key = (self._spec.store.fingerprint, scope.digest, origin)
-                yield _Need(key, scope.files, self._position_spec)
+                yield _Need(Key(key), scope.files, self._position_spec)
 
-    def _key_needs(self, file: FileEntry) -> Iterator[_Need]:
+    def _key_needs(self, file: FileEntry) -> Iterator[_Need[KeyIndex]]:
         """One index serves a whole scope, since each key in it knows how far it reaches."""
         for scope in file.scopes:
             for ids, deletes in scope.key_groups.items():
@@ -137,13 +149,13 @@ class DeleteLoader:
                 kinds = tuple(key.leaf.type_name for key in keys)
                 spec = replace(self._plain, columns=tuple(key.as_column() for key in keys))
                 cache_key = (self._spec.store.fingerprint, scope.digest, ids, kinds)
-                yield _Need(cache_key, deletes, spec, keys)
+                yield _Need(Key(cache_key), deletes, spec, keys)
 
-    def _reader(self, file: DeleteFile, need: _Need) -> Any:
+    def _reader(self, file: DeleteFile, need: _Need[_Built]) -> Reader:
         # Impala records wrong counts for delete files, and nothing here depends on them.
         return self._open(FileEntry(file.path, file.size, None, None), need.spec)
 
-    def _get(self, need: _Need, build: Callable[[Sources], Any]) -> Any:
+    def _get(self, need: _Need[_Built], build: Callable[[Sources], _Built | None]) -> _Built | None:
         is_next = bool(self._upcoming) and self._upcoming[0] == need.key
         value = None if is_next else self._recent.get(need.key) or self._cache.get(need.key)
         if value is None:
@@ -155,17 +167,15 @@ class DeleteLoader:
         self._in_use[need.key] = value
         return value
 
-    def _contents(self, file: DeleteFile, need: _Need, is_next: bool) -> Contents:
+    def _contents(self, file: DeleteFile, need: _Need[_Built], is_next: bool) -> Contents:
         reader = next(self._ahead) if is_next else self._reader(file, need)
         if not is_next:
             reader.start()
         self._metrics.delete_files_read += 1
-        for group in reader.row_groups():
-            group.start()
-            yield from (rows.columns for rows in group.rows())
+        yield from (rows.columns for rows in reader.rows())
 
-    def _build_positions(self, need: _Need, sources: Sources) -> Any:
-        by_path: dict[str, dict[DeleteFile, BitMap64]] = {}
+    def _build_positions(self, need: _Need[_ByDataFile], sources: Sources) -> _ByDataFile:
+        by_path: _ByDataFile = {}
         for file, batches in sources:
             for data_files, positions in batches:
                 if (lowest := pc.min(positions).as_py()) < 0:
@@ -187,7 +197,9 @@ class DeleteLoader:
         self._cache.put(need.key, by_path, sum(sizes))
         return by_path
 
-    def _build_keys(self, need: _Need, file: FileEntry, sources: Sources) -> KeyIndex | None:
+    def _build_keys(
+        self, need: _Need[KeyIndex], file: FileEntry, sources: Sources
+    ) -> KeyIndex | None:
         """None if the keys do not fit. They then become positions in this and the coming files."""
         limit, targets = self._spec.settings.equality_bytes, None
         for index, is_last in key_indexes(_key_batches(need.keys, sources), limit):
@@ -203,7 +215,9 @@ class DeleteLoader:
             del index  # Before the next is built.
         return None
 
-    def _targets(self, need: _Need, first: FileEntry) -> Iterator[tuple[FileEntry, BitMap64]]:
+    def _targets(
+        self, need: _Need[KeyIndex], first: FileEntry
+    ) -> Iterator[tuple[FileEntry, BitMap64]]:
         for file in leading_files(self._files[self._numbers[id(first)] :]):
             if any(other.key == need.key for other in self._key_needs(file)):
                 resolved = self._resolved.setdefault(id(file), _Resolved())
@@ -211,18 +225,17 @@ class DeleteLoader:
                 yield file, resolved.positions
 
 
-def _key_batches(
-    keys: Sequence[Reference], sources: Sources
-) -> Iterator[tuple[Sequence[pa.Array], int]]:
+def _key_batches(keys: Sequence[Reference], sources: Sources) -> Iterator[KeyBatch]:
     if not all(key.leaf.is_primitive for key in keys):
         raise UnsupportedTableError(
             f"An equality delete has the nested key {', '.join(map(str, keys))}, which the spec "
             "forbids. Compact the table with the engine that wrote it."
         )
-    yield [pa.nulls(0, key.leaf.arrow_type) for key in keys], 0  # Files may be empty.
+    yield KeyBatch([pa.nulls(0, key.leaf.arrow_type) for key in keys], 0)  # Files may be empty.
     for file, batches in sources:
         for batch in batches:
-            yield [key.descend(values) for key, values in zip(keys, batch, strict=True)], file.reach
+            found = [key.descend(values) for key, values in zip(keys, batch, strict=True)]
+            yield KeyBatch(found, file.reach)
 
 
 def _damaged(file: DeleteFile, detail: str) -> CorruptVectorError:

@@ -5,6 +5,7 @@ by a hash, a probe is a binary search, and each hit is confirmed by comparing th
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -81,10 +82,18 @@ class KeyIndex:
         return deleted
 
 
-def key_indexes(
-    batches: Iterable[tuple[Sequence[pa.Array], int]], most_bytes: int
-) -> Iterator[tuple[KeyIndex, bool]]:
-    """Indexes of about `most_bytes` over batches of keys and their reach, and whether each is last.
+class KeyBatch(NamedTuple):
+    keys: Sequence[pa.Array]
+    reach: int
+
+
+class Share(NamedTuple):
+    key_index: KeyIndex
+    is_last: bool
+
+
+def key_indexes(batches: Iterable[KeyBatch], most_bytes: int) -> Iterator[Share]:
+    """Splits the keys among indexes of about `most_bytes` each.
 
     Sizes are those of the decoded keys, since a manifest's counts can be wrong and hide widths.
     """
@@ -94,12 +103,12 @@ def key_indexes(
         keys, length = [_comparable(key) for key in keys], len(keys[0])
         cost = _BYTES_BESIDE_A_KEY * length + sum(key.nbytes for key in keys)
         if size and size + cost > most_bytes:
-            yield _emptied(held), False
+            yield Share(_emptied(held), is_last=False)
             size = 0
         held.append([*keys, pa.repeat(reach, length)])
         size += cost
     if held:
-        yield _emptied(held), True
+        yield Share(_emptied(held), is_last=True)
 
 
 def _emptied(held: list[list[pa.Array]]) -> KeyIndex:
@@ -171,4 +180,5 @@ def _hash_bytes(values: pa.Array) -> Hashes:
     words[ends[has_tail] - 1] <<= (64 - 8 * (lengths[has_tail] % 8)).astype(np.uint64)
     sums = np.zeros(len(words) + 1, np.uint64)
     np.cumsum(_mixed(_mixed(words) + place.astype(np.uint64) * _GOLDEN), out=sums[1:])
-    return sums[ends] - sums[ends - counts] + lengths.astype(np.uint64)
+    hashes: Hashes = sums[ends] - sums[ends - counts]
+    return hashes + lengths.astype(np.uint64)

@@ -2,15 +2,16 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from pyroaring import BitMap64
 
 from dv_spark.errors import CorruptVectorError, MissingFileError
 from dv_spark.execution.metrics import Metrics
 from dv_spark.model.files import FileEntry
-from dv_spark.storage.cache import Cache
+from dv_spark.storage.cache import Cache, Key
 from dv_spark.storage.ranges import Range, coalesce
 from dv_spark.storage.store import Fetch, Store
 from dv_spark.vectors import codec
@@ -18,6 +19,11 @@ from dv_spark.vectors.descriptor import DvDescriptor
 
 _LARGEST_GAP = 64 << 10
 _LARGEST_REQUEST = 8 << 20
+
+
+class _Frame(NamedTuple):
+    path: str
+    span: Range
 
 
 class _Request:
@@ -34,7 +40,7 @@ class _Request:
             self._fetch.cancel()
 
     def read(self, offset: int, size: int) -> memoryview:
-        return memoryview(self.start().result())[offset - self._span[0] :][:size]
+        return memoryview(self.start().result())[offset - self._span.start :][:size]
 
 
 class PendingVector:
@@ -42,19 +48,19 @@ class PendingVector:
 
     def __init__(self, file: FileEntry, store: Store, cache: Cache, metrics: Metrics) -> None:
         self._file, self._store, self._cache, self._metrics = file, store, cache, metrics
-        self._key: Hashable = None
+        self._key: Key[BitMap64] | None = None
         self._cached: BitMap64 | None = None
         self.request: _Request | None = None
-        self.wanted: tuple[str, int, int] | None = None
+        self.wanted: _Frame | None = None
         dv = file.dv
         if dv is not None and dv.path is not None and dv.offset is not None:
             # `load` meets the same fault again, and reports it.
             with suppress(CorruptVectorError, MissingFileError):
                 codec.check_range(dv, file.path)
-                self._key = (store.cache_key(dv.path), dv.offset, dv.size)
+                self._key = Key((store.cache_key(dv.path), dv.offset, dv.size))
                 self._cached = cache.get(self._key)
                 if self._cached is None:
-                    self.wanted = (dv.path, dv.offset, dv.offset + dv.size)
+                    self.wanted = _Frame(dv.path, Range(dv.offset, dv.offset + dv.size))
 
     def start(self) -> None:
         if self.request:
@@ -79,7 +85,7 @@ class PendingVector:
             self._metrics.vectors_read += 1
             self._metrics.vector_bytes += dv.size
         codec.check_positions(positions, dv, path, num_rows)
-        if self.request:
+        if self.request and self._key:
             self._cache.put(self._key, positions, memory_of(positions, dv.size))
         return positions
 
@@ -108,12 +114,12 @@ def plan_vectors(
     by_path: dict[str, list[tuple[Range, PendingVector]]] = defaultdict(list)
     for vector in vectors:
         if vector.wanted:
-            by_path[vector.wanted[0]].append((vector.wanted[1:], vector))
+            by_path[vector.wanted.path].append((vector.wanted.span, vector))
     for path, members in by_path.items():
         spans = coalesce((span for span, _ in members), _LARGEST_GAP, _LARGEST_REQUEST)
         requests = [_Request(store, path, span, metrics) for span in spans]
         for (start, _), vector in members:
-            vector.request = requests[bisect_right(spans, start, key=lambda span: span[0]) - 1]
+            vector.request = requests[bisect_right(spans, start, key=lambda span: span.start) - 1]
     return vectors
 
 

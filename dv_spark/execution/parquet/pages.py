@@ -76,7 +76,7 @@ def range_of(chunk: pq.ColumnChunkMetaData) -> Range:
     start = chunk.data_page_offset
     if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < start:
         start = chunk.dictionary_page_offset
-    return start, start + chunk.total_compressed_size
+    return Range(start, start + chunk.total_compressed_size)
 
 
 def pages_of(chunk: pq.ColumnChunkMetaData, read: ReadAt) -> Iterator[Page]:

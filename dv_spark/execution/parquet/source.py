@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -27,7 +28,12 @@ _ENDING = 8  # The footer's length, and the magic.
 _LOCAL_BUFFER = 256 << 10
 _REMOTE_BUFFER = 2 << 20
 
-Held = list[tuple[Range, Fetch]]
+
+class Held(NamedTuple):
+    """Bytes of the file that are fetched, or on their way."""
+
+    span: Range
+    fetch: Fetch
 
 
 @dataclass
@@ -129,7 +135,7 @@ class ParquetSource:
         chunks = list(self._chunks(row_group, leaves))
         self._first_wanted = min([self._first_wanted, *(start for start, _ in chunks)])
         self._guess.share = 1 - self._first_wanted / self._size
-        wanted = (chunk for chunk in chunks if chunk[0] < self._tail_start)
+        wanted = (chunk for chunk in chunks if chunk.start < self._tail_start)
         return coalesce(wanted, _LARGEST_GAP, _LARGEST_REQUEST)
 
     def _chunks(self, row_group: int, leaves: Sequence[int]) -> Iterator[Range]:
@@ -137,7 +143,7 @@ class ParquetSource:
         return (range_of(group.column(leaf)) for leaf in leaves)
 
     def batches(
-        self, row_group: int, leaves: Sequence[int], most_rows: int, held: Held | None
+        self, row_group: int, leaves: Sequence[int], most_rows: int, held: Sequence[Held] | None
     ) -> Iterator[pa.RecordBatch]:
         """Without `held` chunks, the row group is streamed in small reads."""
         if self._local_file is not None:
@@ -145,7 +151,7 @@ class ParquetSource:
             self._metrics.bytes_fetched += sum(b - a for a, b in self._chunks(row_group, leaves))
         else:
             assert self._tail is not None
-            tail = ((self._tail_start, self._size), self._tail)
+            tail = Held(Range(self._tail_start, self._size), self._tail)
             source = pa.PythonFile(_SparseFile(self, self._size, [tail, *(held or [])]), "r")
             buffer_size = _REMOTE_BUFFER if held is None else 0
         is_streamed = held is None and not self._is_local
@@ -223,13 +229,13 @@ def count_rows(store: Store, path: str, recorded_size: int) -> int:
     source = ParquetSource(store, path, recorded_size, Metrics(), TailGuess())
     source.start()
     source.open()
-    return source.metadata.num_rows
+    return int(source.metadata.num_rows)
 
 
 class _SparseFile(io.RawIOBase):
     """A remote file of which some ranges are at hand. The rest is fetched when read."""
 
-    def __init__(self, source: ParquetSource, size: int, held: Held) -> None:
+    def __init__(self, source: ParquetSource, size: int, held: Sequence[Held]) -> None:
         self._source, self._size, self._held = source, size, held
         self._position = 0
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from io import BytesIO
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -46,6 +46,13 @@ class Destination:
             yield file
 
 
+class Merged(NamedTuple):
+    """All the positions that are now deleted from one file, before they are written."""
+
+    deletes: NewDeletes
+    positions: BitMap64
+
+
 class _Counter(BytesIO):
     """Keeps a length, and no bytes."""
 
@@ -60,9 +67,7 @@ class _Counter(BytesIO):
         return self._length
 
 
-def write_deletes(
-    to: Destination, merged: Iterable[tuple[NewDeletes, BitMap64]]
-) -> Iterator[Deletion]:
+def write_deletes(to: Destination, merged: Iterable[Merged]) -> Iterator[Deletion]:
     framed: list[tuple[NewDeletes, bytes]] = []
     size = 0
     for deletes, positions in merged:
@@ -90,7 +95,10 @@ def _write_vectors(to: Destination, framed: Iterable[tuple[NewDeletes, bytes]]) 
             placed.append(replace(deletes, offset=file.tell(), size=len(frame)))
             file.write(frame)
         if is_puffin:
-            blobs = ((d.recorded_data_file, d.offset or 0, d.size, d.cardinality) for d in placed)
+            blobs = (
+                puffin.Blob(d.recorded_data_file, d.offset or 0, d.size, d.cardinality)
+                for d in placed
+            )
             file.write(puffin.footer(blobs))
         size = file.tell()
     return [replace(deletes, path=f"{to.folder}/{name}", file_size=size) for deletes in placed]

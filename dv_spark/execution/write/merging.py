@@ -12,7 +12,7 @@ from dv_spark.execution.deletes.key_passes import POSITION, ROWS_AT_ONCE
 from dv_spark.execution.deletes.masks import to_bitmap
 from dv_spark.execution.metrics import Metrics
 from dv_spark.execution.scan import load_positions, scan
-from dv_spark.execution.write.delete_files import Destination, write_deletes
+from dv_spark.execution.write.delete_files import Destination, Merged, write_deletes
 from dv_spark.model.change import Deletion, NewDeletes
 from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.files import FileEntry
@@ -51,9 +51,7 @@ def merge(job: Merge, files: Iterable[tuple[FileEntry, BitMap64]]) -> Iterator[D
     return write_deletes(job.destination, filter(None, _all_merged(job, files)))
 
 
-def _all_merged(
-    job: Merge, files: Iterable[tuple[FileEntry, BitMap64]]
-) -> Iterator[tuple[NewDeletes, BitMap64] | None]:
+def _all_merged(job: Merge, files: Iterable[tuple[FileEntry, BitMap64]]) -> Iterator[Merged | None]:
     # Files with equality deletes are scanned together, so that they share the work on the keys.
     waiting: list[tuple[FileEntry, BitMap64]] = []
     rows = 0
@@ -72,7 +70,7 @@ def _all_merged(
 
 def _merged_with_keys(
     job: Merge, files: Sequence[tuple[FileEntry, BitMap64]]
-) -> Iterator[tuple[NewDeletes, BitMap64] | None]:
+) -> Iterator[Merged | None]:
     live = {file.path: BitMap64() for file, _ in files}
     spec = replace(job.spec, columns=(POSITION,))
     for rows in scan(spec, [file for file, _ in files], Metrics()):
@@ -80,9 +78,7 @@ def _merged_with_keys(
     return (_merged(job, file, new, live.pop(file.path)) for file, new in files)
 
 
-def _merged(
-    job: Merge, file: FileEntry, new: BitMap64, live: BitMap64 | None
-) -> tuple[NewDeletes, BitMap64] | None:
+def _merged(job: Merge, file: FileEntry, new: BitMap64, live: BitMap64 | None) -> Merged | None:
     """None where the file's deletes can stay as they are. Rows outside `live` go too."""
     before, num_rows = load_positions(job.spec, file, counting=True)
     deleted = before | new
@@ -95,4 +91,4 @@ def _merged(
     if len(deleted) == len(before) and not must_move:
         return None
     counts = num_rows, len(deleted), len(new - before)
-    return NewDeletes(file.path, file.recorded_path, *counts, file.dv is not None), deleted
+    return Merged(NewDeletes(file.path, file.recorded_path, *counts, file.dv is not None), deleted)
