@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dv_spark.execution.parquet.enums import Codec, Encoding, PhysicalType
 from dv_spark.execution.parquet.pages import Page, ReadAt, longest_entry, pages_of
 
 _BATCH_BYTES = 8 << 20
@@ -70,8 +71,8 @@ def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
 
 
 def _is_short(column: pq.ColumnSchema) -> bool:
-    is_fixed = column.physical_type != "BYTE_ARRAY" and not column.max_repetition_level
-    return is_fixed and column.length <= _SHORT_VALUE
+    is_fixed = PhysicalType.of(column) is not PhysicalType.BYTE_ARRAY
+    return is_fixed and not column.max_repetition_level and column.length <= _SHORT_VALUE
 
 
 class _Chunk:
@@ -89,23 +90,23 @@ class _Chunk:
         self._reader, self._open, self._place = reader, open_reader, ([row_group], [leaf])
         self._read, self._is_streamed = read, is_streamed
         self._metadata = reader.metadata.row_group(row_group).column(leaf)
+        self._size: int = self._metadata.total_uncompressed_size
+        self._values: int = self._metadata.num_values
         self._column = reader.metadata.schema.column(leaf)
 
     def widest_row(self, rows: int, batch_rows: int, share: float) -> float:
         """Bytes for each row of the worst batch. This column may have `share` bytes of it."""
-        values = 1 + max(0, self._metadata.num_values - rows) * min(_SKEW / rows, 1)
-        if self._column.physical_type != "BYTE_ARRAY":
+        values = 1 + max(0, self._values - rows) * min(_SKEW / rows, 1)
+        if PhysicalType.of(self._column) is not PhysicalType.BYTE_ARRAY:
             return values * max(self._column.length, _SHORT_VALUE)
-        batch_values = min(values * batch_rows, max(self._metadata.num_values, 1))
-        if self._is_good_enough(self._metadata.total_uncompressed_size, batch_values, share):
-            width: float = self._metadata.total_uncompressed_size
+        batch_values = min(values * batch_rows, max(self._values, 1))
+        if self._is_good_enough(self._size, batch_values, share):
+            width: float = self._size
         else:
             repeated = self._widest_repeated(batch_values, share)
             width = max(repeated, self._widest_stored(batch_values, share))
-        is_heavy = (
-            width >= _LARGE_VALUE and width * self._metadata.num_values > _FEW_BATCHES * share
-        )
-        if is_heavy and self._metadata.num_values > rows and self._has_only_codes():
+        is_heavy = width >= _LARGE_VALUE and width * self._values > _FEW_BATCHES * share
+        if is_heavy and self._values > rows and self._has_only_codes():
             values = self._longest_row(batch_rows)
         return values * width
 
@@ -128,15 +129,14 @@ class _Chunk:
 
     def _is_good_enough(self, width: int, batch_values: float, share: float) -> bool:
         """A few more batches cost less than a better bound."""
-        return width * min(batch_values, self._metadata.num_values / _FEW_BATCHES) <= share
+        return width * min(batch_values, self._values / _FEW_BATCHES) <= share
 
     def _widest_stored(self, batch_values: float, share: float) -> float:
         """For the values that a page spells out."""
-        size = self._metadata.total_uncompressed_size
-        if size <= share and "DELTA_BYTE_ARRAY" not in self._metadata.encodings:
-            return size / batch_values
+        if self._size <= share and not Encoding.DELTA_BYTE_ARRAY.is_in(self._metadata):
+            return self._size / batch_values
         if self._is_streamed:
-            return _SKEW * size / max(self._metadata.num_values, 1)
+            return _SKEW * self._size / max(self._values, 1)
         pages = (page for page in pages_of(self._metadata, self._read) if not page.is_dictionary)
         return max((_value_size(page, share) for page in pages), default=0)
 
@@ -158,7 +158,7 @@ class _Chunk:
             return dictionary.size * max(repeats, 1) / batch_values
         # Asked to name a codec that it does not know, Arrow ends the process. Reading raises.
         next(self._reader.iter_batches(0, *self._place, use_threads=False), None)
-        return longest_entry(dictionary, self._metadata.compression, self._read)
+        return longest_entry(dictionary, Codec.of(self._metadata), self._read)
 
 
 def _value_size(page: Page, share: float) -> float:

@@ -91,13 +91,16 @@ def _is_bytes(kind: pa.DataType) -> bool:
 
 
 def _widens(stored: pa.DataType, target: pa.DataType) -> bool:
+    widens: bool
     if types.is_duration(target):
-        return stored == pa.int64()
-    if types.is_integer(stored):
-        return types.is_integer(target) or types.is_decimal(target) or target == pa.float64()
-    if types.is_decimal(stored):
-        return types.is_decimal(target)
-    return stored == pa.float32() and target == pa.float64()
+        widens = stored == pa.int64()
+    elif types.is_integer(stored):
+        widens = types.is_integer(target) or types.is_decimal(target) or target == pa.float64()
+    elif types.is_decimal(stored):
+        widens = types.is_decimal(target)
+    else:
+        widens = stored == pa.float32() and target == pa.float64()
+    return widens
 
 
 def _to_micros(values: pa.Array, target: pa.DataType) -> pa.Array:

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from thrift.Thrift import TType
 
 from dv_spark.execution.parquet import restated_schema, thrift_compact
+from dv_spark.execution.parquet.thrift_compact import Field, Items
 
 MAGIC = b"PAR1"
 _SCHEMA = 2
@@ -39,7 +40,7 @@ def _opening_of(footer: bytes) -> _Opening:
     _, (_, elements) = fields[_SCHEMA]
     if max(fields) != _SCHEMA:
         raise ValueError("the fields of its footer are out of order")
-    fields[_SCHEMA] = TType.LIST, (TType.STRUCT, restated_schema.restated(elements))
+    fields[_SCHEMA] = Field(TType.LIST, Items(TType.STRUCT, restated_schema.restated(elements)))
     # The last byte would end the struct, of which more follows.
     opening = _Opening(
         footer[:end], thrift_compact.serialize(fields)[:-1], restated_schema.int96_leaves(elements)

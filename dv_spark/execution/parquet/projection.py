@@ -35,7 +35,7 @@ class Stored:
 
     @property
     def is_map(self) -> bool:
-        return pa.types.is_list(self.type) and self.type.value_field.name == MAP_ENTRY
+        return bool(pa.types.is_list(self.type) and self.type.value_field.name == MAP_ENTRY)
 
 
 def _stored(field: pa.Field, leaves: Iterator[int]) -> Stored:

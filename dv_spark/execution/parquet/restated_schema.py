@@ -9,18 +9,15 @@ from dataclasses import dataclass, replace
 
 from thrift.Thrift import TType
 
-from dv_spark.execution.parquet.thrift_compact import Fields
+from dv_spark.execution.parquet.enums import ConvertedType, LogicalType, PhysicalType, Repetition
+from dv_spark.execution.parquet.thrift_compact import Field, Fields
 
 # A map becomes a list whose items have this name, since Arrow's maps allow no optional key.
 MAP_ENTRY = "key_value"
 INT96_BYTES = 12
 
-# The numbers of parquet.thrift.
+# The fields of parquet.thrift's SchemaElement.
 _TYPE, _LENGTH, _REPETITION, _NAME, _CHILDREN, _CONVERTED, _ID, _LOGICAL = 1, 2, 3, 4, 5, 6, 9, 10
-_REQUIRED, _REPEATED = 0, 2
-_INT96, _FIXED_LENGTH = 3, 7
-_CONVERTED_MAP, _CONVERTED_KEY_VALUE, _CONVERTED_LIST = 1, 2, 3
-_LOGICAL_MAP, _LOGICAL_LIST = 2, 3
 
 
 @dataclass(frozen=True)
@@ -30,24 +27,25 @@ class _Node:
 
     @property
     def is_repeated(self) -> bool:
-        return self.fields.get(_REPETITION) == (TType.I32, _REPEATED)
+        return self.fields.get(_REPETITION) == Field(TType.I32, Repetition.REPEATED)
 
     @property
     def name(self) -> bytes:
-        return self.fields[_NAME][1]
+        name: bytes = self.fields[_NAME].value
+        return name
 
-    def is_annotated(self, logical: int, *converted: int) -> bool:
+    def is_annotated(self, logical: LogicalType, *converted: ConvertedType) -> bool:
         """Where the two annotations disagree, parquet-mr believes the older."""
         if _CONVERTED in self.fields:
-            return self.fields[_CONVERTED][1] in converted
-        return _LOGICAL in self.fields and logical in self.fields[_LOGICAL][1]
+            return self.fields[_CONVERTED].value in converted
+        return _LOGICAL in self.fields and logical in self.fields[_LOGICAL].value
 
     def having(self, numbers: dict[int, int]) -> "_Node":
-        changes = {field: (TType.I32, number) for field, number in numbers.items()}
+        changes = {field: Field(TType.I32, number) for field, number in numbers.items()}
         return replace(self, fields=self.fields | changes)
 
     def named(self, name: str) -> "_Node":
-        return replace(self, fields=self.fields | {_NAME: (TType.STRING, name.encode())})
+        return replace(self, fields=self.fields | {_NAME: Field(TType.STRING, name.encode())})
 
     def group_of(self, *children: "_Node") -> "_Node":
         """A group without annotation, in this node's place."""
@@ -63,17 +61,19 @@ class _Node:
 def restated(elements: list[Fields]) -> list[Fields]:
     """The schema's elements, depth first. The leaves keep their order and their levels."""
     for element in elements[1:]:
-        element[_NAME][1].decode()  # Arrow would fail only once the name is asked for.
+        element[_NAME].value.decode()  # Arrow would fail only once the name is asked for.
     return list(_struct(_tree(elements[::-1])).flattened())
 
 
 def int96_leaves(elements: list[Fields]) -> frozenset[int]:
     leaves = (each for each in elements[1:] if _TYPE in each and not _child_count(each))
-    return frozenset(number for number, leaf in enumerate(leaves) if leaf[_TYPE][1] == _INT96)
+    return frozenset(
+        number for number, leaf in enumerate(leaves) if leaf[_TYPE].value == PhysicalType.INT96
+    )
 
 
 def _child_count(element: Fields) -> int:
-    return element[_CHILDREN][1] if _CHILDREN in element else 0
+    return element[_CHILDREN].value if _CHILDREN in element else 0
 
 
 def _tree(remaining: list[Fields]) -> _Node:
@@ -88,33 +88,33 @@ def _struct(node: _Node) -> _Node:
 def _field(node: _Node) -> _Node:
     if not node.is_repeated:
         return _value(node)
-    required = node.having({_REPETITION: _REQUIRED})
+    required = node.having({_REPETITION: Repetition.REQUIRED})
     return _list(required, _value(required))
 
 
 def _value(node: _Node) -> _Node:
     if not node.children:
-        if node.fields.get(_TYPE) != (TType.I32, _INT96):
+        if node.fields.get(_TYPE) != Field(TType.I32, PhysicalType.INT96):
             return node
         # Arrow misreads INT96 up to Julian day 0, so it is asked for the bytes.
-        return node.having({_TYPE: _FIXED_LENGTH, _LENGTH: INT96_BYTES})
+        return node.having({_TYPE: PhysicalType.FIXED_LEN_BYTE_ARRAY, _LENGTH: INT96_BYTES})
     inner = node.children[0]
     if len(node.children) == 1 and inner.is_repeated:
-        if node.is_annotated(_LOGICAL_LIST, _CONVERTED_LIST):
+        if node.is_annotated(LogicalType.LIST, ConvertedType.LIST):
             is_wrapper = len(inner.children) == 1 and not inner.children[0].is_repeated
             if not is_wrapper or inner.name in (b"array", node.name + b"_tuple"):
-                return _list(node, _value(inner.having({_REPETITION: _REQUIRED})))
+                return _list(node, _value(inner.having({_REPETITION: Repetition.REQUIRED})))
             return _list(node, _value(inner.children[0]))
-        is_map = node.is_annotated(_LOGICAL_MAP, _CONVERTED_MAP, _CONVERTED_KEY_VALUE)
+        is_map = node.is_annotated(LogicalType.MAP, ConvertedType.MAP, ConvertedType.MAP_KEY_VALUE)
         if is_map and len(inner.children) == 2:
             key, value = map(_field, inner.children)
             entry = inner.group_of(key.named("key"), value.named("value")).named(MAP_ENTRY)
-            return node.group_of(entry).having({_CONVERTED: _CONVERTED_LIST})
+            return node.group_of(entry).having({_CONVERTED: ConvertedType.LIST})
     # A list or map of no known layout then fails only the queries that read it.
     return _struct(node)
 
 
 def _list(outer: _Node, item: _Node) -> _Node:
-    repeated = _Node({}).named("list").having({_REPETITION: _REPEATED})
+    repeated = _Node({}).named("list").having({_REPETITION: Repetition.REPEATED})
     group = outer.group_of(repeated.group_of(item.named("element")))
-    return group.having({_CONVERTED: _CONVERTED_LIST})
+    return group.having({_CONVERTED: ConvertedType.LIST})

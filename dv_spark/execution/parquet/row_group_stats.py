@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from dv_spark.errors import DvError
+from dv_spark.execution.parquet.enums import PhysicalType
 from dv_spark.execution.parquet.footer import Footer
 from dv_spark.execution.parquet.projection import Projection
 from dv_spark.model.bounds import Bounds
 from dv_spark.model.kinds import Kind
 from dv_spark.model.schema import Reference
 
-_BYTES = ("BYTE_ARRAY", "FIXED_LEN_BYTE_ARRAY")
+_BYTES = (PhysicalType.BYTE_ARRAY, PhysicalType.FIXED_LEN_BYTE_ARRAY)
 _ARROW_WRITER = re.compile(r"parquet-cpp(?:-arrow version (\d+))?")
 
 
@@ -23,13 +24,14 @@ def row_group_bounds(footer: Footer, projection: Projection, reference: Referenc
     stored, metadata = projection.locate(reference), footer.metadata
     if stored is None or stored.children or reference.leaf.kind is Kind.VOID:
         return None
-    physical_type = metadata.schema.column(stored.leaf).physical_type
+    column = metadata.schema.column(stored.leaf)
+    physical_type = PhysicalType.of(column)
     if stored.leaf in footer.int96_leaves or _is_miscounted(footer.created_by, physical_type):
         return None
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
     chunks = [group.column(stored.leaf) for group in groups]
     # Arrow ends the process if it is asked for the statistics of a chunk of another type.
-    stats = [c.statistics if c.physical_type == physical_type else None for c in chunks]
+    stats = [c.statistics if c.physical_type == column.physical_type else None for c in chunks]
     nulls = np.array([s.null_count if s and s.has_null_count else -1 for s in stats])
     is_ordered = _is_ordered(footer, stored.leaf, physical_type)
     pairs: list[Any] = [
@@ -55,14 +57,14 @@ def row_group_bounds(footer: Footer, projection: Projection, reference: Referenc
     )
 
 
-def _is_miscounted(created_by: str, physical_type: str) -> bool:
+def _is_miscounted(created_by: str, physical_type: PhysicalType | None) -> bool:
     """Arrow compared a decimal's bytes wrongly before 4.0. For columns that it was given as
     dictionaries, it counted no nulls before 6.0, and left out later batches before 11.0."""
     arrow = _ARROW_WRITER.match(created_by)
     return arrow is not None and int(arrow[1] or 0) < 11 and physical_type in _BYTES
 
 
-def _is_ordered(footer: Footer, leaf: int, physical_type: str) -> bool:
+def _is_ordered(footer: Footer, leaf: int, physical_type: PhysicalType | None) -> bool:
     """Without column orders, bounds come from comparing signed numbers, or signed bytes.
 
     That also covers parquet-mr before 1.8, whose binary bounds were corrupt.

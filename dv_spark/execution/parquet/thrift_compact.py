@@ -1,15 +1,27 @@
 """Thrift's compact protocol, in which Parquet writes its footers and page headers."""
 
 import struct
-from typing import Any, ClassVar, TypeAlias
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from thrift.protocol.TBase import TBase
 from thrift.protocol.TCompactProtocol import TCompactProtocol, TCompactProtocolAccelerated
 from thrift.Thrift import TException, TType
 from thrift.transport.TTransport import TMemoryBuffer
 
-# A struct's type and value for each field number. A list's value is its type and its items.
-Fields: TypeAlias = dict[int, tuple[int, Any]]
+
+class Field(NamedTuple):
+    kind: int  # A TType.
+    value: Any  # For a struct its Fields, and for a list its Items.
+
+
+class Items(NamedTuple):
+    kind: int
+    values: Sequence[Any]
+
+
+# A struct, by its fields' numbers.
+Fields: TypeAlias = dict[int, Field]
 
 # What the library raises for bytes that are not what they should be.
 MALFORMED = (
@@ -34,20 +46,20 @@ def leading_fields(data: bytes, until: int) -> tuple[Fields, int]:
     return _read_struct(TCompactProtocol(transport), until), transport.cstringio_buf.tell()
 
 
-def _read_struct(protocol: Any, until: int | None = None) -> Fields:
+def _read_struct(protocol: TCompactProtocol, until: int | None = None) -> Fields:
     fields: Fields = {}
     protocol.readStructBegin()
     while until not in fields:
         _, kind, number = protocol.readFieldBegin()
         if kind == TType.STOP:
             break
-        fields[number] = kind, _read(protocol, kind)
+        fields[number] = Field(kind, _read(protocol, kind))
         protocol.readFieldEnd()
     protocol.readStructEnd()
     return fields
 
 
-def _read(protocol: Any, kind: int) -> Any:
+def _read(protocol: TCompactProtocol, kind: int) -> object:
     if kind == TType.STRUCT:
         return _read_struct(protocol)
     if kind != TType.LIST:
@@ -55,20 +67,20 @@ def _read(protocol: Any, kind: int) -> Any:
     item_kind, length = protocol.readListBegin()
     items = [_read(protocol, item_kind) for _ in range(length)]
     protocol.readListEnd()
-    return item_kind, items
+    return Items(item_kind, items)
 
 
 def serialize(fields: Fields) -> bytes:
     transport = TMemoryBuffer()
     _write(TCompactProtocol(transport), TType.STRUCT, fields)
-    return transport.getvalue()
+    return bytes(transport.getvalue())
 
 
-def _write(protocol: Any, kind: int, value: Any) -> None:
+def _write(protocol: TCompactProtocol, kind: int, value: Any) -> None:
     if kind == TType.STRUCT:
         protocol.writeStructBegin("")
         for number in sorted(value):
-            protocol.writeFieldBegin("", value[number][0], number)
+            protocol.writeFieldBegin("", value[number].kind, number)
             _write(protocol, *value[number])
             protocol.writeFieldEnd()
         protocol.writeFieldStop()
@@ -106,7 +118,7 @@ class Excerpt(TBase):  # type: ignore[misc]
         """Sets the fields, and returns the struct's length."""
         transport = TMemoryBuffer(data)
         self.read(_Protocol(transport))
-        return transport.cstringio_buf.tell()
+        return int(transport.cstringio_buf.tell())
 
 
 def _described(kind: Any) -> tuple[int, Any]:
@@ -120,4 +132,4 @@ def _described(kind: Any) -> tuple[int, Any]:
 class _Protocol(TCompactProtocolAccelerated):  # type: ignore[misc]
     def readString(self) -> bytes:
         """Without its C code, the library would decode the binary bounds that it skips."""
-        return self.readBinary()
+        return bytes(self.readBinary())
