@@ -13,7 +13,7 @@ from pyroaring import BitMap64
 from dv_spark import ConfigError, DvError, MissingFileError, UnsupportedTableError
 from dv_spark.execution.write.data_files import Layout, write_files
 from dv_spark.execution.write.delete_files import Destination
-from dv_spark.execution.write.merging import Merge, merge
+from dv_spark.execution.write.merged_deletes import Merge, merge
 from dv_spark.formats.iceberg.catalogs.sql import SqlCatalog
 from dv_spark.formats.opening import open_snapshot
 from dv_spark.formats.request import TableRequest

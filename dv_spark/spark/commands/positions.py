@@ -16,7 +16,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from dv_spark.errors import DvError
 from dv_spark.execution.write.delete_files import Destination
-from dv_spark.execution.write.merging import Merge, merge, to_bitmaps
+from dv_spark.execution.write.merged_deletes import Merge, merge, to_bitmaps
 from dv_spark.formats.request import TableRequest
 from dv_spark.model.change import Deletion
 from dv_spark.model.delete_files import DeleteKind
