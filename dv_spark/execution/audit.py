@@ -16,6 +16,7 @@ from dv_spark.errors import (
 from dv_spark.execution.deletes.vector_loader import PendingVector, plan_vectors
 from dv_spark.execution.lookahead import look_ahead
 from dv_spark.execution.metrics import Metrics
+from dv_spark.execution.parquet.footer import MAGIC
 from dv_spark.execution.parquet.source import count_rows
 from dv_spark.execution.scan import sharing_groups
 from dv_spark.model.files import FileEntry
@@ -108,7 +109,7 @@ class _Probe:
         self.ending = store.fetch(path, size - 4, size + 1) if size > 4 else None
 
     def rows(self, recorded: int | None) -> int:
-        if recorded is not None and self.ending and self.ending.result() == b"PAR1":
+        if recorded is not None and self.ending and self.ending.result() == MAGIC:
             return recorded
         return count_rows(self._store, self._path, self._size)
 

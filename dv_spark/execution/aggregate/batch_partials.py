@@ -4,7 +4,7 @@ Decimals are summed as their unscaled integers.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,11 @@ _ROWS_PER_SLOT = 4
 _MOST_SLOTS = 30_000
 
 
+class Operand(NamedTuple):
+    aggregate: Aggregate
+    values: pa.Array | None  # None counts rows.
+
+
 class Batch:
     def __init__(self, aggregation: Aggregation, rows: MaskedRows) -> None:
         self._aggregation, self._rows = aggregation, rows
@@ -31,7 +36,7 @@ class Batch:
         }
         self.keys = [inputs[group] for group in aggregation.groups]
         self.operands = [
-            (each, _operand(each, each.reference and inputs[each.reference]))
+            _operand(each, each.reference and inputs[each.reference])
             for each in aggregation.aggregates
         ]
 
@@ -128,14 +133,14 @@ def _slot_totals(
     return rows, pa.array(sums[1::2], mask=present == 0)
 
 
-def _operand(aggregate: Aggregate, values: pa.Array | None) -> pa.Array | None:
+def _operand(aggregate: Aggregate, values: pa.Array | None) -> Operand:
     if (
         values is not None
         and aggregate.function is Function.SUM
         and pa.types.is_decimal(values.type)
     ):
-        return decimals.unscaled(values)
-    return values
+        values = decimals.unscaled(values)
+    return Operand(aggregate, values)
 
 
 def _sum_type(values: pa.Array) -> pa.DataType:

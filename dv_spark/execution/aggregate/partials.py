@@ -110,7 +110,7 @@ class _Totals:
 
 def _magnitude(integers: pa.Array) -> int:
     if integers.type != pa.int64():
-        return 1 << (integers.type.bit_width - 1)
+        return 1 << (int(integers.type.bit_width) - 1)
     return max(abs(side or 0) for side in pc.min_max(integers).as_py().values())
 
 

@@ -1,5 +1,6 @@
 """A Parquet file's footer, as Arrow is to see it."""
 
+import re
 from collections import deque
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +18,7 @@ _SCHEMA = 2
 # it, and a dictionary type in it would hide how large a batch becomes.
 _ARROW_TYPES, _IGNORED = b"ARROW:schema", b"ARROW:unused"
 _KEY = b"\x18\x0c%b\x18"
+_ARROW_WRITER = re.compile(r"parquet-cpp(?:-arrow version (\d+))?")
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,16 @@ class Footer:
             return self.metadata.created_by or ""
         except UnicodeDecodeError:
             return ""
+
+    @property
+    def is_by_parquet_mr(self) -> bool:
+        return self.created_by.startswith("parquet-mr")
+
+    @cached_property
+    def arrow_version(self) -> int | None:
+        """The major version, if Arrow's C++ wrote the file. It is 0 for the older parquet-cpp."""
+        writer = _ARROW_WRITER.match(self.created_by)
+        return int(writer[1] or 0) if writer else None
 
     @cached_property
     def is_ordered_by_type(self) -> list[bool] | None:

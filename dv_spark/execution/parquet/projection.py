@@ -202,7 +202,7 @@ class Projection:
         else:
             convert = int96_conversion(column, mode)
             may_shift = rules and rules.shifts_int96 and column.kind is Kind.TIMESTAMP
-            if may_shift and not footer.created_by.startswith("parquet-mr"):
+            if may_shift and not footer.is_by_parquet_mr:
                 raise UnsupportedTableError(
                     f"Cannot read {self._source.path!r}: dv_spark does not shift the column "
                     f"{column.name!r} as spark.sql.parquet.int96TimestampConversion asks. Unset "

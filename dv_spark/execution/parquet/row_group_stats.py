@@ -1,7 +1,6 @@
 """Bounds of a file's row groups, from its Parquet footer."""
 
 import math
-import re
 from decimal import Decimal
 from typing import Any
 
@@ -17,7 +16,6 @@ from dv_spark.model.kinds import Kind
 from dv_spark.model.schema import Reference
 
 _BYTES = (PhysicalType.BYTE_ARRAY, PhysicalType.FIXED_LEN_BYTE_ARRAY)
-_ARROW_WRITER = re.compile(r"parquet-cpp(?:-arrow version (\d+))?")
 
 
 def row_group_bounds(footer: Footer, projection: Projection, reference: Reference) -> Bounds | None:
@@ -26,7 +24,7 @@ def row_group_bounds(footer: Footer, projection: Projection, reference: Referenc
         return None
     column = metadata.schema.column(stored.leaf)
     physical_type = PhysicalType.of(column)
-    if stored.leaf in footer.int96_leaves or _is_miscounted(footer.created_by, physical_type):
+    if stored.leaf in footer.int96_leaves or _is_miscounted(footer, physical_type):
         return None
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
     chunks = [group.column(stored.leaf) for group in groups]
@@ -57,11 +55,11 @@ def row_group_bounds(footer: Footer, projection: Projection, reference: Referenc
     )
 
 
-def _is_miscounted(created_by: str, physical_type: PhysicalType | None) -> bool:
+def _is_miscounted(footer: Footer, physical_type: PhysicalType | None) -> bool:
     """Arrow compared a decimal's bytes wrongly before 4.0. For columns that it was given as
     dictionaries, it counted no nulls before 6.0, and left out later batches before 11.0."""
-    arrow = _ARROW_WRITER.match(created_by)
-    return arrow is not None and int(arrow[1] or 0) < 11 and physical_type in _BYTES
+    arrow = footer.arrow_version
+    return arrow is not None and arrow < 11 and physical_type in _BYTES
 
 
 def _is_ordered(footer: Footer, leaf: int, physical_type: PhysicalType | None) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +29,12 @@ class Merge:
     absorbs: Set[DeleteKind]
 
 
-def to_bitmaps(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, bytes]]:
+class FileBitmap(NamedTuple):
+    file_number: int
+    serialized: bytes
+
+
+def to_bitmaps(batches: Iterable[pa.RecordBatch]) -> Iterator[FileBitmap]:
     """From rows of a file's number and a position. A file may come out more than once."""
     held: dict[int, BitMap64] = {}
     rows = 0
@@ -42,9 +48,9 @@ def to_bitmaps(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, bytes]]
             held.setdefault(number, BitMap64()).update(to_bitmap(run))
         rows += batch.num_rows
         if rows > _ROWS_HELD:
-            yield from ((number, bitmap.serialize()) for number, bitmap in held.items())
+            yield from (FileBitmap(number, bitmap.serialize()) for number, bitmap in held.items())
             held, rows = {}, 0
-    yield from ((number, bitmap.serialize()) for number, bitmap in held.items())
+    yield from (FileBitmap(number, bitmap.serialize()) for number, bitmap in held.items())
 
 
 def merge(job: Merge, files: Iterable[tuple[FileEntry, BitMap64]]) -> Iterator[Deletion]:
