@@ -8,7 +8,7 @@ _INT_DIGITS = 9
 
 
 def is_compact(kind: pa.DataType) -> bool:
-    return pa.types.is_decimal(kind) and kind.precision <= LONG_DIGITS
+    return bool(pa.types.is_decimal(kind) and kind.precision <= LONG_DIGITS)
 
 
 def unscaled_type(kind: pa.DataType) -> pa.DataType:

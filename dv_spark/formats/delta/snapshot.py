@@ -10,7 +10,7 @@ from dv_spark.errors import DvError, UnsupportedTableError
 from dv_spark.formats.delta.metadata.actions import LogFile, reading
 from dv_spark.formats.delta.metadata.history import commits_up_to
 from dv_spark.formats.delta.metadata.log import Log
-from dv_spark.formats.delta.metadata.protocol import column_mapping_mode
+from dv_spark.formats.delta.metadata.protocol import ColumnMapping, column_mapping_mode
 from dv_spark.formats.delta.metadata.replay import Replay
 from dv_spark.formats.delta.metadata.schema import metadata_column, table_columns
 from dv_spark.formats.delta.metadata.uris import resolve_uris
@@ -65,10 +65,12 @@ class DeltaSnapshot(Snapshot):
     def protocol(self) -> Protocol:
         stated = self.replay.protocol
         with reading(self.replay.metadata_file):
-            sides = (
-                frozenset(stated.get(f"{side}Features") or ()) for side in ("reader", "writer")
+            return Protocol(
+                stated["minReaderVersion"],
+                stated["minWriterVersion"],
+                frozenset(stated.get("readerFeatures") or ()),
+                frozenset(stated.get("writerFeatures") or ()),
             )
-            return Protocol(stated["minReaderVersion"], stated["minWriterVersion"], *sides)
 
     def advance(self) -> "DeltaSnapshot":
         log = Log(self.store, self.location)
@@ -117,7 +119,7 @@ class DeltaSnapshot(Snapshot):
                 "Read it with the engine that wrote it."
             )
         mode = column_mapping_mode(self.location, replay.protocol, replay.properties)
-        self.matching = Matching.ID if mode == "id" else Matching.NAME
+        self.matching = Matching.ID if mode is ColumnMapping.ID else Matching.NAME
         self.columns = table_columns(self.location, replay.protocol, metadata, replay.properties)
         self.partitioned_by = {c.name for c in self.columns if c.constant_key is not None}
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +13,14 @@ import pyarrow.parquet as pq
 
 from dv_spark.errors import DvError, MissingFileError
 from dv_spark.formats.delta.metadata.json_values import to_json
+from dv_spark.formats.delta.metadata.shapes import (
+    ADD,
+    COMMIT_INFO,
+    ActionKind,
+    CommitInfo,
+    FileAction,
+    Shape,
+)
 from dv_spark.formats.delta.metadata.uris import resolve_uri, resolve_uris
 from dv_spark.formats.failures import Damage, blaming, parsing
 from dv_spark.formats.limits import require_short_lines
@@ -61,26 +69,27 @@ class LogFile:
                     pre_buffer=False,
                 )
 
-    def actions(self, kind: str) -> list[dict[str, Any]]:
+    def actions(self, kind: ActionKind[Shape]) -> list[Shape]:
         """The actions of a kind that is rare, as dictionaries."""
+        name = kind.name
         with reading(self.path):
             if self._parquet is None:
-                lines = (json.loads(line) for line in self._lines_with(f'"{kind}"'.encode()))
-                return [line[kind] for line in lines if line.get(kind) is not None]
-            if kind not in self._parquet.schema_arrow.names:
+                lines = (json.loads(line) for line in self._lines_with(f'"{name}"'.encode()))
+                return [line[name] for line in lines if line.get(name) is not None]
+            if not self.may_hold(kind):
                 return []
-            column = self._parquet.read([kind], use_threads=False)[kind]
+            column = self._parquet.read([name], use_threads=False)[name]
             return [to_json(action) for action in column.drop_null()]
 
     @property
-    def commit_info(self) -> dict[str, Any]:
+    def commit_info(self) -> CommitInfo:
         """Empty where a commit has none."""
-        return (self.actions("commitInfo") or [{}])[0]
+        return next(iter(self.actions(COMMIT_INFO)), CommitInfo())
 
-    def may_hold(self, kind: str) -> bool:
-        return self._parquet is None or kind in self._parquet.schema_arrow.names
+    def may_hold(self, kind: ActionKind[object]) -> bool:
+        return self._parquet is None or kind.name in self._parquet.schema_arrow.names
 
-    def kinds_from_the_end(self) -> Iterator[str]:
+    def kinds_from_the_end(self) -> Iterator[ActionKind[object]]:
         """The kinds of a JSON file's actions."""
         end = len(self._data)
         while end > 0:
@@ -88,16 +97,16 @@ class LogFile:
             line, end = self._data[start + 1 : end].strip() or b"{}", start
             with reading(self.path):
                 kinds = [kind for kind, action in json.loads(line).items() if action is not None]
-            yield from kinds
+            yield from map(ActionKind, kinds)
 
     def adds_of(
         self, root: str, locations: Collection[str]
-    ) -> Iterator[tuple[str, dict[str, Any], pa.Scalar | None]]:
+    ) -> Iterator[tuple[str, FileAction, pa.Scalar | None]]:
         """The whole add actions of some files, between their locations and `stats_parsed`."""
         if self._parquet is None:
-            for add in self.actions("add"):
+            for add in self.actions(ADD):
                 if (location := resolve_uri(root, add["path"])) in locations:
-                    yield location, {k: v for k, v in add.items() if k not in _TYPED_COPIES}, None
+                    yield location, without(add, _TYPED_COPIES), None
             return
         wanted = pa.array(list(locations), pa.string())
         with reading(self.path):
@@ -106,9 +115,9 @@ class LogFile:
                 found = resolve_uris(root, child(adds, "path").cast(pa.string()))
                 is_wanted = pc.is_in(found, wanted)
                 for place, row in zip(found.filter(is_wanted), adds.filter(is_wanted), strict=True):
-                    add = {k: to_json(v) for k, v in row.items() if k not in _TYPED_COPIES}
-                    add = {name: value for name, value in add.items() if value is not None}
-                    yield place.as_py(), add, row.get("stats_parsed")
+                    stored = {k: to_json(v) for k, v in row.items() if k not in _TYPED_COPIES}
+                    present = {name: value for name, value in stored.items() if value is not None}
+                    yield place.as_py(), cast(FileAction, present), row.get("stats_parsed")
 
     def _lines_with(self, needle: bytes) -> Iterator[bytes]:
         end = 0
@@ -187,6 +196,10 @@ def read_log_files(store: Store, sizes: Mapping[str, int | None]) -> Iterator[Lo
                 "Check that the store is reachable, then retry."
             )
         yield LogFile(path, data)
+
+
+def without(action: FileAction, unwanted: Collection[str]) -> FileAction:
+    return cast(FileAction, {name: v for name, v in action.items() if name not in unwanted})
 
 
 def child(struct: pa.Array, name: str) -> pa.Array:

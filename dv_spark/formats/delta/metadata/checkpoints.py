@@ -1,7 +1,7 @@
 """A checkpoint, and the checks that it is whole."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -9,11 +9,21 @@ import pyarrow as pa
 from dv_spark.errors import MissingFileError
 from dv_spark.formats.delta.metadata.actions import LogFile, read_log_files, reading
 from dv_spark.formats.delta.metadata.log import Log
+from dv_spark.formats.delta.metadata.shapes import (
+    ADD,
+    CHECKPOINT_METADATA,
+    METADATA,
+    PROTOCOL,
+    REMOVE,
+    SIDECAR,
+    ActionKind,
+    Shape,
+)
 from dv_spark.formats.delta.metadata.uris import resolve_uri
 from dv_spark.formats.failures import Damage
 
-_FILE_KINDS = ("add", "remove", "sidecar")
-_REQUIRED_KINDS = ("protocol", "metaData", "checkpointMetadata")
+_FILE_KINDS = (ADD, REMOVE, SIDECAR)
+_REQUIRED_KINDS = (PROTOCOL, METADATA, CHECKPOINT_METADATA)
 
 
 class Checkpoint:
@@ -23,16 +33,16 @@ class Checkpoint:
         self.is_in_doubt = False  # Nothing shows that it is whole, and nothing that it is not.
         self.path = parts[0].path
         with reading(self.path):
-            self.state = {kind: self._required(kind) for kind in ("protocol", "metaData")}
+            self.protocol, self.metadata = self._required(PROTOCOL), self._required(METADATA)
             if self.path.endswith(".json"):
                 self._check_ending()
 
-    def _required(self, kind: str) -> tuple[str, dict[str, Any]]:
+    def _required(self, kind: ActionKind[Shape]) -> tuple[str, Shape]:
         """An action, after the path of the part that holds it."""
         for part in reversed(self._parts):
             if found := part.actions(kind):
                 return part.path, found[-1]
-        raise Damage(f"the checkpoint has no {kind} action")
+        raise Damage(f"the checkpoint has no {kind.name} action")
 
     def _check_ending(self) -> None:
         """JSON that was cut at a line end still parses.
@@ -40,7 +50,7 @@ class Checkpoint:
         Writers keep file actions together, so a required action behind them shows that all are
         there. Otherwise only a count from elsewhere can.
         """
-        tags = self._required("checkpointMetadata")[1].get("tags") or {}
+        tags = self._required(CHECKPOINT_METADATA)[1].get("tags") or {}
         is_closed = False
         for kind in self._parts[0].kinds_from_the_end():
             if kind in _FILE_KINDS:
@@ -52,7 +62,7 @@ class Checkpoint:
         self._add_count = next(stated, None)
         self.is_in_doubt = self._add_count is None
 
-    def _stated_add_counts(self, tags: dict[str, str]) -> Iterator[Any]:
+    def _stated_add_counts(self, tags: Mapping[str, str]) -> Iterator[Any]:
         yield tags.get("numOfAddFiles")
         yield self._hint(f"{self._version:020}.crc").get("numFiles")
         if (last := self._hint("_last_checkpoint")).get("version") == self._version:
@@ -70,12 +80,12 @@ class Checkpoint:
             sizes = {
                 resolve_uri(f"{self._log.folder}/_sidecars", one["path"]): one.get("sizeInBytes")
                 for part in self._parts
-                for one in part.actions("sidecar")
+                for one in part.actions(SIDECAR)
             }
             found = [(part.path, *part.file_actions(partition_keys)) for part in self._parts]
             for sidecar in read_log_files(self._log.store, sizes):
                 with reading(sidecar.path):
-                    if not sidecar.may_hold("add") and not sidecar.may_hold("remove"):
+                    if not sidecar.may_hold(ADD) and not sidecar.may_hold(REMOVE):
                         raise Damage("the sidecar has no column of file actions")
                 found.append((sidecar.path, *sidecar.file_actions(partition_keys)))
             found = [(path, rows.filter(rows["is_add"]), stats) for path, rows, stats in found]

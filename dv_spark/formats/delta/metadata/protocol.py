@@ -1,9 +1,10 @@
 """Refuses a table whose protocol asks more of a reader than this one does."""
 
 from collections.abc import Mapping
-from typing import Any
+from enum import Enum
 
 from dv_spark.errors import UnsupportedTableError
+from dv_spark.formats.delta.metadata.shapes import ProtocolAction
 
 READER_FEATURES = {
     "columnMapping",
@@ -23,11 +24,17 @@ READER_FEATURES = {
 _CATALOG_FEATURES = {"catalogManaged", "catalogOwned-preview"}
 
 
+class ColumnMapping(Enum):
+    NONE = "none"
+    NAME = "name"
+    ID = "id"
+
+
 def is_set(properties: Mapping[str, str], key: str) -> bool:
     return (properties.get(key) or "").lower() == "true"
 
 
-def check_protocol(root: str, protocol: Mapping[str, Any]) -> None:
+def check_protocol(root: str, protocol: ProtocolAction) -> None:
     version = protocol["minReaderVersion"]
     features = set(protocol.get("readerFeatures") or ())
     if managed := features & _CATALOG_FEATURES:
@@ -48,14 +55,15 @@ def check_protocol(root: str, protocol: Mapping[str, Any]) -> None:
 
 
 def column_mapping_mode(
-    root: str, protocol: Mapping[str, Any], properties: Mapping[str, str]
-) -> str:
+    root: str, protocol: ProtocolAction, properties: Mapping[str, str]
+) -> ColumnMapping:
     features = protocol.get("readerFeatures") or ()
     if protocol["minReaderVersion"] != 2 and "columnMapping" not in features:
-        return "none"
+        return ColumnMapping.NONE
     mode = properties.get("delta.columnMapping.mode", "none").lower()
-    if mode not in ("none", "name", "id"):
+    try:
+        return ColumnMapping(mode)
+    except ValueError:
         raise UnsupportedTableError(
             f"{root!r} has the unknown column mapping mode {mode!r}. Read it with delta-spark."
-        )
-    return mode
+        ) from None

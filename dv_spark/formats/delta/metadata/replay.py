@@ -1,24 +1,22 @@
 """Replays a log segment into the table's protocol, metadata and live files."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dv_spark.errors import CommitConflictError, CorruptVectorError, DvError, MissingFileError
-from dv_spark.formats.delta.metadata.actions import LogFile, read_log_files, reading
+from dv_spark.formats.delta.metadata.actions import LogFile, read_log_files, reading, without
 from dv_spark.formats.delta.metadata.checkpoints import Checkpoint
 from dv_spark.formats.delta.metadata.log import Log, Segment
 from dv_spark.formats.delta.metadata.parsed_stats import stats_text
 from dv_spark.formats.delta.metadata.protocol import check_protocol, is_set
 from dv_spark.formats.delta.metadata.schema import table_columns
+from dv_spark.formats.delta.metadata.shapes import METADATA, PROTOCOL, ActionKind, FileAction, Shape
 from dv_spark.formats.delta.metadata.uris import one_spelling, resolve_uris
 from dv_spark.formats.failures import Damage, blaming
-
-Json = dict[str, Any]
 
 _VECTOR_KEY = ["storageType", "pathOrInlineDv", "offset"]
 _ROW_IDS = ("baseRowId", "defaultRowCommitVersion")
@@ -50,22 +48,29 @@ class Replay:
         self._commits = [fetched[log.path(file)] for file in segment.commits]
         self._sources: list[str] = []
 
-        path, self.protocol = self._newest("protocol", next(iter(sizes)))
+        checkpoint, first_file = self._checkpoint, next(iter(sizes))
+        path, self.protocol = self._newest(
+            PROTOCOL, checkpoint.protocol if checkpoint else None, first_file
+        )
         with reading(path):
             check_protocol(log.root, self.protocol)
-        self.metadata_file, self.metadata = self._newest("metaData", next(iter(sizes)))
+        self.metadata_file, self.metadata = self._newest(
+            METADATA, checkpoint.metadata if checkpoint else None, first_file
+        )
         with reading(self.metadata_file):
             pairs = dict(self.metadata.get("configuration") or {}).items()
         self.properties: dict[str, str] = {key: text for key, text in pairs if text is not None}
 
-    def _newest(self, kind: str, first_file: str) -> tuple[str, Json]:
+    def _newest(
+        self, kind: ActionKind[Shape], checkpointed: tuple[str, Shape] | None, first_file: str
+    ) -> tuple[str, Shape]:
         for file in reversed(self._commits):
             if found := file.actions(kind):
                 return file.path, found[-1]
-        if self._checkpoint:
-            return self._checkpoint.state[kind]
+        if checkpointed:
+            return checkpointed
         with reading(first_file):
-            raise Damage(f"it has no {kind} action")
+            raise Damage(f"it has no {kind.name} action")
 
     def live_files(self, partition_keys: Sequence[str]) -> tuple[pa.Table, list[pa.Array]]:
         """The live adds with absolute paths, and the checkpoint's `stats_parsed` arrays.
@@ -96,7 +101,7 @@ class Replay:
         for path, start, end in zip(self._sources, starts, self._source_ends, strict=False):
             yield path, live.slice(start, end - start)
 
-    def add_actions(self, data_files: Collection[str]) -> dict[str, Json]:
+    def add_actions(self, data_files: Collection[str]) -> dict[str, FileAction]:
         """The live add action of each of these files, whole, for a writer to copy."""
         is_wanted = pc.is_in(self._paths, pa.array(list(data_files), pa.string()))
         sources = np.searchsorted(self._source_ends, np.flatnonzero(is_wanted), "right")
@@ -106,7 +111,7 @@ class Replay:
         columns = table_columns(self._root, self.protocol, self.metadata, self.properties)
         # Row ids are being removed from such a table, and must not come back.
         unwanted = _ROW_IDS if is_set(self.properties, "delta.rowTrackingSuspended") else ()
-        found: dict[str, Json] = {}
+        found: dict[str, FileAction] = {}
         try:
             for file in read_log_files(self._store, dict.fromkeys(by_source)):
                 for path, add, parsed in file.adds_of(self._root, by_source[file.path]):
@@ -115,7 +120,7 @@ class Replay:
                     if not add.get("stats") and parsed is not None and parsed.is_valid:
                         with reading(file.path):
                             add["stats"] = stats_text(parsed, columns, "deletionVector" in add)
-                    found[path] = {k: v for k, v in add.items() if k not in unwanted}
+                    found[path] = without(add, unwanted)
         except MissingFileError:
             found.clear()
         if len(found) < len(sources):
@@ -124,7 +129,7 @@ class Replay:
             )
         return found
 
-    def _is_live(self, path: str, add: Json, twin: Json) -> bool:
+    def _is_live(self, path: str, add: FileAction, twin: FileAction) -> bool:
         """For a data file that one log file adds twice. That is too rare to keep anything for."""
         if _vector_key(add) == _vector_key(twin):
             return True
@@ -172,5 +177,5 @@ class Replay:
         return actions.filter(is_live)
 
 
-def _vector_key(action: Mapping[str, Any]) -> list[Any]:
+def _vector_key(action: FileAction) -> list[object]:
     return [(action.get("deletionVector") or {}).get(name) for name in _VECTOR_KEY]

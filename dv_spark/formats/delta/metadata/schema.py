@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from dv_spark.errors import UnsupportedTableError
-from dv_spark.formats.delta.metadata.protocol import column_mapping_mode
+from dv_spark.formats.delta.metadata.protocol import ColumnMapping, column_mapping_mode
+from dv_spark.formats.delta.metadata.shapes import MetadataAction, ProtocolAction
 from dv_spark.formats.delta.metadata.type_changes import is_readable_change
 from dv_spark.formats.failures import Damage
 from dv_spark.formats.limits import require_shallow, too_deep
@@ -39,14 +40,15 @@ def metadata_column() -> Column:
 
 def table_columns(
     root: str,
-    protocol: Mapping[str, Any],
-    metadata: Mapping[str, Any],
+    protocol: ProtocolAction,
+    metadata: MetadataAction,
     properties: Mapping[str, str],
 ) -> tuple[Column, ...]:
     try:
         struct = json.loads(metadata["schemaString"])
         require_shallow(struct)
-        columns = _parse_columns(struct, column_mapping_mode(root, protocol, properties) != "none")
+        mode = column_mapping_mode(root, protocol, properties)
+        columns = _parse_columns(struct, mode is not ColumnMapping.NONE)
     except RecursionError:
         raise too_deep() from None
     partitions = set(metadata.get("partitionColumns") or ())

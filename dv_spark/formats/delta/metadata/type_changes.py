@@ -29,7 +29,7 @@ def is_readable_change(from_type: str, to_type: str) -> bool:
     narrow, wide = primitive_type(old), primitive_type(new)
     if not isinstance(narrow, pa.Decimal128Type) or not isinstance(wide, pa.Decimal128Type):
         return False
-    return wide.precision - narrow.precision >= wide.scale - narrow.scale >= 0
+    return bool(wide.precision - narrow.precision >= wide.scale - narrow.scale >= 0)
 
 
 def _canonical(name: str) -> str:

@@ -25,7 +25,8 @@ def parse_partition_values(texts: pa.Array, column: Column, time_zone: str) -> p
     except (ValueError, ArithmeticError, pa.ArrowException) as error:
         raise UnsupportedTableError(
             f"A value of the partition column {column.name!r} cannot be read as "
-            f"{column.type_name} ({error}). Repair the log entry, or read the table with the engine that wrote it."
+            f"{column.type_name} ({error}). Repair the log entry, or read the table with the "
+            "engine that wrote it."
         ) from None
 
 

@@ -7,22 +7,21 @@ from decimal import Decimal
 from typing import Any
 
 from dv_spark.formats.delta.metadata.json_values import dumps
+from dv_spark.formats.delta.metadata.shapes import FileAction, Line
 from dv_spark.model.change import Deletion, RemovedFile
 from dv_spark.vectors import z85
 from dv_spark.vectors.codec import FRAME_OVERHEAD
-
-Json = Mapping[str, Any]
 
 _SHARED_FIELDS = ("path", "size", "baseRowId", "defaultRowCommitVersion")
 _DESCRIPTOR_FIELDS = ("storageType", "pathOrInlineDv", "offset", "sizeInBytes", "cardinality")
 
 
-def replacing(add: Json, deletes: Deletion, now_ms: int) -> list[Json]:
+def replacing(add: FileAction, deletes: Deletion, now_ms: int) -> list[Line]:
     """The remove has the very path and descriptor of the add, or both files would stay live."""
     shared = _picked(add, _SHARED_FIELDS) | {"dataChange": True}
     shared["partitionValues"] = dict(add.get("partitionValues") or {})
-    if add.get("tags"):
-        shared["tags"] = dict(add["tags"])
+    if tags := add.get("tags"):
+        shared["tags"] = dict(tags)
     remove = {**shared, "deletionTimestamp": now_ms, "extendedFileMetadata": True}
     if old := add.get("deletionVector"):
         remove["deletionVector"] = _picked(old, old)
@@ -38,7 +37,7 @@ def replacing(add: Json, deletes: Deletion, now_ms: int) -> list[Json]:
     ]
 
 
-def _picked(action: Json, names: Iterable[str]) -> dict[str, Any]:
+def _picked(action: Mapping[str, object], names: Iterable[str]) -> dict[str, object]:
     return {name: action[name] for name in names if action.get(name) is not None}
 
 

@@ -7,11 +7,19 @@ import time
 import uuid
 from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from dv_spark.errors import DvError, MissingFileError, UnsupportedTableError
 from dv_spark.formats.delta.metadata.actions import LogFile, reading
 from dv_spark.formats.delta.metadata.protocol import is_set
+from dv_spark.formats.delta.metadata.shapes import (
+    ADD,
+    METADATA,
+    PROTOCOL,
+    REMOVE,
+    FileAction,
+    Line,
+)
 from dv_spark.formats.delta.metadata.uris import resolve_uri
 from dv_spark.formats.delta.write.file_actions import replacing
 from dv_spark.formats.delta.write.writer_protocol import enabling_actions
@@ -33,7 +41,6 @@ from dv_spark.storage import writing
 if TYPE_CHECKING:
     from dv_spark.formats.delta.snapshot import DeltaSnapshot
 
-Json = Mapping[str, Any]
 
 _COMMITS_AT_ONCE = 1000
 _LEVELS = {
@@ -117,15 +124,15 @@ class DeltaTransaction(OptimisticTransaction):
                 commits.append(self._commit_file(version + len(commits)))
         return commits
 
-    def _appended(self, winners: Sequence[LogFile], touched: Set[str]) -> dict[str, Json]:
+    def _appended(self, winners: Sequence[LogFile], touched: Set[str]) -> dict[str, FileAction]:
         """Their add actions. Anything else that they did to the table is a conflict."""
-        appended: dict[str, Json] = {}
+        appended: dict[str, FileAction] = {}
         for winner in winners:
             with reading(winner.path):
                 root = self.snapshot.location
-                adds = {resolve_uri(root, add["path"]): add for add in winner.actions("add")}
+                adds = {resolve_uri(root, add["path"]): add for add in winner.actions(ADD)}
             is_readded = any(path in touched or path in appended for path in adds)
-            if is_readded or any(map(winner.actions, ("remove", "metaData", "protocol"))):
+            if is_readded or any(winner.actions(kind) for kind in (REMOVE, METADATA, PROTOCOL)):
                 raise self.conflict(f"{winner.path!r} changed what the delete had read")
             appended |= adds
         return appended
@@ -138,17 +145,17 @@ class DeltaTransaction(OptimisticTransaction):
         return [
             winner
             for winner in winners
-            if winner.actions("add")
+            if winner.actions(ADD)
             and not (passes_blind and winner.commit_info.get("isBlindAppend"))
         ]
 
     def _replacing(
-        self, adds: Mapping[str, Json], deletes: Sequence[Deletion], now: int
-    ) -> list[Json]:
+        self, adds: Mapping[str, FileAction], deletes: Sequence[Deletion], now: int
+    ) -> list[Line]:
         self._require_row_ids([adds[each.data_file] for each in deletes])
         return [action for d in deletes for action in replacing(adds[d.data_file], d, now)]
 
-    def _require_row_ids(self, adds: Sequence[Json]) -> None:
+    def _require_row_ids(self, adds: Sequence[FileAction]) -> None:
         is_suspended = is_set(self.snapshot.properties, "delta.rowTrackingSuspended")
         is_tracked = "rowTracking" in self._features and not is_suspended
         if is_tracked and any(add.get("baseRowId") is None for add in adds):
@@ -157,7 +164,7 @@ class DeltaTransaction(OptimisticTransaction):
                 "yet. Set delta.enableRowTracking with delta-spark, which assigns them."
             )
 
-    def _info(self, version: int) -> dict[str, Any]:
+    def _info(self, version: int) -> dict[str, object]:
         now = int(time.time() * 1000)
         info = {
             "timestamp": now,

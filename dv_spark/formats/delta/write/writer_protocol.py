@@ -7,8 +7,7 @@ from typing import Any
 
 from dv_spark.errors import ConfigError, UnsupportedTableError
 from dv_spark.formats.delta.metadata.protocol import READER_FEATURES, is_set
-
-Json = Mapping[str, Any]
+from dv_spark.formats.delta.metadata.shapes import Line, MetadataAction, ProtocolAction
 
 # A commit that only deletes rows, and copies each file's action, honours all of these.
 _HONOURED = READER_FEATURES | {
@@ -42,7 +41,9 @@ _USED_BY_FIELD_METADATA = {
 _USED_BY_TYPE = {"timestamp_ntz": "timestampNtz", "variant": "variantType"}
 
 
-def enabling_actions(root: str, protocol: Json, metadata: Json, upgrade: bool) -> list[Json]:
+def enabling_actions(
+    root: str, protocol: ProtocolAction, metadata: MetadataAction, upgrade: bool
+) -> list[Line]:
     """Empty if vectors are on already. The actions keep every field that they do not change."""
     properties = dict(metadata.get("configuration") or {})
     version, readers = protocol["minWriterVersion"], list(protocol.get("readerFeatures") or ())
@@ -55,7 +56,7 @@ def enabling_actions(root: str, protocol: Json, metadata: Json, upgrade: bool) -
         )
     _check_properties(root, properties)
 
-    actions: list[Json] = []
+    actions: list[Line] = []
     if "deletionVectors" not in readers or "deletionVectors" not in writers:
         added = ["columnMapping"] * (protocol["minReaderVersion"] == 2) + ["deletionVectors"]
         if version < 7:
@@ -99,7 +100,7 @@ def _check_properties(root: str, properties: Mapping[str, str]) -> None:
         )
 
 
-def _unlisted_features(root: str, metadata: Json, listed: list[str]) -> list[str]:
+def _unlisted_features(root: str, metadata: MetadataAction, listed: list[str]) -> list[str]:
     """delta-spark refuses a table that lists its features, and uses one that is not listed."""
     unlisted = sorted(set(_features_in_use(metadata)) - set(listed))
     # Listing one of these would change how the table is read, or promise what it lacks.
@@ -111,7 +112,7 @@ def _unlisted_features(root: str, metadata: Json, listed: list[str]) -> list[str
     return unlisted
 
 
-def _features_in_use(metadata: Json) -> Iterator[str]:
+def _features_in_use(metadata: MetadataAction) -> Iterator[str]:
     properties = dict(metadata.get("configuration") or {})
     yield from (name for key, name in _USED_BY_PROPERTY.items() if is_set(properties, key))
     if any(key.lower().startswith("delta.constraints.") for key in properties):
