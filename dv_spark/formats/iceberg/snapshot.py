@@ -5,7 +5,6 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,15 +18,21 @@ from dv_spark.formats.iceberg.metadata import values
 from dv_spark.formats.iceberg.metadata.locating import Locator
 from dv_spark.formats.iceberg.metadata.manifest_list import ManifestList, read_manifest_list
 from dv_spark.formats.iceberg.metadata.manifests import (
-    DATA,
     ENTRY_SCHEMA,
-    EQUALITY_DELETES,
     Manifest,
     live_count,
     parse_manifest,
 )
 from dv_spark.formats.iceberg.metadata.schema import LINEAGE_COLUMNS, PLACE_COLUMNS, SchemaReader
-from dv_spark.formats.iceberg.metadata.table import Json, TableMetadata, reading, reading_fetched
+from dv_spark.formats.iceberg.metadata.shapes import (
+    Content,
+    ManifestContent,
+    ManifestFile,
+    SnapshotRecord,
+    content_of,
+    is_puffin,
+)
+from dv_spark.formats.iceberg.metadata.table import TableMetadata, reading, reading_fetched
 from dv_spark.formats.iceberg.metadata.transforms import IDENTITY
 from dv_spark.formats.iceberg.scan.deletes import (
     DeleteIndex,
@@ -38,9 +43,10 @@ from dv_spark.formats.iceberg.scan.deletes import (
 )
 from dv_spark.formats.iceberg.scan.pruning import files_that_may_match, manifests_that_may_match
 from dv_spark.formats.iceberg.write.transaction import IcebergTransaction
+from dv_spark.model.change import Partition
 from dv_spark.model.delete_files import DeleteKind, DeleteRules
 from dv_spark.model.files import as_constants, constant_column
-from dv_spark.model.predicates import Predicate
+from dv_spark.model.predicates import Mask, Predicate
 from dv_spark.model.schema import Matching
 from dv_spark.model.snapshot import Commit, Protocol, Snapshot
 from dv_spark.model.transaction import Intent, Transaction
@@ -136,7 +142,7 @@ class IcebergSnapshot(Snapshot):
             data, deletes = [], []
             wanted, ruled_out = self._manifests_for(predicate)
             for manifest in self._read(wanted):
-                is_data = pc.equal(manifest.entries["content"], DATA)
+                is_data = pc.equal(manifest.entries["content"], Content.DATA)
                 deletes.append(_filtered(manifest, pc.invert(is_data)))
                 if self._newer_than is not None:
                     is_new = pc.greater(manifest.entries["sequence_number"], self._newer_than)
@@ -147,7 +153,7 @@ class IcebergSnapshot(Snapshot):
                 deletes.append(_filtered(manifest, names_one_file(manifest.entries)))
             return self._file_table(data, _merged_by_spec(deletes))
 
-    def manifests(self) -> list[tuple[Json, Manifest]]:
+    def manifests(self) -> list[tuple[ManifestFile, Manifest]]:
         """All of them, each with its row of the manifest list."""
         with reading(self.metadata.path):
             return list(zip(self._listed, self._read(self._listed), strict=True))
@@ -156,8 +162,8 @@ class IcebergSnapshot(Snapshot):
         kinds = set()
         for _, manifest in self.manifests():
             for entry in manifest.entries.select(["content", "file_format"]).to_pylist():
-                if entry["content"] != DATA and entry["file_format"].lower() != "puffin":
-                    is_keys = entry["content"] == EQUALITY_DELETES
+                if entry["content"] != Content.DATA and not is_puffin(entry):
+                    is_keys = entry["content"] == Content.EQUALITY_DELETES
                     kinds.add(DeleteKind.EQUALITY if is_keys else DeleteKind.POSITION)
         return frozenset(kinds)
 
@@ -171,7 +177,7 @@ class IcebergSnapshot(Snapshot):
                 raise
             self.metadata_faults.append((error._file, error))
 
-    def _manifests_for(self, predicate: Predicate) -> tuple[list[Json], list[Json]]:
+    def _manifests_for(self, predicate: Predicate) -> tuple[list[ManifestFile], list[ManifestFile]]:
         """Those whose partitions may match, and the others."""
         by_spec = defaultdict(list)
         for row in self._listed:
@@ -184,17 +190,19 @@ class IcebergSnapshot(Snapshot):
             others += [rows[index] for index in np.flatnonzero(~possible)]
         return wanted, others
 
-    def _may_name_files_of(self, data: Sequence[Manifest], listed: Sequence[Json]) -> list[Json]:
+    def _may_name_files_of(
+        self, data: Sequence[Manifest], listed: Sequence[ManifestFile]
+    ) -> list[ManifestFile]:
         """A position file may name a file of another partition, so a filter cannot rule it out."""
         data = [manifest for manifest in data if manifest.entries.num_rows]
-        rows = [row for row in listed if row.get("content", DATA) != DATA]
+        rows = [row for row in listed if content_of(row) != ManifestContent.DATA]
         if not (data and rows):
             return []
         oldest = min(pc.min(manifest.entries["sequence_number"]).as_py() for manifest in data)
         specs = {manifest.spec_id for manifest in data}
         upgraded = self.metadata.first_version_3_sequence_number()
 
-        def is_harmless(row: Json) -> bool:
+        def is_harmless(row: ManifestFile) -> bool:
             # Version 3 allows no new position files, and a vector must have its file's partition.
             is_later = upgraded is not None and row["min_sequence_number"] >= upgraded
             is_usual = is_later and specs == {row["partition_spec_id"]}
@@ -202,12 +210,12 @@ class IcebergSnapshot(Snapshot):
 
         return [row for row in rows if not is_harmless(row)]
 
-    def _key(self, row: Json) -> tuple[str, Hashable]:
+    def _key(self, row: ManifestFile) -> tuple[str, Hashable]:
         """A manifest's path, and what its entries inherit. An upgrade adds row ids to old ones."""
         inherited = row.get("sequence_number") or 0, row.get("first_row_id")
         return self.locator.actual(row["manifest_path"]), inherited
 
-    def _read(self, listed: Sequence[Json]) -> list[Manifest]:
+    def _read(self, listed: Sequence[ManifestFile]) -> list[Manifest]:
         keys = list(map(self._key, listed))
         unread = {k: row for k, row in zip(keys, listed, strict=True) if k not in self._manifests}
         pending = deque(unread)
@@ -220,7 +228,7 @@ class IcebergSnapshot(Snapshot):
                     self._manifests[key] = self._parse(key[0], contents, unread[key])
         return [self._manifests[key] for key in keys if key in self._manifests]
 
-    def _parse(self, path: str, contents: Iterator[bytes], row: Json) -> Manifest:
+    def _parse(self, path: str, contents: Iterator[bytes], row: ManifestFile) -> Manifest:
         try:
             data = next(contents)
         except MissingFileError as error:
@@ -297,7 +305,7 @@ class IcebergSnapshot(Snapshot):
         return columns
 
 
-def _commit(snapshot: Json) -> Commit:
+def _commit(snapshot: SnapshotRecord) -> Commit:
     operation = (snapshot.get("summary") or {}).get("operation", "")
     return Commit(snapshot["snapshot-id"], snapshot["timestamp-ms"], operation)
 
@@ -310,15 +318,15 @@ def _listed_twice(table: str, path: str) -> DvError:
     )
 
 
-def _file_count(listed: Iterable[Json]) -> int:
-    return sum(live_count(row) or 0 for row in listed if row.get("content", DATA) == DATA)
+def _file_count(listed: Iterable[ManifestFile]) -> int:
+    return sum(live_count(row) or 0 for row in listed if content_of(row) == ManifestContent.DATA)
 
 
 def _wrapped(kind: pa.DataType) -> pa.DataType:
     return as_constants(pa.nulls(0, kind)).type
 
 
-def _filtered(manifest: Manifest, keep: Any) -> Manifest:
+def _filtered(manifest: Manifest, keep: Mask | pa.ChunkedArray) -> Manifest:
     return manifest if np.all(keep) else replace(manifest, entries=manifest.entries.filter(keep))
 
 
@@ -330,7 +338,7 @@ def _merged_by_spec(manifests: Iterable[Manifest]) -> list[Manifest]:
             by_spec[manifest.spec_id].append(manifest)
     merged = []
     for spec_id, members in by_spec.items():
-        partitions: list[tuple[Any, ...]] = []
+        partitions: list[Partition] = []
         numbers = []
         for member in members:
             numbers.append(np.asarray(member.entries["partition"]) + len(partitions))

@@ -9,7 +9,7 @@ from typing import Any
 
 from dv_spark.errors import ConfigError, DvError, MissingFileError, UnsupportedTableError
 from dv_spark.formats.iceberg.catalogs.updates import Definition, Update
-from dv_spark.formats.iceberg.metadata.table import Json
+from dv_spark.formats.iceberg.metadata.shapes import TableRecord
 from dv_spark.storage.secrets import scrub
 from dv_spark.storage.store import Store
 
@@ -22,7 +22,7 @@ class Listing:
 
     location: str
     settings: Settings = field(default_factory=dict)
-    metadata: Json | None = None  # Where the catalog sends it along.
+    metadata: TableRecord | None = None  # Where the catalog sends it along.
 
 
 @dataclass(frozen=True)

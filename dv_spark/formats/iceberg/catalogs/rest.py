@@ -1,14 +1,13 @@
 """Iceberg's REST catalog."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from http import HTTPStatus
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dv_spark.formats.iceberg.catalogs.catalog import CommittingCatalog, Listing, Refusal
 from dv_spark.formats.iceberg.catalogs.client import ClientCatalog
-from dv_spark.formats.iceberg.catalogs.updates import Definition, Update
-from dv_spark.formats.iceberg.metadata.table import Json
+from dv_spark.formats.iceberg.catalogs.updates import Definition, Request, Update
 from dv_spark.storage import paths
 from dv_spark.storage.store import Store
 
@@ -37,7 +36,9 @@ class RestCatalog(ClientCatalog, CommittingCatalog):
             for credential in answer.get("storage-credentials") or ()
             if folder.startswith(_prefix(credential["prefix"]))
         ]
-        vended: Json = max(covering, key=lambda credential: len(credential["prefix"]), default={})
+        vended: Mapping[str, Any] = max(
+            covering, key=lambda credential: len(credential["prefix"]), default={}
+        )
         settings = dict(self.settings)
         for layer in (answer.get("config") or {}, vended.get("config", {})):
             if "s3.access-key-id" in layer:
@@ -66,7 +67,9 @@ class RestCatalog(ClientCatalog, CommittingCatalog):
                 raise OSError(_described(response))
         return Refusal(_described(response), status in _MAY_PASS)
 
-    def _call(self, method: str, endpoint: str, table: str, body: Json | None = None) -> "Response":
+    def _call(
+        self, method: str, endpoint: str, table: str, body: Request | None = None
+    ) -> "Response":
         url = self._client.url(endpoint, **self._client._split_identifier_for_path(table))
         # A redirected POST would arrive as a GET, and be answered as if it had succeeded.
         options = {"json": body, "timeout": _SECONDS, "allow_redirects": method == "GET"}

@@ -4,28 +4,38 @@ import time
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from dv_spark.formats.iceberg.metadata.schema import walk
-from dv_spark.formats.iceberg.metadata.table import FIRST_PARTITION_FIELD_ID, Json, TableMetadata
+from dv_spark.formats.iceberg.metadata.shapes import (
+    LogEntry,
+    PartitionSpec,
+    Ref,
+    SnapshotRecord,
+    SpecField,
+    TableRecord,
+    TableSchema,
+)
+from dv_spark.formats.iceberg.metadata.table import FIRST_PARTITION_FIELD_ID, TableMetadata
+
+Request = Mapping[str, object]  # The JSON of a REST request, or of a part of one.
 
 
 @dataclass(frozen=True)
 class Definition:
-    schema: Json
-    partition_fields: Sequence[Json]
+    schema: TableSchema
+    partition_fields: Sequence[SpecField]
     format_version: int
 
     @property
-    def _spec(self) -> Json:
+    def _spec(self) -> PartitionSpec:
         return {"spec-id": 0, "fields": self.partition_fields}
 
-    def as_request(self) -> Json:
+    def as_request(self) -> Request:
         properties = {"format-version": str(self.format_version)}
         return {"schema": self.schema, "partition-spec": self._spec, "properties": properties}
 
-    def applied(self, location: str) -> Json:
-        return {
+    def applied(self, location: str) -> TableRecord:
+        content: TableRecord = {
             "format-version": self.format_version,
             "table-uuid": str(uuid.uuid4()),
             "location": location,
@@ -40,8 +50,8 @@ class Definition:
             "sort-orders": [{"order-id": 0, "fields": []}],
             "default-sort-order-id": 0,
             "properties": {},
-            **({"next-row-id": 0} if self.format_version >= 3 else {}),
         }
+        return content | {"next-row-id": 0} if self.format_version >= 3 else content
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,7 @@ class Update:
     format_version: int
     adds_unpartitioned_spec: bool = False
     properties: Mapping[str, str] = field(default_factory=dict)
-    snapshot: Json | None = None
+    snapshot: SnapshotRecord | None = None
 
     @property
     def snapshot_id(self) -> int:
@@ -58,27 +68,27 @@ class Update:
         return int(self.snapshot["snapshot-id"])
 
     @property
-    def _new_spec(self) -> Json:
+    def _new_spec(self) -> PartitionSpec:
         return {"spec-id": max(self.base.specs) + 1, "fields": []}
 
     @property
-    def _main(self) -> Json:
+    def _main(self) -> Ref:
         retention = (self.base.content.get("refs") or {}).get("main", {})
         return {**retention, "type": "branch", "snapshot-id": self.snapshot_id}
 
-    def as_request(self) -> Json:
-        base, parent = self.base.content, self.base.current_snapshot
-        requirements: list[Json] = [
+    def as_request(self) -> Request:
+        base = self.base.content
+        requirements: list[Request] = [
             {"type": "assert-table-uuid", "uuid": base["table-uuid"]},
             {
                 "type": "assert-ref-snapshot-id",
                 "ref": "main",
-                "snapshot-id": parent and parent["snapshot-id"],
+                "snapshot-id": self.base.current_snapshot_id,
             },
             {"type": "assert-current-schema-id", "current-schema-id": base["current-schema-id"]},
             {"type": "assert-default-spec-id", "default-spec-id": base["default-spec-id"]},
         ]
-        updates: list[Json] = []
+        updates: list[Request] = []
         if self.format_version != self.base.format_version:
             updates.append(
                 {"action": "upgrade-format-version", "format-version": self.format_version}
@@ -93,9 +103,9 @@ class Update:
         updates.append({"action": "set-snapshot-ref", "ref-name": "main", **self._main})
         return {"requirements": requirements, "updates": updates}
 
-    def applied(self) -> dict[str, Any]:
+    def applied(self) -> TableRecord:
         base, snapshot = self.base.content, self.snapshot
-        content = {**base, "format-version": self.format_version}
+        content: TableRecord = {**base, "format-version": self.format_version}
         content["properties"] = {**self.base.properties, **self.properties}
         if self.format_version >= 3:
             content.setdefault("next-row-id", 0)
@@ -105,8 +115,11 @@ class Update:
             return content
         if self.format_version >= 3:
             content["next-row-id"] += snapshot["added-rows"]
-        moment = {key: snapshot[key] for key in ("snapshot-id", "timestamp-ms")}
-        previous = {
+        moment: LogEntry = {
+            "snapshot-id": self.snapshot_id,
+            "timestamp-ms": snapshot["timestamp-ms"],
+        }
+        previous: LogEntry = {
             "metadata-file": self.base.recorded_path,
             "timestamp-ms": base["last-updated-ms"],
         }

@@ -34,7 +34,8 @@ class AvroFile:
             raise NotImplementedError(f"the Avro codec {self._blocks.codec!r}")
         self.schema = _renamed(json.loads(self.header["avro.schema"]), known)
 
-    def blocks(self) -> Iterator[list[dict[str, Any]]]:
+    def blocks(self) -> Iterator[list[Any]]:
+        """The records' shape follows from `known`."""
         schema = fastavro.parse_schema(
             {"type": "array", "items": without(self.schema, "logicalType", "default")}
         )

@@ -8,23 +8,37 @@ from dv_spark.formats.failures import Damage, blaming
 from dv_spark.formats.iceberg.metadata.avro import AvroFile
 from dv_spark.formats.iceberg.metadata.locating import Locator
 from dv_spark.formats.iceberg.metadata.manifest_schemas import list_schema
-from dv_spark.formats.iceberg.metadata.manifests import DATA, live_count, refuse_encrypted
-from dv_spark.formats.iceberg.metadata.table import Json, TableMetadata, reading_fetched
+from dv_spark.formats.iceberg.metadata.manifests import live_count, refuse_encrypted
+from dv_spark.formats.iceberg.metadata.shapes import (
+    ManifestContent,
+    ManifestFile,
+    SnapshotRecord,
+    content_of,
+)
+from dv_spark.formats.iceberg.metadata.table import (
+    SnapshotOperation,
+    TableMetadata,
+    reading_fetched,
+)
 from dv_spark.storage.store import Store
 
 _KNOWN = list_schema(3)
-_KINDS = ("data", "delete")  # In the order of their content numbers.
-_REMOVED = ("deleted-data-files", "removed-delete-files")
+# How a summary names the files of each kind of manifest, and those that were removed.
+_KINDS = {ManifestContent.DATA: "data", ManifestContent.DELETES: "delete"}
+_REMOVED = {
+    ManifestContent.DATA: "deleted-data-files",
+    ManifestContent.DELETES: "removed-delete-files",
+}
 
 
 @dataclass(frozen=True)
 class ManifestList:
-    rows: Sequence[Json] = ()
+    rows: Sequence[ManifestFile] = ()
     file: AvroFile | None = None  # Version 1 may name its manifests in the metadata instead.
 
 
 def read_manifest_list(
-    store: Store, locator: Locator, metadata: TableMetadata, snapshot: Json
+    store: Store, locator: Locator, metadata: TableMetadata, snapshot: SnapshotRecord
 ) -> ManifestList:
     """An Avro file that is cut between two blocks still parses, and nothing records its length.
 
@@ -36,14 +50,14 @@ def read_manifest_list(
     path, data = _fetch(store, locator, snapshot)
     with reading_fetched(store, path, data):
         file = AvroFile(data, _KNOWN)
-        blocks = list(file.blocks())
+        blocks: list[list[ManifestFile]] = list(file.blocks())
         rows = [row for block in blocks for row in block]
         for row in rows:
             if not isinstance(row["manifest_path"], str):
                 raise Damage("a manifest has no path")
             if row.get("key_metadata"):
                 raise refuse_encrypted(row["manifest_path"])
-        for content, kind in enumerate(_KINDS):
+        for content, kind in _KINDS.items():
             live, total = _live_files(rows, content), _hint(snapshot, f"total-{kind}-files")
             if live is None or live >= total:
                 continue
@@ -55,7 +69,7 @@ def read_manifest_list(
     return ManifestList(rows, file)
 
 
-def _fetch(store: Store, locator: Locator, snapshot: Json) -> tuple[str, bytes]:
+def _fetch(store: Store, locator: Locator, snapshot: SnapshotRecord) -> tuple[str, bytes]:
     path = locator.actual(snapshot["manifest-list"])
     if snapshot.get("key-id"):
         raise refuse_encrypted(path)
@@ -66,8 +80,8 @@ def _fetch(store: Store, locator: Locator, snapshot: Json) -> tuple[str, bytes]:
 
 
 def _parent_rows(
-    store: Store, locator: Locator, metadata: TableMetadata, snapshot: Json
-) -> list[Json] | None:
+    store: Store, locator: Locator, metadata: TableMetadata, snapshot: SnapshotRecord
+) -> list[ManifestFile] | None:
     parent = metadata.snapshots.get(snapshot.get("parent-snapshot-id"), {})
     if "manifest-list" not in parent:
         return None
@@ -81,19 +95,23 @@ def _parent_rows(
         return None
 
 
-def _wrote_nothing(snapshot: Json) -> bool:
-    counts = ("added-data-files", "added-delete-files", *_REMOVED)
-    may_be_empty = snapshot["summary"].get("operation") in ("append", "delete")
+def _wrote_nothing(snapshot: SnapshotRecord) -> bool:
+    counts = ("added-data-files", "added-delete-files", *_REMOVED.values())
+    may_be_empty = SnapshotOperation.of(snapshot) in (
+        SnapshotOperation.APPEND,
+        SnapshotOperation.DELETE,
+    )
     return may_be_empty and not any(_hint(snapshot, name) for name in counts)
 
 
-def _require_accounted_for(snapshot: Json, rows: Sequence[Json], content: int, before: int) -> None:
+def _require_accounted_for(
+    snapshot: SnapshotRecord, rows: Sequence[ManifestFile], content: ManifestContent, before: int
+) -> None:
     """Each file that the parent had, or that the commit added, is live unless it was removed."""
     kind, snapshot_id = _KINDS[content], snapshot["snapshot-id"]
     own = [r for r in _of(rows, content) if r.get("added_snapshot_id") == snapshot_id]
-    added, removed = (
-        sum(row.get(f"{state}_files_count") or 0 for row in own) for state in ("added", "deleted")
-    )
+    added = sum(row.get("added_files_count") or 0 for row in own)
+    removed = sum(row.get("deleted_files_count") or 0 for row in own)
     said_added, said_removed = (
         _hint(snapshot, f"added-{kind}-files"),
         _hint(snapshot, _REMOVED[content]),
@@ -109,16 +127,16 @@ def _require_accounted_for(snapshot: Json, rows: Sequence[Json], content: int, b
         raise Damage(f"expected {expected} live {kind} files by its parent's list, found {found}")
 
 
-def _of(rows: Sequence[Json], content: int) -> list[Json]:
-    return [row for row in rows if row.get("content", DATA) == content]
+def _of(rows: Sequence[ManifestFile], content: ManifestContent) -> list[ManifestFile]:
+    return [row for row in rows if content_of(row) == content]
 
 
-def _live_files(rows: Sequence[Json] | None, content: int) -> int | None:
+def _live_files(rows: Sequence[ManifestFile] | None, content: ManifestContent) -> int | None:
     counts = [None] if rows is None else list(map(live_count, _of(rows, content)))
     return None if None in counts else sum(filter(None, counts))
 
 
-def _hint(snapshot: Json, name: str) -> int:
+def _hint(snapshot: SnapshotRecord, name: str) -> int:
     try:
         return int(snapshot["summary"][name])
     except (KeyError, TypeError, ValueError):

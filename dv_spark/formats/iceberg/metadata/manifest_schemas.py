@@ -6,13 +6,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from dv_spark.formats.iceberg.metadata.avro import Schema
 from dv_spark.model.kinds import Kind
 from dv_spark.model.schema import Column
 
-Schema = dict[str, Any]
 Fields = Sequence[tuple[int, str, Any]]
 
-STATES = ("existing", "added", "deleted")  # In the order of their status numbers.
 _PLAIN_TYPES = {Kind.INTEGER: "int", Kind.BINARY: "bytes", Kind.VOID: "int"}
 _LOGICAL_TYPES = {
     Kind.DATE: {"type": "int", "logicalType": "date"},
@@ -44,7 +43,7 @@ def _list(element_id: int, kind: Any) -> Schema:
 
 
 def decimal_bytes(kind: pa.Decimal128Type) -> int:
-    return (10**kind.precision - 1).bit_length() // 8 + 1
+    return int(10**kind.precision - 1).bit_length() // 8 + 1
 
 
 def _partition_type(field_id: int, column: Column) -> Any:

@@ -1,7 +1,7 @@
 """Reads manifests, as Arrow columns or entry by entry."""
 
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.formats.failures import Damage
-from dv_spark.formats.iceberg.metadata.avro import AvroFile, field_type, not_null
+from dv_spark.formats.iceberg.metadata.avro import AvroFile, Schema, field_type, not_null
 from dv_spark.formats.iceberg.metadata.manifest_schemas import entry_schema
-from dv_spark.formats.iceberg.metadata.table import Json, TableMetadata
+from dv_spark.formats.iceberg.metadata.shapes import Content, ManifestEntry, ManifestFile, Status
+from dv_spark.formats.iceberg.metadata.table import TableMetadata
 from dv_spark.formats.iceberg.metadata.values import Days
+from dv_spark.model.change import Partition
 
-DATA, POSITION_DELETES, EQUALITY_DELETES = 0, 1, 2
-EXISTING, ADDED, DELETED = 0, 1, 2
 _KNOWN = entry_schema(3, ())
 
 
@@ -54,7 +54,7 @@ class Manifest:
 
     spec_id: int
     entries: pa.Table
-    partitions: Sequence[tuple[Any, ...]]
+    partitions: Sequence[Partition]
 
 
 def refuse_encrypted(path: str) -> UnsupportedTableError:
@@ -64,7 +64,7 @@ def refuse_encrypted(path: str) -> UnsupportedTableError:
     )
 
 
-def open_manifest(data: bytes, listed: Json) -> AvroFile:
+def open_manifest(data: bytes, listed: ManifestFile) -> AvroFile:
     # Counts are the better check, since tools that move a table leave old lengths behind.
     length = listed.get("manifest_length") or 0
     if live_count(listed) is None and len(data) < length:
@@ -72,13 +72,13 @@ def open_manifest(data: bytes, listed: Json) -> AvroFile:
     return AvroFile(data, _KNOWN)
 
 
-def _spec_id(file: AvroFile, listed: Json) -> int:
+def _spec_id(file: AvroFile, listed: ManifestFile) -> int:
     return int(listed.get("partition_spec_id", file.header.get("partition-spec-id", 0)))
 
 
 def live_blocks(
-    file: AvroFile, listed: Json, metadata: TableMetadata
-) -> Iterator[list[tuple[Json, tuple[Any, ...]]]]:
+    file: AvroFile, listed: ManifestFile, metadata: TableMetadata
+) -> Iterator[list[tuple[ManifestEntry, Partition]]]:
     """Each entry as stored but with its sequence number filled in, and its partition's values."""
     stored = field_type(field_type(file.schema, "data_file"), "partition")["fields"]
     by_id = {field.get("field-id"): field for field in stored}
@@ -91,7 +91,7 @@ def live_blocks(
     readers = [(f["name"], _partition_reader(not_null(f["type"]), named)) for f in stored]
     found = 0
     for block in file.blocks():
-        live = [entry for entry in block if entry["status"] != DELETED]
+        live = [entry for entry in block if entry["status"] != Status.DELETED]
         for entry in live:
             entry["sequence_number"] = _sequence_number(entry, listed)
         found += len(live)
@@ -101,9 +101,9 @@ def live_blocks(
         raise Damage(f"expected {expected} live entries, found {found}")
 
 
-def parse_manifest(data: bytes, listed: Json, metadata: TableMetadata) -> Manifest:
+def parse_manifest(data: bytes, listed: ManifestFile, metadata: TableMetadata) -> Manifest:
     file = open_manifest(data, listed)
-    partitions: dict[str, tuple[int, tuple[Any, ...]]] = {}
+    partitions: dict[str, tuple[int, Partition]] = {}
     chunks, sequence_numbers, numbers = [], [], []
     for block in live_blocks(file, listed, metadata):
         chunks.append(pa.array([entry["data_file"] for entry, _ in block], _FILE))
@@ -116,9 +116,9 @@ def parse_manifest(data: bytes, listed: Json, metadata: TableMetadata) -> Manife
     for name in ("file_path", "file_format", "record_count"):
         if entries[name].null_count:
             raise Damage(f"an entry has no {name}")
-    entries = _replaced(entries, "content", entries["content"].fill_null(DATA))
-    if listed.get("first_row_id") is not None:
-        entries = _replaced(entries, "first_row_id", _row_ids(entries, listed["first_row_id"]))
+    entries = _replaced(entries, "content", entries["content"].fill_null(Content.DATA))
+    if (first_row_id := listed.get("first_row_id")) is not None:
+        entries = _replaced(entries, "first_row_id", _row_ids(entries, first_row_id))
     return Manifest(_spec_id(file, listed), entries, [values for _, values in partitions.values()])
 
 
@@ -126,7 +126,7 @@ def _is_named(kind: Any) -> bool:
     return isinstance(kind, dict) and "name" in kind
 
 
-def _partition_reader(kind: Any, named: Json) -> Callable[[Any], Any] | None:
+def _partition_reader(kind: Any, named: Mapping[str, Schema]) -> Callable[[Any], Any] | None:
     """Gives a value one form, whichever of the allowed Avro types its writer chose."""
     # A bare name refers to a fixed type that was defined for an earlier field.
     kind = kind if isinstance(kind, dict) else named.get(kind.rpartition(".")[2], {})
@@ -138,25 +138,27 @@ def _partition_reader(kind: Any, named: Json) -> Callable[[Any], Any] | None:
     return Days if logical == "date" else None
 
 
-def _partition_values(record: Json, readers: Sequence[tuple[str, Any]]) -> tuple[Any, ...]:
+def _partition_values(
+    record: Mapping[str, object], readers: Sequence[tuple[str, Any]]
+) -> Partition:
     return tuple(
         read(record[name]) if read and record[name] is not None else record[name]
         for name, read in readers
     )
 
 
-def _sequence_number(entry: Json, listed: Json) -> int:
-    if entry.get("sequence_number") is not None:
-        return entry["sequence_number"]
+def _sequence_number(entry: ManifestEntry, listed: ManifestFile) -> int:
+    if (own := entry.get("sequence_number")) is not None:
+        return own
     inherited = listed.get("sequence_number") or 0
-    if inherited and entry["status"] != ADDED:
+    if inherited and entry["status"] != Status.ADDED:
         raise Damage("an existing entry has no sequence number")
     return inherited
 
 
-def live_count(listed: Json) -> int | None:
-    counts: list[Any] = [listed.get(f"{state}_files_count") for state in ("added", "existing")]
-    return None if None in counts else sum(counts)
+def live_count(listed: ManifestFile) -> int | None:
+    added, existing = listed.get("added_files_count"), listed.get("existing_files_count")
+    return None if added is None or existing is None else added + existing
 
 
 def _row_ids(entries: pa.Table, first: int) -> pa.Array:

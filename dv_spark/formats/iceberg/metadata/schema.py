@@ -10,7 +10,13 @@ from typing import Any
 import pyarrow as pa
 
 from dv_spark.errors import UnsupportedTableError
-from dv_spark.formats.iceberg.metadata.table import Json, TableMetadata
+from dv_spark.formats.iceberg.metadata.shapes import (
+    FieldType,
+    SchemaField,
+    TableRecord,
+    TableSchema,
+)
+from dv_spark.formats.iceberg.metadata.table import TableMetadata
 from dv_spark.formats.iceberg.metadata.transforms import IDENTITY
 from dv_spark.formats.limits import require_shallow
 from dv_spark.model.kinds import Kind, primitive_type
@@ -53,22 +59,27 @@ class SchemaReader:
         }
 
     @classmethod
-    def columns_of(cls, schema: Json) -> tuple[Column, ...]:
+    def columns_of(cls, schema: TableSchema) -> tuple[Column, ...]:
         """For a table that does not exist yet."""
-        content = {"format-version": 2, "location": "", "schema": schema, "partition-spec": []}
+        content: TableRecord = {
+            "format-version": 2,
+            "location": "",
+            "schema": schema,
+            "partition-spec": [],
+        }
         return cls(TableMetadata("", content)).columns(schema)
 
-    def columns(self, struct: Json) -> tuple[Column, ...]:
+    def columns(self, struct: Mapping[str, Any]) -> tuple[Column, ...]:
         return tuple(map(self._field, struct["fields"]))
 
-    def references(self, schema: Json) -> dict[int, Reference]:
+    def references(self, schema: TableSchema) -> dict[int, Reference]:
         """Every field that the table ever had, by id: a dropped one may still be a delete key."""
         found: dict[int, Reference] = {}
         for each in (*(s for _, s in sorted(self._metadata.schemas.items())), schema):
             found.update(_references(self.columns(each), ()))
         return found
 
-    def _field(self, field: Json) -> Column:
+    def _field(self, field: SchemaField) -> Column:
         column = self._type(field["name"], field["id"], field["type"], field["required"])
         return replace(
             column,
@@ -77,7 +88,7 @@ class SchemaReader:
             default=_default(column, field.get("initial-default")),
         )
 
-    def _type(self, name: str, field_id: int, kind: Any, required: bool) -> Column:
+    def _type(self, name: str, field_id: int, kind: FieldType, required: bool) -> Column:
         names = self._mapped_names.get(field_id, ()) if self.has_name_mapping else (name,)
         column = Column(name, "struct", not required, stored_names=names, field_id=field_id)
         if isinstance(kind, str):
@@ -94,7 +105,7 @@ class SchemaReader:
         )
 
 
-def walk(kind: Json | str) -> Iterator[tuple[int, Json | str]]:
+def walk(kind: FieldType) -> Iterator[tuple[int, FieldType]]:
     """The id and the type, in its JSON form, of all that a schema or a type holds at any depth."""
     if isinstance(kind, str):
         return

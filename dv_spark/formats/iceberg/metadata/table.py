@@ -6,15 +6,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any
 
 from dv_spark.errors import ConfigError, DvError, UnsupportedTableError, suggestion
 from dv_spark.formats.failures import Damage, parsing
+from dv_spark.formats.iceberg.metadata.shapes import (
+    PartitionSpec,
+    SnapshotRecord,
+    TableRecord,
+    TableSchema,
+)
 from dv_spark.formats.iceberg.metadata.transforms import Transform
 from dv_spark.model.times import format_millis
 from dv_spark.storage.store import Store
-
-Json = Mapping[str, Any]
 
 _NEWEST_FORMAT = 3
 FIRST_PARTITION_FIELD_ID = 1000
@@ -49,7 +52,7 @@ class SnapshotOperation(Enum):
     UNKNOWN = ""  # Version 1 needs no summary.
 
     @classmethod
-    def of(cls, snapshot: Json) -> "SnapshotOperation":
+    def of(cls, snapshot: SnapshotRecord) -> "SnapshotOperation":
         stated = (snapshot.get("summary") or {}).get("operation")
         return next((each for each in cls if each.value == stated), cls.UNKNOWN)
 
@@ -69,7 +72,7 @@ class TableMetadata:
             content = json.loads(gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data)
         return cls(path, content)
 
-    def __init__(self, path: str, content: Json) -> None:
+    def __init__(self, path: str, content: TableRecord) -> None:
         self.path = self.recorded_path = path
         self.content = content
         with reading(path):
@@ -80,19 +83,27 @@ class TableMetadata:
                     f"reads 1 to {_NEWEST_FORMAT}. Upgrade it, or use the Iceberg Spark runtime."
                 )
             self.location: str = content["location"].rstrip("/")
-            self.properties: Json = content.get("properties") or {}
+            self.properties: Mapping[str, str] = content.get("properties") or {}
             schemas = content.get("schemas") or [content["schema"]]
             self.schemas = {schema.get("schema-id", 0): schema for schema in schemas}
-            self.schema: Json = self.schemas[content.get("current-schema-id", max(self.schemas))]
+            self.schema: TableSchema = self.schemas[
+                content.get("current-schema-id", max(self.schemas))
+            ]
             specs = content.get("partition-specs") or [
                 {"spec-id": 0, "fields": content["partition-spec"]}
             ]
             self.specs = {spec["spec-id"]: _partition_fields(spec) for spec in specs}
-            self.snapshots = {s["snapshot-id"]: s for s in content.get("snapshots") or ()}
+            self.snapshots: dict[int | None, SnapshotRecord] = {
+                s["snapshot-id"]: s for s in content.get("snapshots") or ()
+            }
 
     @property
-    def current_snapshot(self) -> Json | None:
+    def current_snapshot(self) -> SnapshotRecord | None:
         return self.snapshot(None, None)[0]
+
+    @property
+    def current_snapshot_id(self) -> int | None:
+        return snapshot["snapshot-id"] if (snapshot := self.current_snapshot) else None
 
     @property
     def unpartitioned_spec_id(self) -> int | None:
@@ -114,7 +125,7 @@ class TableMetadata:
     def has_snapshot(self, snapshot_id: int) -> bool:
         return snapshot_id in self.snapshots
 
-    def ancestry(self, snapshot_id: int | None) -> Iterator[Json]:
+    def ancestry(self, snapshot_id: int | None) -> Iterator[SnapshotRecord]:
         """A snapshot and its ancestors, newest first, as far as they have not expired."""
         left = dict(self.snapshots)  # Taking each out ends a history that runs in a circle.
         while snapshot := left.pop(snapshot_id, None):
@@ -124,7 +135,7 @@ class TableMetadata:
     def operations_since(self, ancestor: int | None) -> set[SnapshotOperation] | None:
         """None if that snapshot is not known to be an ancestor of the current one."""
         operations = set()
-        reached = (self.current_snapshot or {}).get("snapshot-id")
+        reached = self.current_snapshot_id
         for snapshot in self.ancestry(reached):
             if reached == ancestor:
                 break
@@ -132,7 +143,9 @@ class TableMetadata:
             reached = snapshot.get("parent-snapshot-id")
         return operations if reached == ancestor else None
 
-    def snapshot(self, version: int | str | None, at_ms: int | None) -> tuple[Json | None, Json]:
+    def snapshot(
+        self, version: int | str | None, at_ms: int | None
+    ) -> tuple[SnapshotRecord | None, TableSchema]:
         """A snapshot and its schema. A branch has the current schema, and the past its own."""
         refs = self.content.get("refs") or {}
         with reading(self.path):
@@ -147,7 +160,7 @@ class TableMetadata:
             is_number = str(version).removeprefix("-").isdecimal()
             if is_number and int(version) in self.snapshots:
                 snapshot = self.snapshots[int(version)]
-            elif version in refs:
+            elif isinstance(version, str) and version in refs:
                 snapshot = self.snapshots[refs[version]["snapshot-id"]]
                 if refs[version]["type"] == "branch":
                     return snapshot, self.schema
@@ -174,7 +187,7 @@ class TableMetadata:
         return earlier[-1]["snapshot-id"]
 
 
-def _partition_fields(spec: Json) -> tuple[PartitionField, ...]:
+def _partition_fields(spec: PartitionSpec) -> tuple[PartitionField, ...]:
     fields = []
     for index, field in enumerate(spec["fields"]):
         sources = field.get("source-ids") or [field["source-id"]]

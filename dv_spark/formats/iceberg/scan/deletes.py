@@ -4,9 +4,8 @@ A position file that names its one data file applies to it whatever its own spec
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,14 +13,8 @@ import pyarrow.compute as pc
 from dv_spark.errors import CorruptVectorError, UnsupportedTableError
 from dv_spark.formats.failures import Damage, blaming
 from dv_spark.formats.iceberg.metadata.locating import Locator
-from dv_spark.formats.iceberg.metadata.manifests import (
-    DATA,
-    EQUALITY_DELETES,
-    POSITION_DELETES,
-    Manifest,
-    lookup,
-    refuse_encrypted,
-)
+from dv_spark.formats.iceberg.metadata.manifests import Manifest, lookup, refuse_encrypted
+from dv_spark.formats.iceberg.metadata.shapes import Content, LiveFile, is_puffin
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
 from dv_spark.formats.iceberg.metadata.transforms import VOID
 from dv_spark.model.delete_files import SCOPES, DeleteFile, encode_scope
@@ -51,7 +44,7 @@ def require_readable(path: str, file_format: str, key_metadata: bytes | None) ->
 
 def is_vector(entries: pa.Table) -> pa.ChunkedArray:
     is_puffin = pc.equal(pc.utf8_lower(entries["file_format"]), "puffin")
-    return pc.and_(pc.equal(entries["content"], POSITION_DELETES), is_puffin)
+    return pc.and_(pc.equal(entries["content"], Content.POSITION_DELETES), is_puffin)
 
 
 def names_one_file(entries: pa.Table) -> pa.ChunkedArray:
@@ -60,15 +53,15 @@ def names_one_file(entries: pa.Table) -> pa.ChunkedArray:
     is_named = pc.or_(
         entries["referenced_data_file"].is_valid(), pc.equal(lower, upper).fill_null(False)
     )
-    return pc.and_(pc.equal(entries["content"], POSITION_DELETES), is_named)
+    return pc.and_(pc.equal(entries["content"], Content.POSITION_DELETES), is_named)
 
 
 def require_complete(path: str, entries: pa.Table, field_ids: Collection[int]) -> None:
     """Checks that each delete entry of the manifest at `path` says what it deletes."""
     contents = set(entries["content"].unique().to_pylist())
-    if contents <= {DATA}:
+    if contents <= {Content.DATA}:
         return
-    if unknown := contents - {DATA, POSITION_DELETES, EQUALITY_DELETES}:
+    if unknown := contents - set(Content):
         raise NotImplementedError(f"an entry has the content {min(unknown)}")
     for name in ("referenced_data_file", "content_offset", "content_size_in_bytes"):
         lacking = entries["file_path"].filter(pc.and_(is_vector(entries), entries[name].is_null()))
@@ -78,7 +71,7 @@ def require_complete(path: str, entries: pa.Table, field_ids: Collection[int]) -
                 f"{name}. Read a snapshot from before it was written."
             )
             raise blaming(path, CorruptVectorError(message))
-    keys = entries.filter(pc.equal(entries["content"], EQUALITY_DELETES))
+    keys = entries.filter(pc.equal(entries["content"], Content.EQUALITY_DELETES))
     for entry in keys.select(["file_path", "equality_ids"]).to_pylist():
         if not entry["equality_ids"]:
             raise Damage(f"the entry of {entry['file_path']!r} does not say what it deletes")
@@ -110,7 +103,7 @@ class DeleteIndex:
         data_paths: Collection[str],
     ) -> None:
         self._locator = locator
-        self._vectors: dict[str, list[tuple[Hashable, Mapping[str, Any]]]] = defaultdict(list)
+        self._vectors: dict[str, list[tuple[Hashable, LiveFile]]] = defaultdict(list)
         self._scopes: dict[Hashable, _Scope] = defaultdict(_Scope)
         # An audit sets this, to have faults listed rather than raised.
         self.faults: list[MisplacedVector] | None = None
@@ -124,35 +117,32 @@ class DeleteIndex:
                 strict=True,
             ):
                 target = entry["referenced_data_file"]
-                if (
-                    entry["content"] == POSITION_DELETES
-                    and entry["file_format"].lower() == "puffin"
-                ):
+                if entry["content"] == Content.POSITION_DELETES and is_puffin(entry):
                     self._add_vector(entry, partition)
                     continue
                 if target is None and lower and lower == upper:
                     # Two bounds that were cut short can be equal without being a path.
                     bound = locator.comparable(lower.decode(errors="replace"))
                     target = bound if bound in data_paths or bound.endswith(".parquet") else None
-                if entry["content"] == EQUALITY_DELETES:
+                if entry["content"] == Content.EQUALITY_DELETES:
                     self._add_file(entry, ("keys", None if is_global else partition))
                 elif target is None:
                     self._add_file(entry, ("positions", partition))
                 elif locator.comparable(target) in data_paths:
                     self._add_file(entry, ("path", locator.comparable(target)))
 
-    def _add_vector(self, entry: Mapping[str, Any], partition: Hashable) -> None:
+    def _add_vector(self, entry: LiveFile, partition: Hashable) -> None:
         if entry["key_metadata"]:
             raise refuse_encrypted(entry["file_path"])
         target = self._locator.comparable(entry["referenced_data_file"])
         self._vectors[target].append((partition, entry))
 
-    def _add_file(self, entry: Mapping[str, Any], scope: Hashable) -> None:
+    def _add_file(self, entry: LiveFile, scope: Hashable) -> None:
         path, sequence_number = entry["file_path"], entry["sequence_number"]
         require_readable(path, entry["file_format"], entry["key_metadata"])
         ids: tuple[int, ...] = ()
-        if entry["content"] == EQUALITY_DELETES:
-            ids = tuple(sorted(set(entry["equality_ids"])))
+        if entry["content"] == Content.EQUALITY_DELETES:
+            ids = tuple(sorted(set(entry["equality_ids"] or ())))
             sequence_number -= 1
         size = entry["file_size_in_bytes"] or 0
         file = DeleteFile(self._locator.actual(path), size, sequence_number, ids)
@@ -160,7 +150,7 @@ class DeleteIndex:
 
     def columns(self, files: Iterable[tuple[str, Hashable, int]]) -> dict[str, pa.Array]:
         """For each data file (path, partition, sequence number), its vector and its scopes."""
-        vectors: list[Sequence[Any]] = []
+        vectors: list[Sequence[str | int | None]] = []
         numbers: list[list[int | None]] = [[] for _ in SCOPES]
         used: list[_Scope] = []
         for path, partition, age in files:
@@ -194,10 +184,12 @@ class DeleteIndex:
                 columns[name] = pa.DictionaryArray.from_arrays(pa.array(column, pa.int32()), lists)
         return columns
 
-    def vectors_of(self, path: str) -> list[tuple[Hashable, Mapping[str, Any]]]:
+    def vectors_of(self, path: str) -> list[tuple[Hashable, LiveFile]]:
         return self._vectors.get(path, [])
 
-    def _vector_of(self, path: str, partition: Hashable, age: int) -> Sequence[Any] | None:
+    def _vector_of(
+        self, path: str, partition: Hashable, age: int
+    ) -> Sequence[str | int | None] | None:
         found = self.vectors_of(path)
         if not found:
             return None

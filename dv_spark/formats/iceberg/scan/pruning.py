@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +9,11 @@ import pyarrow.compute as pc
 
 from dv_spark.formats.iceberg.metadata import values
 from dv_spark.formats.iceberg.metadata.manifests import lookup
-from dv_spark.formats.iceberg.metadata.table import Json, PartitionField
+from dv_spark.formats.iceberg.metadata.shapes import ManifestFile, PartitionSummary
+from dv_spark.formats.iceberg.metadata.table import PartitionField
 from dv_spark.formats.iceberg.metadata.transforms import IDENTITY, project
 from dv_spark.model.bounds import Bounds, may_hold, may_match
+from dv_spark.model.change import Partition
 from dv_spark.model.predicates import Condition, Mask, Predicate, evaluate, fold, to_mask
 from dv_spark.model.schema import Reference
 
@@ -30,12 +31,16 @@ def _by_partition(
     return possible
 
 
-def manifests_that_may_match(predicate: Predicate, spec: Spec, listed: Sequence[Json]) -> Mask:
+def manifests_that_may_match(
+    predicate: Predicate, spec: Spec, listed: Sequence[ManifestFile]
+) -> Mask:
     count = len(listed)
 
     def bounds(index: int, reference: Reference) -> Bounds:
-        summaries = [(row.get("partitions") or [{}] * len(spec))[index] for row in listed]
-        lower, upper = ([s.get(f"{side}_bound") for s in summaries] for side in ("lower", "upper"))
+        unknown = [PartitionSummary()] * len(spec)
+        summaries = [(row.get("partitions") or unknown)[index] for row in listed]
+        lower = [summary.get("lower_bound") for summary in summaries]
+        upper = [summary.get("upper_bound") for summary in summaries]
         return Bounds(
             *values.from_bounds(lower, upper, reference.leaf),
             may_have_null=np.array([s.get("contains_null", True) for s in summaries], np.bool_),
@@ -49,7 +54,7 @@ def manifests_that_may_match(predicate: Predicate, spec: Spec, listed: Sequence[
 
 
 def files_that_may_match(
-    predicate: Predicate, spec: Spec, entries: pa.Table, partitions: Sequence[tuple[Any, ...]]
+    predicate: Predicate, spec: Spec, entries: pa.Table, partitions: Sequence[Partition]
 ) -> Mask:
     """The column `partition` of `entries` points into `partitions`."""
     count, partition_of = entries.num_rows, np.asarray(entries["partition"])

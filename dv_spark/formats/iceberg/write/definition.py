@@ -1,13 +1,14 @@
 """The schema and partition spec of a new table."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any
 
 from dv_spark.errors import ConfigError, suggestion
 from dv_spark.formats.iceberg.catalogs.updates import Definition
-from dv_spark.formats.iceberg.metadata.table import FIRST_PARTITION_FIELD_ID, Json
+from dv_spark.formats.iceberg.metadata.shapes import FieldType, SchemaField, SpecField, TableSchema
+from dv_spark.formats.iceberg.metadata.table import FIRST_PARTITION_FIELD_ID
 from dv_spark.formats.iceberg.metadata.transforms import Transform, TransformKind
 
 _TYPES = {
@@ -29,15 +30,17 @@ _SOURCES = {
 }
 
 
-def table_definition(spark_struct: Json, partition_by: Sequence[str], version: int) -> Definition:
+def table_definition(
+    spark_struct: Mapping[str, object], partition_by: Sequence[str], version: int
+) -> Definition:
     """Every column is optional."""
-    schema = {**_struct(spark_struct, count(1)), "schema-id": 0}
+    schema: TableSchema = {**_struct(spark_struct, count(1)), "schema-id": 0}
     return Definition(schema, partition_fields(schema, partition_by), version)
 
 
-def partition_fields(schema: Json, partition_by: Sequence[str]) -> list[Json]:
+def partition_fields(schema: TableSchema, partition_by: Sequence[str]) -> list[SpecField]:
     columns = {field["name"].lower(): field for field in schema["fields"]}
-    fields: list[Json] = []
+    fields: list[SpecField] = []
     for text in partition_by:
         transform, name = "identity", text
         if text.lower() not in columns and (match := _TIME_TRANSFORM.fullmatch(text.strip())):
@@ -67,16 +70,16 @@ def partition_fields(schema: Json, partition_by: Sequence[str]) -> list[Json]:
     return fields
 
 
-def _struct(struct: Json, ids: Iterator[int]) -> dict[str, Any]:
+def _struct(struct: Mapping[str, Any], ids: Iterator[int]) -> TableSchema:
     numbered = [(next(ids), field) for field in struct["fields"]]
-    fields = [
+    fields: list[SchemaField] = [
         {"id": n, "name": f["name"], "required": False, "type": _type(f["type"], ids)}
         for n, f in numbered
     ]
     return {"type": "struct", "fields": fields}
 
 
-def _type(kind: Any, ids: Iterator[int]) -> Any:
+def _type(kind: Any, ids: Iterator[int]) -> FieldType:
     name = kind if isinstance(kind, str) else kind["type"]
     if name == "struct":
         return _struct(kind, ids)

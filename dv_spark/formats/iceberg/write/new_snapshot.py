@@ -5,38 +5,38 @@ from __future__ import annotations
 import secrets
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dv_spark.formats.iceberg.metadata import values
-from dv_spark.formats.iceberg.metadata.manifests import (
-    ADDED,
-    DATA,
-    DELETED,
-    ENTRY_SCHEMA,
-    EQUALITY_DELETES,
-    POSITION_DELETES,
-    Manifest,
-    live_count,
+from dv_spark.formats.iceberg.metadata.manifests import ENTRY_SCHEMA, Manifest, live_count
+from dv_spark.formats.iceberg.metadata.shapes import (
+    Content,
+    ContentFile,
+    ManifestContent,
+    ManifestFile,
+    SnapshotRecord,
+    Status,
+    content_of,
+    is_puffin,
 )
-from dv_spark.formats.iceberg.metadata.table import Json, SnapshotOperation, TableMetadata
+from dv_spark.formats.iceberg.metadata.table import SnapshotOperation, TableMetadata
 from dv_spark.formats.iceberg.scan.deletes import PATH_FIELD_ID, is_vector
+from dv_spark.formats.iceberg.write.content_files import describe_deletes, describe_file
 from dv_spark.formats.iceberg.write.foreign import Foreign
 from dv_spark.formats.iceberg.write.manifest_writer import Entry, ManifestWriter
 from dv_spark.model.change import Change, NewDeletes, NewFile, RemovedFile
 from dv_spark.model.delete_files import DeleteKind
-from dv_spark.model.schema import Column
 from dv_spark.model.transaction import Operation
 from dv_spark.storage import paths
 
 if TYPE_CHECKING:
     from dv_spark.formats.iceberg.snapshot import IcebergSnapshot
 
-Listed = Sequence[tuple[Json, Manifest]]
+Listed = Sequence[tuple[ManifestFile, Manifest]]
 
 _ENTRIES_PER_MANIFEST = 10_000
 _SMALL_MANIFEST = 1 << 20
@@ -59,15 +59,16 @@ class NewSnapshot:
         self._is_migration, self._isolation = operation is Operation.MIGRATE, isolation
         self._targets = {base.locator.comparable(d.recorded_data_file): d for d in change.deletions}
         self._counts: Counter[str] = Counter()
-        self.json: dict[str, Any] = {
+        self.json: SnapshotRecord = {
             "snapshot-id": secrets.randbits(63),
             "sequence-number": metadata.content.get("last-sequence-number", 0) + 1,
             "timestamp-ms": max(int(time.time() * 1000), metadata.content["last-updated-ms"] + 1),
             "schema-id": metadata.schema.get("schema-id", 0),
-            **({} if base.version is None else {"parent-snapshot-id": base.version}),
         }
+        if base.version is not None:
+            self.json["parent-snapshot-id"] = base.version
         self.writer = self._new_writer()
-        self._own: list[Json] = []  # The rows of the manifests that it writes.
+        self._own: list[ManifestFile] = []  # The rows of the manifests that it writes.
         self._replaced: set[str] = set()
 
     @property
@@ -125,10 +126,16 @@ class NewSnapshot:
             if row["manifest_path"] in merged or any(map(self._retires, _files(manifest))):
                 self._replaced.add(row["manifest_path"])
                 for entry in self.writer.carried_over(row):
-                    entry = replace(entry, status=DELETED) if self._retires(entry.file) else entry
+                    entry = (
+                        replace(entry, status=Status.DELETED)
+                        if self._retires(entry.file)
+                        else entry
+                    )
                     entries[(*_kind(row, manifest), entry.foreign)].append(entry)
         for spec_id, entry in self._additions([manifest for _, manifest in manifests], files):
-            entries[min(entry.file["content"], 1), spec_id, entry.foreign].append(entry)
+            is_data = entry.file["content"] == Content.DATA
+            kind = ManifestContent.DATA if is_data else ManifestContent.DELETES
+            entries[kind, spec_id, entry.foreign].append(entry)
         for (content, spec_id, _), members in entries.items():
             for entry in members:
                 self._count(entry)
@@ -136,18 +143,18 @@ class NewSnapshot:
                 chunk = members[start : start + _ENTRIES_PER_MANIFEST]
                 self._own.append(self.writer.manifest(content, spec_id, chunk))
 
-    def _retires(self, file: Json) -> bool:
+    def _retires(self, file: ContentFile) -> bool:
         comparable = self._base.locator.comparable
-        if file["content"] == DATA:
+        if file["content"] == Content.DATA:
             return isinstance(self._targets.get(comparable(file["file_path"])), RemovedFile)
-        if file["content"] == EQUALITY_DELETES:
+        if file["content"] == Content.EQUALITY_DELETES:
             return DeleteKind.EQUALITY in self._change.absorbs
-        if DeleteKind.POSITION in self._change.absorbs and not _is_vector(file):
+        if DeleteKind.POSITION in self._change.absorbs and not is_puffin(file):
             return True
         # A position file that several data files share stays, since the others still need it.
         lower, upper = (
-            next((p["value"] for p in file.get(side) or () if p["key"] == PATH_FIELD_ID), b"")
-            for side in ("lower_bounds", "upper_bounds")
+            next((p["value"] for p in side or () if p["key"] == PATH_FIELD_ID), b"")
+            for side in (file.get("lower_bounds"), file.get("upper_bounds"))
         )
         only_path = lower.decode(errors="replace") if lower == upper else ""
         target = file.get("referenced_data_file") or only_path
@@ -160,38 +167,45 @@ class NewSnapshot:
         for file in files:
             spec_id = self._metadata.unpartitioned_spec_id if file.equality_ids else self._spec_id
             assert spec_id is not None
-            yield spec_id, Entry(ADDED, _describe_file(file, columns), file.partition)
+            yield spec_id, Entry(Status.ADDED, describe_file(file, columns), file.partition)
         # Positions go by their data file's own spec and partition.
         for manifest in manifests if self._targets else ():
             for file in manifest.entries.select(["content", "file_path", "partition"]).to_pylist():
                 deletes = self._targets.get(self._base.locator.comparable(file["file_path"]))
-                if file["content"] == DATA and isinstance(deletes, NewDeletes):
+                if file["content"] == Content.DATA and isinstance(deletes, NewDeletes):
                     partition = manifest.partitions[file["partition"]]
-                    yield manifest.spec_id, Entry(ADDED, _describe_deletes(deletes), partition)
+                    yield (
+                        manifest.spec_id,
+                        Entry(Status.ADDED, describe_deletes(deletes), partition),
+                    )
 
     def _count(self, entry: Entry) -> None:
         file, counts = entry.file, self._counts
-        if entry.status not in (ADDED, DELETED):
+        if entry.status not in (Status.ADDED, Status.DELETED):
             return
-        verb = "added" if entry.status == ADDED else "removed"
-        size = file["content_size_in_bytes"] if _is_vector(file) else file["file_size_in_bytes"]
+        verb = "added" if entry.status == Status.ADDED else "removed"
+        size = file["content_size_in_bytes"] if is_puffin(file) else file["file_size_in_bytes"]
         counts[f"{verb}-files-size"] += size
-        if file["content"] == DATA:
+        if file["content"] == Content.DATA:
             verb = verb.replace("removed", "deleted")
             counts.update({f"{verb}-data-files": 1, f"{verb}-records": file["record_count"]})
             return
-        kind = "position" if file["content"] == POSITION_DELETES else "equality"
+        kind = "position" if file["content"] == Content.POSITION_DELETES else "equality"
         counts.update({f"{verb}-delete-files": 1, f"{verb}-{kind}-deletes": file["record_count"]})
-        counts[f"{verb}-dvs" if _is_vector(file) else f"{verb}-{kind}-delete-files"] += 1
+        counts[f"{verb}-dvs" if is_puffin(file) else f"{verb}-{kind}-delete-files"] += 1
 
-    def _summary(self, listed: Sequence[Json], before: Sequence[Manifest]) -> dict[str, str]:
+    def _summary(
+        self, listed: Sequence[ManifestFile], before: Sequence[Manifest]
+    ) -> dict[str, str]:
         counts = dict(self._counts)
         # The parent's own totals may be wrong or absent, so they are counted afresh.
         for name, total in _totals(before).items():
             removed = self._counts[f"removed-{name}"] + self._counts[f"deleted-{name}"]
             counts[f"total-{name}"] = total + self._counts[f"added-{name}"] - removed
-        for content, name in enumerate(("total-data-files", "total-delete-files")):
-            counts[name] = sum(live_count(r) or 0 for r in listed if r.get("content", 0) == content)
+        for content, name in zip(
+            ManifestContent, ("total-data-files", "total-delete-files"), strict=True
+        ):
+            counts[name] = sum(live_count(r) or 0 for r in listed if content_of(r) == content)
         summary = {name: str(count) for name, count in counts.items()}
         if self._isolation:
             summary["isolation-level"] = self._isolation
@@ -215,13 +229,15 @@ def _totals(manifests: Sequence[Manifest]) -> dict[str, int]:
     entries = pa.concat_tables([ENTRY_SCHEMA.empty_table(), *(m.entries for m in manifests)])
     sizes = (entries[name] for name in ("content_size_in_bytes", "file_size_in_bytes"))
     columns = {"files-size": pc.if_else(is_vector(entries), *sizes)}
-    for content, name in enumerate(("records", "position-deletes", "equality-deletes")):
+    for content, name in zip(
+        Content, ("records", "position-deletes", "equality-deletes"), strict=True
+    ):
         columns[name] = entries["record_count"].filter(pc.equal(entries["content"], content))
     return {name: pc.sum(column, min_count=0).as_py() for name, column in columns.items()}
 
 
-def _kind(row: Json, manifest: Manifest) -> tuple[int, int]:
-    return row.get("content", DATA), manifest.spec_id
+def _kind(row: ManifestFile, manifest: Manifest) -> tuple[int, int]:
+    return content_of(row), manifest.spec_id
 
 
 def _first_row_ids(snapshot: IcebergSnapshot) -> dict[str, int | None]:
@@ -237,53 +253,8 @@ def _too_many_small(manifests: Listed) -> set[str]:
     return {row["manifest_path"] for row, kind in small if counts[kind] >= _MERGE_FROM}
 
 
-def _is_vector(file: Json) -> bool:
-    return file["file_format"].lower() == "puffin"
-
-
-def _files(manifest: Manifest) -> list[Json]:
+def _files(manifest: Manifest) -> list[ContentFile]:
     names = ["content", "file_path", "file_format", "referenced_data_file"]
     has_deletes = any(manifest.entries["content"].to_pylist())
-    return manifest.entries.select(
-        names + ["lower_bounds", "upper_bounds"] * has_deletes
-    ).to_pylist()
-
-
-def _pairs(by_id: Mapping[int | None, object]) -> list[Json]:
-    return [{"key": key, "value": value} for key, value in by_id.items()]
-
-
-def _describe_file(file: NewFile, columns: Mapping[str, Column]) -> Json:
-    nulls = {columns[name].field_id: count for name, count in file.null_counts.items()}
-    lower, upper = {}, {}
-    for name, extremes in zip(file.extremes.schema.names, file.extremes.columns, strict=True):
-        column = columns[name]
-        bounds = (values.to_bound(side, column) for side in values.to_stored(extremes))
-        lower[column.field_id], upper[column.field_id] = bounds
-    return {
-        "content": EQUALITY_DELETES if file.equality_ids else DATA,
-        "file_path": file.path,
-        "file_format": "PARQUET",
-        "record_count": file.num_rows,
-        "file_size_in_bytes": file.size,
-        "equality_ids": list(file.equality_ids) or None,
-        "value_counts": _pairs(dict.fromkeys(nulls, file.num_rows)),
-        "null_value_counts": _pairs(nulls),
-        "lower_bounds": _pairs(lower),
-        "upper_bounds": _pairs(upper),
-    }
-
-
-def _describe_deletes(deletes: NewDeletes) -> Json:
-    file = {
-        "content": POSITION_DELETES,
-        "file_path": deletes.path,
-        "record_count": deletes.cardinality,
-        "file_size_in_bytes": deletes.file_size,
-        "referenced_data_file": deletes.recorded_data_file,
-    }
-    if deletes.offset is not None:
-        place = {"content_offset": deletes.offset, "content_size_in_bytes": deletes.size}
-        return {**file, "file_format": "PUFFIN", **place}
-    bounds = _pairs({PATH_FIELD_ID: deletes.recorded_data_file.encode()})
-    return {**file, "file_format": "PARQUET", "lower_bounds": bounds, "upper_bounds": bounds}
+    names += ["lower_bounds", "upper_bounds"] * has_deletes
+    return list(manifest.entries.select(names).to_pylist())

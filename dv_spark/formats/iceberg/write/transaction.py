@@ -151,8 +151,7 @@ class IcebergTransaction(OptimisticTransaction):
                     return committed
                 # A request that went unanswered can land for as long as its parent is current.
                 # It may also have landed and expired, unless all that followed the parent is known.
-                parent = (update.base.current_snapshot or {}).get("snapshot-id")
-                others = latest.metadata.operations_since(parent)
+                others = latest.metadata.operations_since(update.base.current_snapshot_id)
                 if refusal is not None and (failure is None or others):
                     return _Refused(refusal, latest)
             time.sleep(_PAUSE_SECONDS)
