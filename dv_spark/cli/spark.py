@@ -44,13 +44,15 @@ def spark_options(command: Command) -> Command:
 
 @contextmanager
 def spark_session(name: str, master: str | None, conf: Mapping[str, str]) -> Iterator[SparkSession]:
-    from pyspark import SparkConf, SparkContext, __version__
+    from pyspark import __version__
     from pyspark.sql import SparkSession
+
+    from dv_spark.spark.compat import is_spark_3, start_jvm
 
     settings = {"spark.ui.showConsoleProgress": "false"}
     # Under spark-submit the JVM is running already, and the submitter chose the settings.
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
-        _require_java(8 if __version__.startswith("3.") else 17)
+        _require_java(8 if is_spark_3(__version__) else 17)
         settings["spark.app.name"] = name
         # Failures are reported once, below, rather than as a stack trace for each task.
         settings["spark.log.level"] = "OFF"
@@ -58,7 +60,7 @@ def spark_session(name: str, master: str | None, conf: Mapping[str, str]) -> Ite
             os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
             os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     settings |= {**conf, **({"spark.master": master} if master else {})}
-    SparkContext._ensure_initialized(conf=SparkConf(False).setAll(list(settings.items())))
+    start_jvm(settings)
     spark = SparkSession.builder.config(map=dict(settings)).getOrCreate()
     try:
         yield spark

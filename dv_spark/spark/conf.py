@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from pyspark.sql import SparkSession
 
@@ -10,7 +9,15 @@ from dv_spark.formats.request import TableRequest
 from dv_spark.formats.spark_catalogs import SPARK_PREFIX
 from dv_spark.options import Settings
 from dv_spark.planning.calendar_rules import CalendarRules, Rebase
-from dv_spark.spark.compat import active_context, has_jvm, java_of
+from dv_spark.spark.compat import (
+    JavaObject,
+    active_context,
+    connect_settings,
+    gateway_of,
+    has_jvm,
+    is_spark_3,
+    java_of,
+)
 from dv_spark.storage.s3_settings import S3A_PREFIX
 
 _HADOOP_PREFIX = "spark.hadoop."
@@ -40,17 +47,12 @@ def session_conf(spark: SparkSession) -> SessionConf:
     if has_jvm(spark):
         return jvm_session_conf(spark._jsparkSession)
     time_zone = spark.conf.get("spark.sql.session.timeZone") or "UTC"
-    if hasattr(spark.conf, "getAll"):
-        return _assemble(time_zone, {}, spark.conf.getAll, spark.version)
-    # Spark 3.5's client lacks getAll, and SET would redact the credentials.
-    keys = [row.key for row in spark.sql("SET").collect()]
-    conf = {key: spark.conf.get(key) or "" for key in keys}
-    return _assemble(time_zone, {}, conf, spark.version)
+    return _assemble(time_zone, {}, connect_settings(spark), spark.version)
 
 
-def jvm_session_conf(session: Any) -> SessionConf:
+def jvm_session_conf(session: JavaObject) -> SessionConf:
     context = active_context()
-    java, sql_conf = java_of(context._gateway), session.sessionState().conf()
+    java, sql_conf = java_of(gateway_of(context)), session.sessionState().conf()
     hadoop = java.to_dict(context._jsc.hadoopConfiguration().getPropsWithPrefix(S3A_PREFIX))
     conf = java.to_dict(java.to_java_map(sql_conf.getAllConfs()))
     s3a = {S3A_PREFIX + key: value for key, value in hadoop.items() if value is not None}
@@ -71,7 +73,7 @@ def _assemble(
     for prefix in (_HADOOP_PREFIX, ""):
         found = (key for key in conf if key.startswith(prefix + S3A_PREFIX))
         merged.update({key.removeprefix(prefix): conf[key] for key in found})
-    has_variant = not version.startswith("3.")
+    has_variant = not is_spark_3(version)
     rules = calendar_rules(conf, version)
     return SessionConf(time_zone, merged, Settings.from_conf(conf), has_variant, conf, rules)
 
@@ -79,7 +81,7 @@ def _assemble(
 def calendar_rules(conf: Mapping[str, str], version: str) -> CalendarRules:
     def mode(kind: str) -> Rebase:
         default, key = "CORRECTED", f"parquet.{kind}RebaseModeInRead"
-        if version.startswith("3."):
+        if is_spark_3(version):
             default = conf.get(f"spark.sql.legacy.{key}", "IN_DOUBT")
         return Rebase(conf.get(f"spark.sql.{key}", default).strip().upper())
 

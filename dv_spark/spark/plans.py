@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-from dv_spark.spark.compat import class_of, field_of, is_a, items
+from dv_spark.spark.compat import JavaObject, class_of, field_of, is_a, items
 from dv_spark.storage import paths
 
 _FILES = "org.apache.spark.sql.execution.datasources.HadoopFsRelation"
@@ -16,22 +15,22 @@ class Source:
 
     location: str
     is_pinned: bool = False  # It stays on its snapshot, whatever is committed.
-    iceberg_table: Any = None
+    iceberg_table: JavaObject = None
 
 
-def leaves(plan: Any) -> Iterator[Any]:
+def leaves(plan: JavaObject) -> Iterator[JavaObject]:
     """Those of its subqueries too."""
     for part in (plan, *items(plan.subqueriesAll())):
         yield from items(part.collectLeaves())
 
 
-def sources(plan: Any, location: str) -> list[Source]:
+def sources(plan: JavaObject, location: str) -> list[Source]:
     """One for each time that the plan reads the table at this location."""
     found = (source for leaf in leaves(plan) for source in _sources_of(leaf))
     return [source for source in found if paths.are_same(source.location, location)]
 
 
-def _sources_of(leaf: Any) -> Iterator[Source]:
+def _sources_of(leaf: JavaObject) -> Iterator[Source]:
     kind = class_of(leaf)
     if kind == "LogicalRelation" and is_a(leaf.relation(), _FILES):
         for root in items(leaf.relation().location().rootPaths()):

@@ -7,7 +7,10 @@ import zipimport
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
 from operator import getitem
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from pyspark import SparkContext
 
 Item = TypeVar("Item")
 
@@ -48,7 +51,7 @@ class Task:
 
 
 @lru_cache(maxsize=1)
-def workers_have_package(context: Any) -> bool:
+def workers_have_package(context: "SparkContext") -> bool:
     def probe(_: object) -> Iterator[bool]:  # Nested, so that it is pickled by value.
         yield bool(__import__("dv_spark"))
 

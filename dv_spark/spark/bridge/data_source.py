@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
 from weakref import WeakSet
 
 from py4j.protocol import Py4JError
+from pyspark import SparkContext
 from pyspark.java_gateway import ensure_callback_server_started
 from pyspark.sql import DataFrame, SparkSession
 
@@ -22,7 +22,7 @@ from dv_spark.spark.batches import plain_dataframe
 from dv_spark.spark.bridge.jar import add_to_driver, build_jar
 from dv_spark.spark.bridge.planner import Callback, Json, TablePlanner
 from dv_spark.spark.bridge.reader_options import open_with_options
-from dv_spark.spark.compat import has_jvm
+from dv_spark.spark.compat import JavaObject, gateway_of, has_jvm
 from dv_spark.spark.conf import SessionConf, jvm_session_conf, session_conf
 
 # Stands for a table that `read` has opened, so that no credential becomes a reader option. Its
@@ -30,7 +30,7 @@ from dv_spark.spark.conf import SessionConf, jvm_session_conf, session_conf
 _OPENED_OPTION = "dv.opened"
 
 _lock = threading.RLock()
-_contexts_with_jar: WeakSet[Any] = WeakSet()
+_contexts_with_jar: WeakSet[SparkContext] = WeakSet()
 _opened: dict[str, TableView] = {}
 
 
@@ -39,7 +39,7 @@ class _BridgeUnavailable(ConfigError):
 
 
 class _Opener(Callback):
-    def on_open(self, objects: Any, options: Mapping[str, str]) -> Json:
+    def on_open(self, objects: JavaObject, options: Mapping[str, str]) -> Json:
         view = _opened.get(options.get(_OPENED_OPTION, ""))
         if view is None:
             conf = jvm_session_conf(objects.get(0))
@@ -89,9 +89,9 @@ def _fitted(view: TableView, conf: SessionConf) -> TableView:
 def load_bridge(spark: SparkSession) -> None:
     if not has_jvm(spark):
         raise _BridgeUnavailable("Spark Connect gives no access to the JVM")
-    context: Any = spark.sparkContext
+    context = spark.sparkContext
     with _lock:
-        jar = _bridge_in(context._gateway)
+        jar = _bridge_in(gateway_of(context))
         if isinstance(jar, str):
             raise _BridgeUnavailable(f"the bridge to the JVM did not load ({jar})")
         if context not in _contexts_with_jar:
@@ -100,7 +100,7 @@ def load_bridge(spark: SparkSession) -> None:
 
 
 @cache
-def _bridge_in(gateway: Any) -> Path | str:
+def _bridge_in(gateway: JavaObject) -> Path | str:
     """The jar that this JVM has loaded, or why it could not. The JVM outlives its sessions."""
     try:
         jar = build_jar(gateway.jvm)

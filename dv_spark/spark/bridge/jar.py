@@ -7,19 +7,20 @@ import tempfile
 import zipfile
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 from py4j.java_gateway import is_instance_of
+
+from dv_spark.spark.compat import JavaObject, scala_seq_class
 
 _PACKAGE = "package dvspark;"
 _IMPORT = re.compile(r"^import .*;$", re.MULTILINE)
 _SERVICE = "META-INF/services/org.apache.spark.sql.sources.DataSourceRegister"
 
 
-def build_jar(jvm: Any) -> Path:
+def build_jar(jvm: JavaObject) -> Path:
     compiler = jvm.org.codehaus.janino.SimpleCompiler()
     compiler.setParentClassLoader(jvm.Thread.currentThread().getContextClassLoader())
-    compiler.cook(_source(jvm.scala.util.Properties.versionNumberString()))
+    compiler.cook(_source(scala_seq_class(jvm)))
     classes = compiler.getBytecodes()
     folder = tempfile.mkdtemp(prefix="dv-spark-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
@@ -31,18 +32,16 @@ def build_jar(jvm: Any) -> Path:
     return jar
 
 
-def _source(scala_version: str) -> str:
+def _source(seq_class: str) -> str:
     """All the classes as one compilation unit, which is what SimpleCompiler takes."""
     files = sorted((resources.files(__package__) / "java").iterdir(), key=lambda file: file.name)
     text = "\n".join(file.read_text("utf-8") for file in files if file.name.endswith(".java"))
     imports = sorted(set(_IMPORT.findall(text)))
-    # Scala's plain `Seq` is a different class in 2.12.
-    seq = "scala.collection." + ("Seq" if scala_version.startswith("2.12") else "immutable.Seq")
-    body = _IMPORT.sub("", text).replace(_PACKAGE, "").replace("ScalaSeq", seq)
+    body = _IMPORT.sub("", text).replace(_PACKAGE, "").replace("ScalaSeq", seq_class)
     return "\n".join([_PACKAGE, *imports, body])
 
 
-def add_to_driver(gateway: Any, jar: Path) -> None:
+def add_to_driver(gateway: JavaObject, jar: Path) -> None:
     """Adds the jar to the topmost loader that takes one, so that every thread can see it."""
     loader, topmost = gateway.jvm.Thread.currentThread().getContextClassLoader(), None
     while loader is not None:

@@ -22,7 +22,7 @@ from dv_spark.spark.batches import task_rdd
 from dv_spark.spark.bridge import wire
 from dv_spark.spark.bridge.aggregates import require_exact_averages, to_aggregation
 from dv_spark.spark.bridge.expressions import Expression, Inexact, to_predicate
-from dv_spark.spark.compat import active_context
+from dv_spark.spark.compat import JavaObject, active_context, as_raw_java_rdd
 from dv_spark.spark.conf import calendar_rules
 from dv_spark.spark.worker import Task
 from dv_spark.storage import paths
@@ -36,7 +36,7 @@ class Callback:
     class Java:
         implements = ("java.util.function.BiFunction",)
 
-    def apply(self, request: str, objects: Any) -> str:
+    def apply(self, request: str, objects: JavaObject) -> str:
         call = json.loads(request)
         try:
             reply = getattr(self, f"on_{call['call']}")(objects, **call["arguments"])
@@ -68,7 +68,7 @@ class TablePlanner(Callback):
             "metrics": {metric.name: metric.metadata["label"] for metric in fields(Metrics)},
         }
 
-    def on_latest(self, objects: Any) -> Json:
+    def on_latest(self, objects: JavaObject) -> Json:
         """Each query on a connector's DataFrame sees the commits made since it was loaded."""
         current = self._successor or self
         view = latest(current._view)
@@ -77,22 +77,24 @@ class TablePlanner(Callback):
         objects.add(current)
         return current.describe()
 
-    def on_files(self, objects: Any) -> Json:
+    def on_files(self, objects: JavaObject) -> Json:
         if self._view.stands_in and not self._view.snapshot.lists_input_files:
             return {"files": []}
         view = latest(self._view) if self._view.stands_in else self._view
         files = Query.of(view, Settings()).files
         return {"files": [paths.to_hadoop(path) for path in files.paths.to_pylist()]}
 
-    def on_offer_filters(self, objects: Any, pushed: Json, offered: list[Expression]) -> Json:
+    def on_offer_filters(
+        self, objects: JavaObject, pushed: Json, offered: list[Expression]
+    ) -> Json:
         enabled = Settings.from_conf(pushed["settings"]).push_filters
         return {"taken": [enabled and self._is_exact(expression) for expression in offered]}
 
-    def on_offer_limit(self, objects: Any, pushed: Json, offered: None) -> Json:
+    def on_offer_limit(self, objects: JavaObject, pushed: Json, offered: None) -> Json:
         enabled = Settings.from_conf(pushed["settings"]).push_limit
         return {"taken": enabled and "aggregation" not in pushed}
 
-    def on_offer_aggregation(self, objects: Any, pushed: Json, offered: Json) -> Json:
+    def on_offer_aggregation(self, objects: JavaObject, pushed: Json, offered: Json) -> Json:
         if "limit" in pushed or not Settings.from_conf(pushed["settings"]).push_aggregates:
             return {"taken": False}
         columns = self._view.all_columns
@@ -104,7 +106,7 @@ class TablePlanner(Callback):
             return {"taken": False}
         return {"taken": True, "schema": spark_struct(aggregation.outputs)}
 
-    def on_statistics(self, objects: Any, pushed: Json, row_bytes: int) -> Json:
+    def on_statistics(self, objects: JavaObject, pushed: Json, row_bytes: int) -> Json:
         if not Settings.from_conf(pushed["settings"]).push_statistics:
             return {}
         query = self._scan(pushed)
@@ -114,14 +116,14 @@ class TablePlanner(Callback):
         # Spark takes every string for 20 bytes, so the files' own size is the safer guess at times.
         return {"rows": rows, "bytes": min(max(rows * row_bytes, query.stored_bytes), 2**62)}
 
-    def on_runtime_filter_columns(self, objects: Any, pushed: Json) -> Json:
+    def on_runtime_filter_columns(self, objects: JavaObject, pushed: Json) -> Json:
         is_enabled = Settings.from_conf(pushed["settings"]).push_runtime_filters
         if not is_enabled or "aggregation" in pushed or "limit" in pushed:
             return {"columns": []}
         names = (field["name"] for field in pushed["schema"]["fields"])
         return {"columns": [name for name in names if name in self._view.snapshot.partitioned_by]}
 
-    def on_partitions(self, objects: Any, pushed: Json) -> Json:
+    def on_partitions(self, objects: JavaObject, pushed: Json) -> Json:
         query = self._scan(pushed)
         require_spark_types(query.spec.columns)
         aggregation = query.spec.aggregation
@@ -132,11 +134,9 @@ class TablePlanner(Callback):
                 frame = wire.batch_frame(counted(aggregation, count), 1)
                 return {"batch": base64.b64encode(frame).decode()}
         if query.files:
-            frames: Any = task_rdd(active_context(), query).mapPartitions(
-                Task(partial(wire.task_frames, query.spec))
-            )
-            frames._bypass_serializer = True  # The JVM gets each frame as it is, unpickled.
-            objects.add(frames._jrdd)
+            read = Task(partial(wire.task_frames, query.spec))
+            frames = task_rdd(active_context(), query).mapPartitions(read)
+            objects.add(as_raw_java_rdd(frames))
         skipped = max(0, self._view.snapshot.file_count - len(query.files))
         return {"metrics": {"files_skipped": skipped}}
 

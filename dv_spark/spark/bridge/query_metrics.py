@@ -3,12 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import fields
-from typing import Any
 
 from pyspark.sql import DataFrame
 
 from dv_spark.execution.metrics import Metrics
-from dv_spark.spark.compat import class_of, items
+from dv_spark.spark.compat import JavaObject, class_of, is_a, items
 
 
 def scan_metrics(frame: DataFrame) -> dict[str, int]:
@@ -21,12 +20,12 @@ def scan_metrics(frame: DataFrame) -> dict[str, int]:
     return dict(totals)
 
 
-def _leaves(plan: Any) -> Iterator[Any]:
+def _leaves(plan: JavaObject) -> Iterator[JavaObject]:
     for leaf in items(plan.collectLeaves()):
         kind = class_of(leaf)
         if kind == "AdaptiveSparkPlanExec":
             yield from _leaves(leaf.executedPlan())
-        elif kind.endswith("QueryStageExec"):
+        elif is_a(leaf, "org.apache.spark.sql.execution.adaptive.QueryStageExec"):
             yield from _leaves(leaf.plan())
         elif kind == "BatchScanExec":
             yield leaf

@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from dv_spark.errors import CorruptVectorError, DvError, UnsupportedTableError
 from dv_spark.spark.bridge.data_source import install_source, load_bridge, read_view
-from dv_spark.spark.compat import field_of, java_of
+from dv_spark.spark.compat import JavaObject, field_of, has_data_source, java_of
 from dv_spark.spark.conf import session_conf
 from dv_spark.spark.flag import cache_ties
 from dv_spark.spark.flag.stand_in import FORMATS, open_in_place_of
@@ -29,7 +29,7 @@ def load(original: Method, reader: Any, arguments: tuple[Any, ...], named: Named
         load_bridge(spark)
     if kind not in FORMATS:
         return original(reader, *arguments, **named)
-    conf, has_connector = session_conf(spark), _has_connector(spark, kind)
+    conf, has_connector = session_conf(spark), has_data_source(spark, kind)
     try:
         options = _options(reader.format(kind).options(**given.get("options", {})), given)
         view = open_in_place_of(spark, kind, options, conf, has_connector)
@@ -53,7 +53,7 @@ def native_only(original: Method, owner: Any, arguments: tuple[Any, ...], named:
         reason = (
             f"{original.__qualname__} is a stream or a write, which spark.dv.enabled leaves out"
         )
-        if not _has_connector(owner._spark, kind):
+        if not has_data_source(owner._spark, kind):
             raise UnsupportedTableError(f"{reason}. Add the {kind} connector's jar to the session.")
         _leave_to_connector(kind, reason)
     return original(owner, *arguments, **named)
@@ -80,7 +80,7 @@ def _bound(method: Method, owner: Any, arguments: tuple[Any, ...], named: Named)
     return inspect.signature(method).bind(owner, *arguments, **named).arguments
 
 
-def _format(java: Any, given: Named) -> str:
+def _format(java: JavaObject, given: Named) -> str:
     """Spark 3.5 has no accessors for a reader's state."""
     return str(given.get("format") or field_of(java, "source")).lower()
 
@@ -101,15 +101,6 @@ def _options(reader: Any, given: Named) -> dict[str, str]:
     if path is not None and (not isinstance(path, str) or "path" in map(str.lower, options)):
         raise UnsupportedTableError("Give exactly one table, as text.")
     return options if path is None else {**options, "path": path}
-
-
-def _has_connector(spark: Any, kind: str) -> bool:
-    sources = spark._jvm.org.apache.spark.sql.execution.datasources.DataSource
-    try:
-        sources.lookupDataSource(kind, spark._jsparkSession.sessionState().conf())
-    except Exception as error:
-        return "DATA_SOURCE_NOT_FOUND" not in str(error)
-    return True
 
 
 def _leave_to_connector(kind: str, reason: str) -> None:
