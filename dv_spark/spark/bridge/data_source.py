@@ -25,6 +25,7 @@ from dv_spark.spark.bridge.reader_options import open_with_options
 from dv_spark.spark.compat import JavaObject, gateway_of, has_jvm
 from dv_spark.spark.conf import SessionConf, jvm_session_conf, session_conf
 
+SOURCE_NAME = "dv"  # As in DvSource.java.
 # Stands for a table that `read` has opened, so that no credential becomes a reader option. Its
 # value is the table's identity, because Spark compares options when it looks in its cache.
 _OPENED_OPTION = "dv.opened"
@@ -65,7 +66,7 @@ def read_view(spark: SparkSession, view: TableView, conf: SessionConf) -> DataFr
     with _lock:
         _opened[view.identity] = view
         try:
-            return spark.read.format("dv").option(_OPENED_OPTION, view.identity).load()
+            return spark.read.format(SOURCE_NAME).option(_OPENED_OPTION, view.identity).load()
         finally:
             del _opened[view.identity]
 

@@ -4,68 +4,79 @@ import inspect
 import logging
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 
 from dv_spark.errors import CorruptVectorError, DvError, UnsupportedTableError
-from dv_spark.spark.bridge.data_source import install_source, load_bridge, read_view
+from dv_spark.spark.bridge.data_source import SOURCE_NAME, install_source, load_bridge, read_view
 from dv_spark.spark.compat import JavaObject, field_of, has_data_source, java_of
 from dv_spark.spark.conf import session_conf
 from dv_spark.spark.flag import cache_ties
-from dv_spark.spark.flag.stand_in import FORMATS, open_in_place_of
+from dv_spark.spark.flag.connectors import CONNECTORS, Connector
+from dv_spark.spark.flag.stand_in import open_in_place_of
 
-Method = Callable[..., Any]
+Returned = TypeVar("Returned")
+Method = Callable[..., Returned]
+Positional = tuple[Any, ...]
 Named = Mapping[str, Any]
 
 _log = logging.getLogger("dv_spark")
 _TABLE_BY_PATH = re.compile(r"\bdv\s*\.\s*`[^`]*/")
 
 
-def load(original: Method, reader: Any, arguments: tuple[Any, ...], named: Named) -> DataFrame:
+def load(
+    original: Method[DataFrame], reader: DataFrameReader, arguments: Positional, named: Named
+) -> DataFrame:
     spark, given = reader._spark, _bound(original, reader, arguments, named)
-    kind = _format(reader._jreader, given)
-    if kind == "dv":
+    name = _format(reader._jreader, given)
+    if name == SOURCE_NAME:
         load_bridge(spark)
-    if kind not in FORMATS:
+    if (connector := CONNECTORS.get(name)) is None:
         return original(reader, *arguments, **named)
-    conf, has_connector = session_conf(spark), has_data_source(spark, kind)
+    conf, has_jar = session_conf(spark), has_data_source(spark, name)
     try:
-        options = _options(reader.format(kind).options(**given.get("options", {})), given)
-        view = open_in_place_of(spark, kind, options, conf, has_connector)
-        if has_connector:
-            cache_ties.remember(view.identity, kind, options)
+        options = _options(reader.format(name).options(**given.get("options", {})), given)
+        view = open_in_place_of(spark, connector, options, conf, has_jar)
+        if has_jar:
+            cache_ties.remember(view.identity, connector, options)
         return read_view(spark, view, conf)
     except Exception as reason:
         # The connector might read such a table, and return deleted rows.
-        if not has_connector or isinstance(reason, CorruptVectorError):
+        if not has_jar or isinstance(reason, CorruptVectorError):
             raise
         _leave_to_connector(
-            kind, str(reason) if isinstance(reason, DvError) else type(reason).__name__
+            connector, str(reason) if isinstance(reason, DvError) else type(reason).__name__
         )
     return original(reader, *arguments, **named)
 
 
-def native_only(original: Method, owner: Any, arguments: tuple[Any, ...], named: Named) -> Any:
+def native_only(
+    original: Method[Returned], owner: Any, arguments: Positional, named: Named
+) -> Returned:
     java = owner._jreader if hasattr(owner, "_jreader") else owner._jwrite
-    kind = _format(java, _bound(original, owner, arguments, named))
-    if kind in FORMATS:
+    name = _format(java, _bound(original, owner, arguments, named))
+    if connector := CONNECTORS.get(name):
         reason = (
             f"{original.__qualname__} is a stream or a write, which spark.dv.enabled leaves out"
         )
-        if not has_data_source(owner._spark, kind):
-            raise UnsupportedTableError(f"{reason}. Add the {kind} connector's jar to the session.")
-        _leave_to_connector(kind, reason)
+        if not has_data_source(owner._spark, name):
+            raise UnsupportedTableError(f"{reason}. Add the {name} connector's jar to the session.")
+        _leave_to_connector(connector, reason)
     return original(owner, *arguments, **named)
 
 
-def cacheable(original: Method, frame: Any, arguments: tuple[Any, ...], named: Named) -> Any:
+def cacheable(
+    original: Method[Returned], frame: DataFrame, arguments: Positional, named: Named
+) -> Returned:
     """A view counts too, since SQL can cache it."""
     cache_ties.tie(frame)
     return original(frame, *arguments, **named)
 
 
-def sql(original: Method, spark: SparkSession, arguments: tuple[Any, ...], named: Named) -> Any:
+def sql(
+    original: Method[Returned], spark: SparkSession, arguments: Positional, named: Named
+) -> Returned:
     """Adds the catalog `dv` when a query names it, unless the name is taken."""
     if (
         _TABLE_BY_PATH.search(str(arguments[0] if arguments else named.get("sqlQuery")))
@@ -76,7 +87,7 @@ def sql(original: Method, spark: SparkSession, arguments: tuple[Any, ...], named
     return original(spark, *arguments, **named)
 
 
-def _bound(method: Method, owner: Any, arguments: tuple[Any, ...], named: Named) -> Named:
+def _bound(method: Method[object], owner: Any, arguments: Positional, named: Named) -> Named:
     return inspect.signature(method).bind(owner, *arguments, **named).arguments
 
 
@@ -85,7 +96,7 @@ def _format(java: JavaObject, given: Named) -> str:
     return str(given.get("format") or field_of(java, "source")).lower()
 
 
-def _options(reader: Any, given: Named) -> dict[str, str]:
+def _options(reader: DataFrameReader, given: Named) -> dict[str, str]:
     java, path = java_of(reader._spark.sparkContext._gateway), given.get("path")
     stated = field_of(reader._jreader, "extraOptions")
     if stated is None:
@@ -103,5 +114,7 @@ def _options(reader: Any, given: Named) -> dict[str, str]:
     return options if path is None else {**options, "path": path}
 
 
-def _leave_to_connector(kind: str, reason: str) -> None:
-    _log.warning("dv_spark leaves this to the %s connector: %s", kind, " ".join(reason.split()))
+def _leave_to_connector(connector: Connector, reason: str) -> None:
+    _log.warning(
+        "dv_spark leaves this to the %s connector: %s", connector.name, " ".join(reason.split())
+    )

@@ -4,28 +4,23 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyspark.sql import SparkSession
 
 from dv_spark.errors import UnsupportedTableError, suggestion
-from dv_spark.formats.request import TableFormat
 from dv_spark.model.schema import require_spark_types
 from dv_spark.planning.view import TableView
 from dv_spark.spark.bridge.data_source import load_bridge
 from dv_spark.spark.bridge.reader_options import open_with_options
+from dv_spark.spark.compat import jvm_of, session_state
 from dv_spark.spark.conf import SessionConf
+from dv_spark.spark.flag.connectors import Connector
 from dv_spark.spark.worker import workers_have_package
 from dv_spark.storage import paths
 from dv_spark.storage.s3_settings import S3A_PREFIX
 
-FORMATS = ("delta", "iceberg")
-_SHARED_OPTIONS = ("path", "versionAsOf", "timestampAsOf")
-_OPTIONS = {
-    "delta": _SHARED_OPTIONS,
-    "iceberg": (*_SHARED_OPTIONS, "branch", "tag", "snapshot-id", "as-of-timestamp"),
-}
 # They change how the connector reads, and never what.
 _IGNORED_OPTIONS = {
     *("mergeschema", "split-size", "lookback", "file-open-cost", "batch-size", "locality"),
@@ -41,7 +36,11 @@ _CHANGING_SETTINGS = {
 
 
 def open_in_place_of(
-    spark: Any, kind: str, options: Mapping[str, str], conf: SessionConf, has_connector: bool
+    spark: SparkSession,
+    connector: Connector,
+    options: Mapping[str, str],
+    conf: SessionConf,
+    has_jar: bool,
 ) -> TableView:
     """Raises a DvError that gives the reason where it cannot."""
     for key, value in conf.sql.items():
@@ -50,37 +49,37 @@ def open_in_place_of(
                 raise UnsupportedTableError(
                     f"dv_spark does not follow the setting {key}. Unset it, or add the connector."
                 )
-    options = _understood(kind, options)
+    options = _understood(connector, options)
     path = options.pop(next((name for name in options if name.lower() == "path"), ""), "")
-    if path and not paths.has_scheme(path) and (kind == "delta" or "/" in path):
+    is_name = connector.loads_names and "/" not in path
+    if path and not paths.has_scheme(path) and not is_name:
         # A connector starts from the JVM's folder, which os.chdir does not move.
-        path = os.path.join(spark._jvm.System.getProperty("user.dir"), path)
-        default = spark._jsparkSession.sessionState().newHadoopConf().get("fs.defaultFS")
+        path = os.path.join(jvm_of(spark).System.getProperty("user.dir"), path)
+        default = session_state(spark).newHadoopConf().get("fs.defaultFS")
         _require_own_filesystem(default, ("file",))
-    if has_connector:
+    if has_jar:
         _require_own_filesystem(path)
-    view = replace(
-        open_with_options({**options, "path": path}, conf, TableFormat(kind)), stands_in=True
-    )
+    view = open_with_options({**options, "path": path}, conf, connector.format)
+    view = replace(view, stands_in=True)
     load_bridge(spark)
-    if has_connector:
+    if has_jar:
         _require_no_late_refusal(view)
         if not workers_have_package(spark.sparkContext):
             raise UnsupportedTableError("The executors' Python cannot import dv_spark.")
     return view
 
 
-def _understood(kind: str, options: Mapping[str, str]) -> dict[str, str]:
+def _understood(connector: Connector, options: Mapping[str, str]) -> dict[str, str]:
     kept = {name: value for name, value in options.items() if name.lower() not in _IGNORED_OPTIONS}
     for name, value in kept.items():
-        is_known = name.lower() in map(str.lower, _OPTIONS[kind])
+        is_known = name.lower() in map(str.lower, connector.options)
         # Spark takes digits for seconds since 1970.
         if value is None or (name.lower() == "timestampasof" and value.isdecimal()):
             raise UnsupportedTableError(f"dv_spark cannot read the value of the option {name!r}.")
-        if not is_known and not (kind == "delta" and name.startswith(S3A_PREFIX)):
+        if not is_known and not (connector.takes_s3a_options and name.startswith(S3A_PREFIX)):
             raise UnsupportedTableError(
-                f"dv_spark reads only snapshots, and has no option {name!r} for {kind}. "
-                f"{suggestion(name, _OPTIONS[kind])}"
+                f"dv_spark reads only snapshots, and has no option {name!r} for {connector.name}. "
+                f"{suggestion(name, connector.options)}"
             )
     return kept
 
