@@ -12,6 +12,7 @@ from dv_spark.model.schema import Column, Reference
 from dv_spark.planning.aggregation import Aggregate, Aggregation, Function
 from dv_spark.planning.query import Query
 from dv_spark.spark.bridge.expressions import Expression, Inexact, to_reference
+from dv_spark.spark.bridge.messages import OfferedAggregation
 
 _ORDERED = (
     *INTEGERS,
@@ -23,7 +24,7 @@ _ORDERED = (
 _DIGITS_AVERAGED_AS_DOUBLES = 11
 
 
-def to_aggregation(offered: Expression, columns: Sequence[Column]) -> Aggregation:
+def to_aggregation(offered: OfferedAggregation, columns: Sequence[Column]) -> Aggregation:
     if not offered["groups"] and not offered["aggregates"]:
         raise Inexact
     groups = tuple(_plain(group, columns) for group in offered["groups"])

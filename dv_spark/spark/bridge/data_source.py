@@ -20,7 +20,8 @@ from dv_spark.planning.query import Query
 from dv_spark.planning.view import TableView, open_table
 from dv_spark.spark.batches import plain_dataframe
 from dv_spark.spark.bridge.jar import add_to_driver, build_jar
-from dv_spark.spark.bridge.planner import Callback, Json, TablePlanner
+from dv_spark.spark.bridge.messages import TableDescription
+from dv_spark.spark.bridge.planner import Callback, TablePlanner
 from dv_spark.spark.bridge.reader_options import open_with_options
 from dv_spark.spark.compat import JavaObject, gateway_of, has_jvm
 from dv_spark.spark.conf import SessionConf, jvm_session_conf, session_conf
@@ -40,7 +41,7 @@ class _BridgeUnavailable(ConfigError):
 
 
 class _Opener(Callback):
-    def on_open(self, objects: JavaObject, options: Mapping[str, str]) -> Json:
+    def on_open(self, objects: JavaObject, options: Mapping[str, str]) -> TableDescription:
         view = _opened.get(options.get(_OPENED_OPTION, ""))
         if view is None:
             conf = jvm_session_conf(objects.get(0))

@@ -1,9 +1,9 @@
 """Translates the expressions that Spark pushes, where the scan gives exactly Spark's answer."""
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypedDict
 
 import pyarrow as pa
 
@@ -21,7 +21,17 @@ from dv_spark.model.predicates import (
 )
 from dv_spark.model.schema import Column, Reference
 
-Expression = Mapping[str, Any]
+
+class Expression(TypedDict, total=False):
+    """A column, a call or a literal, as Expressions.java writes it. Anything else has no keys."""
+
+    column: list[str]
+    function: str  # By Spark's name, of which each version has more.
+    arguments: list["Expression"]
+    distinct: bool
+    type: str | dict[str, Any]
+    value: str | int | bool | None
+
 
 _MIRRORED = {
     Operator.EQUAL: Operator.EQUAL,
@@ -113,7 +123,7 @@ def _literals(expressions: Sequence[Expression], column: Column) -> pa.Array:
         raise Inexact
     values = [expression["value"] for expression in expressions]
 
-    def convert(function: Any) -> list[Any]:
+    def convert(function: Callable[[Any], object]) -> list[object]:
         return [None if value is None else function(value) for value in values]
 
     try:

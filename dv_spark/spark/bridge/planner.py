@@ -3,10 +3,8 @@
 import base64
 import json
 import traceback
-from collections.abc import Mapping
 from dataclasses import fields
 from functools import lru_cache, partial
-from typing import Any
 
 import pyspark
 
@@ -22,12 +20,22 @@ from dv_spark.spark.batches import task_rdd
 from dv_spark.spark.bridge import wire
 from dv_spark.spark.bridge.aggregates import require_exact_averages, to_aggregation
 from dv_spark.spark.bridge.expressions import Expression, Inexact, to_predicate
+from dv_spark.spark.bridge.messages import (
+    AggregationTaken,
+    FiltersTaken,
+    InputFiles,
+    OfferedAggregation,
+    Partitions,
+    Pushed,
+    RuntimeFilterColumns,
+    Statistics,
+    TableDescription,
+    Taken,
+)
 from dv_spark.spark.compat import JavaObject, active_context, as_raw_java_rdd
 from dv_spark.spark.conf import calendar_rules
 from dv_spark.spark.worker import Task
 from dv_spark.storage import paths
-
-Json = Mapping[str, Any]
 
 
 class Callback:
@@ -56,7 +64,7 @@ class TablePlanner(Callback):
         # Spark asks several questions about each query, and pruning once answers them all.
         self._filtered = lru_cache(maxsize=2)(partial(_filtered, view))
 
-    def describe(self) -> Json:
+    def describe(self) -> TableDescription:
         snapshot = self._view.snapshot
         return {
             "name": f"dv {snapshot.location}@{snapshot.version}",
@@ -68,7 +76,7 @@ class TablePlanner(Callback):
             "metrics": {metric.name: metric.metadata["label"] for metric in fields(Metrics)},
         }
 
-    def on_latest(self, objects: JavaObject) -> Json:
+    def on_latest(self, objects: JavaObject) -> TableDescription:
         """Each query on a connector's DataFrame sees the commits made since it was loaded."""
         current = self._successor or self
         view = latest(current._view)
@@ -77,7 +85,7 @@ class TablePlanner(Callback):
         objects.add(current)
         return current.describe()
 
-    def on_files(self, objects: JavaObject) -> Json:
+    def on_files(self, objects: JavaObject) -> InputFiles:
         if self._view.stands_in and not self._view.snapshot.lists_input_files:
             return {"files": []}
         view = latest(self._view) if self._view.stands_in else self._view
@@ -85,16 +93,18 @@ class TablePlanner(Callback):
         return {"files": [paths.to_hadoop(path) for path in files.paths.to_pylist()]}
 
     def on_offer_filters(
-        self, objects: JavaObject, pushed: Json, offered: list[Expression]
-    ) -> Json:
+        self, objects: JavaObject, pushed: Pushed, offered: list[Expression]
+    ) -> FiltersTaken:
         enabled = Settings.from_conf(pushed["settings"]).push_filters
         return {"taken": [enabled and self._is_exact(expression) for expression in offered]}
 
-    def on_offer_limit(self, objects: JavaObject, pushed: Json, offered: None) -> Json:
+    def on_offer_limit(self, objects: JavaObject, pushed: Pushed, offered: None) -> Taken:
         enabled = Settings.from_conf(pushed["settings"]).push_limit
         return {"taken": enabled and "aggregation" not in pushed}
 
-    def on_offer_aggregation(self, objects: JavaObject, pushed: Json, offered: Json) -> Json:
+    def on_offer_aggregation(
+        self, objects: JavaObject, pushed: Pushed, offered: OfferedAggregation
+    ) -> AggregationTaken:
         if "limit" in pushed or not Settings.from_conf(pushed["settings"]).push_aggregates:
             return {"taken": False}
         columns = self._view.all_columns
@@ -106,7 +116,7 @@ class TablePlanner(Callback):
             return {"taken": False}
         return {"taken": True, "schema": spark_struct(aggregation.outputs)}
 
-    def on_statistics(self, objects: JavaObject, pushed: Json, row_bytes: int) -> Json:
+    def on_statistics(self, objects: JavaObject, pushed: Pushed, row_bytes: int) -> Statistics:
         if not Settings.from_conf(pushed["settings"]).push_statistics:
             return {}
         query = self._scan(pushed)
@@ -116,14 +126,16 @@ class TablePlanner(Callback):
         # Spark takes every string for 20 bytes, so the files' own size is the safer guess at times.
         return {"rows": rows, "bytes": min(max(rows * row_bytes, query.stored_bytes), 2**62)}
 
-    def on_runtime_filter_columns(self, objects: JavaObject, pushed: Json) -> Json:
+    def on_runtime_filter_columns(
+        self, objects: JavaObject, pushed: Pushed
+    ) -> RuntimeFilterColumns:
         is_enabled = Settings.from_conf(pushed["settings"]).push_runtime_filters
         if not is_enabled or "aggregation" in pushed or "limit" in pushed:
             return {"columns": []}
         names = (field["name"] for field in pushed["schema"]["fields"])
         return {"columns": [name for name in names if name in self._view.snapshot.partitioned_by]}
 
-    def on_partitions(self, objects: JavaObject, pushed: Json) -> Json:
+    def on_partitions(self, objects: JavaObject, pushed: Pushed) -> Partitions:
         query = self._scan(pushed)
         require_spark_types(query.spec.columns)
         aggregation = query.spec.aggregation
@@ -147,13 +159,13 @@ class TablePlanner(Callback):
             return False
         return True
 
-    def _query(self, pushed: Json) -> Query:
+    def _query(self, pushed: Pushed) -> Query:
         # Spark still applies a runtime filter's join, so ignoring one loses nothing.
         filters = pushed["filters"] + list(filter(self._is_exact, pushed.get("runtime", ())))
         query = self._filtered(Settings.from_conf(pushed["settings"]), json.dumps(filters))
         return query.with_calendar_rules(calendar_rules(pushed["settings"], pyspark.__version__))
 
-    def _scan(self, pushed: Json) -> Query:
+    def _scan(self, pushed: Pushed) -> Query:
         query, columns = self._query(pushed), self._view.all_columns
         if "aggregation" in pushed:
             return query.with_aggregation(to_aggregation(pushed["aggregation"], columns))

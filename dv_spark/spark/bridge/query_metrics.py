@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import fields
+from typing import TypedDict, cast
 
 from pyspark.sql import DataFrame
 
@@ -10,14 +11,30 @@ from dv_spark.execution.metrics import Metrics
 from dv_spark.spark.compat import JavaObject, class_of, is_a, items
 
 
-def scan_metrics(frame: DataFrame) -> dict[str, int]:
+class ScanMetrics(TypedDict, total=False):
+    """The fields of `Metrics`. It is empty for a query without a scan."""
+
+    files_read: int
+    files_skipped: int
+    row_groups_skipped: int
+    rows_deleted: int
+    vectors_read: int
+    vector_bytes: int
+    delete_files_read: int
+    cache_hits: int
+    requests: int
+    bytes_fetched: int
+    wait_ms: int
+
+
+def scan_metrics(frame: DataFrame) -> ScanMetrics:
     """The totals over a DataFrame's scans, once it has been collected."""
     totals: Counter[str] = Counter()
     for node in _leaves(frame._jdf.queryExecution().executedPlan()):
         metrics = node.metrics()
         for name in (metric.name for metric in fields(Metrics)):
             totals[name] += metrics.apply(name).value() if metrics.contains(name) else 0
-    return dict(totals)
+    return cast(ScanMetrics, dict(totals))
 
 
 def _leaves(plan: JavaObject) -> Iterator[JavaObject]:

@@ -10,7 +10,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict
-from typing import TypeAlias
+from typing import TypeAlias, TypedDict
 
 import pyarrow as pa
 
@@ -33,7 +33,21 @@ _COMPACT_BELOW = 0.6
 _FRAME_BYTES = 480 << 10
 
 
-def describe_error(error: Exception) -> str:
+class _InputFile(TypedDict):
+    uri: str
+    size: int
+
+
+class _Note(TypedDict, total=False):
+    """It has exactly one of these."""
+
+    file: _InputFile
+    metrics: dict[str, int]
+    error: str
+
+
+def describe_error(error: DvError) -> str:
+    """Only text passes through the JVM, so the kind of error leads the message."""
     return f"{type(error).__name__}: {error}"
 
 
@@ -49,10 +63,10 @@ def task_frames(spec: ScanSpec, tasks: Iterable[bytes]) -> Iterator[Frame]:
                 partials = partial_rows(spec.aggregation, scanned)
                 yield from (batch_frame(columns, len(columns[0])) for columns in partials)
     except DvError as error:
-        yield _note(error=describe_error(error))
+        yield _note({"error": describe_error(error)})
     counts = {name: round(value) for name, value in asdict(metrics).items()}
     del counts["files_skipped"]  # The driver counts those.
-    yield _note(metrics=counts)
+    yield _note({"metrics": counts})
 
 
 def _row_frames(scanned: Iterable[MaskedRows]) -> Iterator[Frame]:
@@ -60,7 +74,7 @@ def _row_frames(scanned: Iterable[MaskedRows]) -> Iterator[Frame]:
     for rows in scanned:
         if rows.file is not current:
             current = rows.file
-            yield _note(file={"uri": input_file_name(current), "size": max(current.size, 0)})
+            yield _note({"file": {"uri": input_file_name(current), "size": max(current.size, 0)}})
         if rows.kept < rows.length * _COMPACT_BELOW:
             rows = rows.compacted()
         batch = _batch(rows.columns, rows.length, rows.keep)
@@ -81,5 +95,5 @@ def _batch(columns: Sequence[pa.Array], length: int, keep: Mask | None) -> pa.Re
     return pa.RecordBatch.from_arrays(arrays, [""] * len(arrays))
 
 
-def _note(**content: object) -> bytes:
+def _note(content: _Note) -> bytes:
     return json.dumps(content).encode()

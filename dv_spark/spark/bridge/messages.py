@@ -1,0 +1,71 @@
+"""The JSON that the two halves of the bridge exchange on the driver."""
+
+from typing import Any, TypeAlias, TypedDict
+
+from dv_spark.spark.bridge.expressions import Expression
+
+# Spark's own JSON form of a StructType.
+StructJson: TypeAlias = dict[str, Any]
+
+
+class OfferedAggregation(TypedDict):
+    groups: list[Expression]
+    aggregates: list[Expression]
+    averaged: list[Expression]  # What each AVG took, before Spark made it a SUM and a COUNT.
+    in_subquery: bool
+
+
+class _AlwaysPushed(TypedDict):
+    settings: dict[str, str]
+    filters: list[Expression]
+
+
+class Pushed(_AlwaysPushed, total=False):
+    """What Python has taken so far. DvScanBuilder.java keeps it, and sends it with each call."""
+
+    limit: int
+    aggregation: OfferedAggregation
+    schema: StructJson  # Once the scan is built.
+    runtime: list[Expression]  # Filters by a join's keys. They were never offered.
+
+
+class TableDescription(TypedDict):
+    name: str
+    location: str
+    identity: str
+    schema: StructJson
+    hidden: StructJson
+    follows: bool  # Each query then asks for the latest snapshot.
+    metrics: dict[str, str]  # Their labels, by name.
+
+
+class InputFiles(TypedDict):
+    files: list[str]
+
+
+class FiltersTaken(TypedDict):
+    taken: list[bool]
+
+
+class Taken(TypedDict):
+    taken: bool
+
+
+class AggregationTaken(Taken, total=False):
+    schema: StructJson
+
+
+class Statistics(TypedDict, total=False):
+    rows: int
+    bytes: int
+
+
+class RuntimeFilterColumns(TypedDict):
+    columns: list[str]
+
+
+class Partitions(TypedDict, total=False):
+    """An RDD of tasks travels beside it, if there are any."""
+
+    batch: str  # The whole answer, as a frame in Base64, where the metadata gives it.
+    metrics: dict[str, int]
