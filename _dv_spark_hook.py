@@ -64,7 +64,8 @@ def _is_on(owner: Any) -> bool:
     try:
         # Not by getattr, which a DataFrame answers with a column.
         spark = vars(owner).get("_spark") or vars(owner).get("_session") or owner
-        return spark.conf.get("spark.dv.enabled", "false").strip().lower() != "false"
+        setting: str = spark.conf.get("spark.dv.enabled", "false")
+        return setting.strip().lower() != "false"
     except Exception:  # The method itself will say what is wrong with the session.
         return False
 

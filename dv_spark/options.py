@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import TypeVar
 
 from dv_spark.errors import ConfigError, suggestion
 
 PREFIX = "spark.dv."
+
+Value = TypeVar("Value")
 
 
 def parse_boolean(text: str) -> bool:
@@ -29,7 +31,7 @@ def _parse_bytes(text: str) -> int:
     return int(match[1]) << 10 * " kmgt".index(match[2] or " ")
 
 
-def _setting(name: str, parse: Callable[[str], Any], default: str, help: str) -> Any:
+def _setting(name: str, parse: Callable[[str], Value], default: str, help: str) -> Value:
     declaration = {"key": PREFIX + name, "parse": parse, "default": default, "help": help}
     return field(default=parse(default), metadata=declaration)
 
