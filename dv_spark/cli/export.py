@@ -1,16 +1,32 @@
 """The export job."""
 
+from __future__ import annotations
+
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
 from dv_spark.cli.failures import reported
 from dv_spark.cli.output import json_option
 from dv_spark.cli.scan import queried, report_written, sql_option
-from dv_spark.cli.spark import spark_options, spark_session, task_progress
-from dv_spark.cli.table_options import snapshot_options
+from dv_spark.cli.spark import SparkOptions, spark_options, spark_session, task_progress
+from dv_spark.cli.table_options import SnapshotOptions, snapshot_options
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+# Spark's defaults trim strings, cut timestamps and escape unlike RFC 4180.
+_MOMENT = "yyyy-MM-dd'T'HH:mm:ss.SSSSSS"
+_WHOLE_TIMES = {"timestampFormat": f"{_MOMENT}XXX", "timestampNTZFormat": _MOMENT}
+_UNTRIMMED = {"ignoreLeadingWhiteSpace": "false", "ignoreTrailingWhiteSpace": "false"}
+_WRITER_OPTIONS: dict[str, dict[str, str]] = {
+    "parquet": {},
+    "orc": {},
+    "json": _WHOLE_TIMES,
+    "csv": {"header": "true", "escape": '"', **_UNTRIMMED, **_WHOLE_TIMES},
+}
 
 
 @click.command()
@@ -19,7 +35,7 @@ from dv_spark.cli.table_options import snapshot_options
 @click.option(
     "--format",
     "file_format",
-    type=click.Choice(["parquet", "orc", "json", "csv"]),
+    type=click.Choice(list(_WRITER_OPTIONS)),
     default="parquet",
     show_default=True,
 )
@@ -32,22 +48,15 @@ def export(
     file_format: str,
     partition_by: Sequence[str],
     sql: str | None,
-    master: str | None,
-    conf: Mapping[str, str],
+    session: SparkOptions,
     as_json: bool,
-    **snapshot: Any,
+    **snapshot: Unpack[SnapshotOptions],
 ) -> None:
     """Write the live rows of TABLE as plain files to the new folder OUTPUT."""
-    with reported(as_json), spark_session("dv-spark export", master, conf) as spark:
+    with reported(as_json), spark_session("dv-spark export", session) as spark:
         began = time.perf_counter()
         with task_progress(spark, "Exporting"):
             writer = queried(spark, snapshot, sql).write.format(file_format)
-            if file_format == "csv":
-                # Spark's defaults trim strings, cut timestamps and escape unlike RFC 4180.
-                writer.options(header=True, escape='"', ignoreLeadingWhiteSpace=False)
-                writer.options(ignoreTrailingWhiteSpace=False)
-            if file_format in ("csv", "json"):
-                moment = "yyyy-MM-dd'T'HH:mm:ss.SSSSSS"
-                writer.options(timestampFormat=f"{moment}XXX", timestampNTZFormat=moment)
+            writer.options(**_WRITER_OPTIONS[file_format])
             writer.save(output, mode="errorifexists", partitionBy=list(partition_by) or None)
         report_written(output, began, as_json)

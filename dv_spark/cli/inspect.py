@@ -1,7 +1,9 @@
 """`dv-spark inspect`."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 from rich.filesize import decimal as size_text
@@ -9,10 +11,13 @@ from rich.filesize import decimal as size_text
 from dv_spark.cli.failures import reported
 from dv_spark.cli.output import json_option, print_json, print_table, say
 from dv_spark.cli.spark import conf_option
-from dv_spark.cli.table_options import snapshot_options
+from dv_spark.cli.table_options import SnapshotOptions, snapshot_options
 from dv_spark.formats.request import TableRequest
-from dv_spark.planning.summary import summarise
+from dv_spark.planning.summary import Summary, summarise
 from dv_spark.planning.view import open_table
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _BAR_WIDTH = 40
 
@@ -22,7 +27,9 @@ _BAR_WIDTH = 40
 @click.option("--top", type=click.IntRange(0), default=10, show_default=True, help="Files to list.")
 @conf_option
 @json_option
-def inspect(top: int, conf: Mapping[str, str], as_json: bool, **snapshot: Any) -> None:
+def inspect(
+    top: int, conf: Mapping[str, str], as_json: bool, **snapshot: Unpack[SnapshotOptions]
+) -> None:
     """Show how much of TABLE is deleted, and which files are most worth compacting.
 
     It reads only metadata, and needs no Spark.
@@ -37,7 +44,7 @@ def inspect(top: int, conf: Mapping[str, str], as_json: bool, **snapshot: Any) -
         _print(summary)
 
 
-def _print(summary: Mapping[str, Any]) -> None:
+def _print(summary: Summary) -> None:
     rows, deleted = summary["rows"], summary["rows_deleted"]
     say(f"{summary['table']!r} at version {summary['version']}")
     say(f"{summary['files']:,} files, {size_text(summary['bytes'])}.")

@@ -6,7 +6,6 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from datetime import date
-from typing import Any
 
 import click
 from rich.console import Console
@@ -26,7 +25,7 @@ def say(text: str = "", error: bool = False) -> None:
     click.echo("\n".join(map(printable, text.split("\n"))), err=error)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     table = Table(box=None, pad_edge=False)
     for name in header:
         table.add_column(Text(printable(name)), overflow="fold")
@@ -37,11 +36,11 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     (console if console.is_terminal else Console(width=100_000)).print(table)
 
 
-def print_json(value: Any) -> None:
+def print_json(value: object) -> None:
     click.echo(json.dumps(_jsonable(value)))
 
 
-def _jsonable(value: Any) -> Any:
+def _jsonable(value: object) -> object:
     if hasattr(value, "asDict"):
         value = value.asDict()
     if isinstance(value, dict):

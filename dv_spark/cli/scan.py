@@ -1,16 +1,21 @@
 """`dv-spark scan`."""
 
+from __future__ import annotations
+
 import time
-from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 import dv_spark
 from dv_spark.cli.failures import reported
 from dv_spark.cli.output import json_option, print_json, print_table, say
-from dv_spark.cli.spark import spark_options, spark_session, task_progress
-from dv_spark.cli.table_options import snapshot_options
+from dv_spark.cli.spark import SparkOptions, spark_options, spark_session, task_progress
+from dv_spark.cli.table_options import SnapshotOptions, snapshot_options
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+    from typing_extensions import Unpack
 
 _VIEW = "t"
 
@@ -32,13 +37,12 @@ def scan(
     sql: str | None,
     output: str | None,
     limit: int,
-    master: str | None,
-    conf: Mapping[str, str],
+    session: SparkOptions,
     as_json: bool,
-    **snapshot: Any,
+    **snapshot: Unpack[SnapshotOptions],
 ) -> None:
     """Print or write the live rows of TABLE, or the result of a query over them."""
-    with reported(as_json), spark_session("dv-spark scan", master, conf) as spark:
+    with reported(as_json), spark_session("dv-spark scan", session) as spark:
         began = time.perf_counter()
         with task_progress(spark, "Scanning"):
             result = queried(spark, snapshot, sql)
@@ -58,7 +62,7 @@ def scan(
                 say(f"Only the first {limit} rows are shown. Use --limit or --output for more.")
 
 
-def queried(spark: Any, snapshot: Mapping[str, Any], sql: str | None) -> Any:
+def queried(spark: SparkSession, snapshot: SnapshotOptions, sql: str | None) -> DataFrame:
     rows = dv_spark.read(spark, **snapshot)
     if sql is None:
         return rows

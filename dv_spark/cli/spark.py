@@ -8,15 +8,16 @@ import shutil
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import wraps
 from typing import TYPE_CHECKING
 
 import click
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from dv_spark.cli.table_options import Command
 from dv_spark.errors import DvError
 
 if TYPE_CHECKING:
@@ -37,18 +38,32 @@ conf_option = click.option(
 )
 
 
-def spark_options(command: Command) -> Command:
-    master_option = click.option("--master", help="Spark master URL. [default: local[*]]")
-    return conf_option(master_option(command))
+@dataclass(frozen=True, repr=False)
+class SparkOptions:
+    master: str | None
+    conf: Mapping[str, str]
+
+
+def spark_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The command gets them as one argument, `session`."""
+
+    @conf_option
+    @click.option("--master", help="Spark master URL. [default: local[*]]")
+    @wraps(command)
+    def with_session(master: str | None, conf: Mapping[str, str], **others: object) -> None:
+        command(session=SparkOptions(master, conf), **others)
+
+    return with_session
 
 
 @contextmanager
-def spark_session(name: str, master: str | None, conf: Mapping[str, str]) -> Iterator[SparkSession]:
+def spark_session(name: str, options: SparkOptions) -> Iterator[SparkSession]:
     from pyspark import __version__
     from pyspark.sql import SparkSession
 
     from dv_spark.spark.compat import is_spark_3, start_jvm
 
+    master, conf = options.master, options.conf
     settings = {"spark.ui.showConsoleProgress": "false"}
     # Under spark-submit the JVM is running already, and the submitter chose the settings.
     if "PYSPARK_GATEWAY_PORT" not in os.environ:

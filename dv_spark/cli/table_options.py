@@ -1,7 +1,7 @@
 """The arguments that choose a table and one of its snapshots."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 import click
 
@@ -12,8 +12,17 @@ catalog_option = click.option(
 )
 
 
-def snapshot_options(command: Command) -> Command:
+class SnapshotOptions(TypedDict):
     """Their names are those of `dv_spark.read`."""
+
+    table: str
+    version: str | None
+    timestamp: str | None
+    catalog: str | None
+    relocate: bool
+
+
+def snapshot_options(command: Command) -> Command:
     for option in (
         click.option(
             "--relocate", is_flag=True, help="Read an Iceberg table that was copied or moved."

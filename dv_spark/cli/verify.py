@@ -1,27 +1,31 @@
 """`dv-spark verify`."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 import dv_spark
-from dv_spark.cli.failures import reported
+from dv_spark.cli.failures import ExitStatus, reported
 from dv_spark.cli.output import json_option, print_json, say
-from dv_spark.cli.spark import spark_options, spark_session, task_progress
-from dv_spark.cli.table_options import snapshot_options
+from dv_spark.cli.spark import SparkOptions, spark_options, spark_session, task_progress
+from dv_spark.cli.table_options import SnapshotOptions, snapshot_options
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 @click.command()
 @snapshot_options
 @spark_options
 @json_option
-def verify(master: str | None, conf: Mapping[str, str], as_json: bool, **snapshot: Any) -> None:
+def verify(session: SparkOptions, as_json: bool, **snapshot: Unpack[SnapshotOptions]) -> None:
     """Check every live deletion vector of TABLE, and list all problems. Exits with 1 on any."""
     with (
         reported(as_json),
-        spark_session("dv-spark verify", master, conf) as spark,
+        spark_session("dv-spark verify", session) as spark,
         task_progress(spark, "Verifying"),
     ):
         report = dv_spark.verify(spark, **snapshot)
@@ -36,4 +40,4 @@ def verify(master: str | None, conf: Mapping[str, str], as_json: bool, **snapsho
             f"Checked {counts['vectors']:,} vectors and {counts['files']:,} data files{version}: "
             f"{len(report.problems) or 'no'} problem(s)."
         )
-    raise click.exceptions.Exit(0 if report.ok else 1)
+    raise click.exceptions.Exit((ExitStatus.DONE if report.ok else ExitStatus.FAILED).value)

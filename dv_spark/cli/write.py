@@ -1,6 +1,6 @@
 """`dv-spark delete`, `upsert` and `migrate`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -9,11 +9,11 @@ import click
 import dv_spark
 from dv_spark.cli.failures import reported
 from dv_spark.cli.output import json_option, print_json, say
-from dv_spark.cli.spark import spark_options, spark_session, task_progress
-from dv_spark.cli.table_options import Command, catalog_option
+from dv_spark.cli.spark import SparkOptions, spark_options, spark_session, task_progress
+from dv_spark.cli.table_options import catalog_option
 
 
-def _writer_options(command: Command) -> Command:
+def _writer_options(command: Callable[..., None]) -> Callable[..., None]:
     upgrade = "Allow the one-way change of the table's format that vectors need."
     for option in (
         json_option,
@@ -66,14 +66,13 @@ def migrate(**arguments: Any) -> None:
 
 def _run(
     writer: Callable[..., Any],
-    master: str | None,
-    conf: Mapping[str, str],
+    session: SparkOptions,
     as_json: bool,
     **arguments: Any,
 ) -> None:
     with (
         reported(as_json),
-        spark_session(f"dv-spark {writer.__name__}", master, conf) as spark,
+        spark_session(f"dv-spark {writer.__name__}", session) as spark,
         task_progress(spark, "Writing"),
     ):
         result = asdict(writer(spark, **arguments))
