@@ -1,10 +1,6 @@
 """Applies more and more equality keys to the same rows."""
 
-import multiprocessing
-import os
-import time
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 import dv_spark
-from benchmarks.measure import Arm, Figure, WrongAnswer, alternate, peak_mb
+from benchmarks.measure import Arm, Figure, alternate, in_new_processes
 from benchmarks.tables import built_once
 from dv_spark.storage.cache import process_cache
 from tests.support.iceberg import IcebergTable, rows
@@ -31,23 +27,12 @@ def run(data: Path, rounds: int) -> Iterator[Figure]:
 
 
 def many_keys(data: Path, rounds: int) -> Iterator[Figure]:
-    """A million of the keys match a row. Each round has a new process, to show its peak memory."""
+    """A million of the keys match a row."""
     for keys in (10_000_000, 100_000_000):
         table = built_once(data / f"equality-{keys}", partial(_write, keys))
         figure = Figure("many-keys", f"{_FILES * _ROWS:,} rows", f"{keys:,} keys", "cold")
-        for _ in range(rounds):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                count, seconds, peak = pool.submit(_measured_count, table).result()
-            if count != _FILES * _ROWS - _MOST_MATCHES:
-                raise WrongAnswer(f"{keys:,} keys left {count:,} rows")
-            figure.seconds.append(seconds)
-            figure.peak_mb["process"] = max(figure.peak_mb.get("process", 0), peak)
+        in_new_processes(figure, partial(_count, table), _FILES * _ROWS - _MOST_MATCHES, rounds)
         yield figure
-
-
-def _measured_count(table: Path) -> tuple[int, float, int]:
-    began = time.perf_counter()
-    return _count(table), time.perf_counter() - began, peak_mb(os.getpid())
 
 
 def _count(table: Path) -> int:

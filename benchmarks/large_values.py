@@ -1,10 +1,6 @@
 """Reads large values that start late in their row group, each time in a new process."""
 
-import multiprocessing
-import os
-import time
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -13,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 import dv_spark
-from benchmarks.measure import Figure, WrongAnswer, peak_mb
+from benchmarks.measure import Figure, in_new_processes
 from benchmarks.tables import built_once
 from tests.support.delta import DeltaTable, struct
 
@@ -27,20 +23,12 @@ def run(data: Path, rounds: int) -> Iterator[Figure]:
         write = partial(_write, nulls, count, length, arm == "list")
         table = built_once(data / f"large-values-{length}-{arm}", write)
         figure = Figure("large-values", f"{nulls:,} nulls, {count:,} of {length // 1000} KB", arm)
-        for _ in range(rounds):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                rows, seconds, peak = pool.submit(_read, table).result()
-            if rows != nulls + count:
-                raise WrongAnswer(f"{figure.query}: {arm} gave {rows} rows")
-            figure.seconds.append(seconds)
-            figure.peak_mb["process"] = max(figure.peak_mb.get("process", 0), peak)
+        in_new_processes(figure, partial(_count, table), nulls + count, rounds)
         yield figure
 
 
-def _read(table: Path) -> tuple[int, float, int]:
-    began = time.perf_counter()
-    rows = sum(batch.num_rows for batch in dv_spark.plan(table).batches())
-    return rows, time.perf_counter() - began, peak_mb(os.getpid())
+def _count(table: Path) -> int:
+    return sum(batch.num_rows for batch in dv_spark.plan(table).batches())
 
 
 def _write(nulls: int, count: int, length: int, in_list: bool, folder: Path) -> None:

@@ -1,10 +1,13 @@
 """Times arms in turn, checks each answer, and watches memory."""
 
+import multiprocessing
+import os
 import re
 import statistics
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -72,6 +75,22 @@ def alternate(
             if number >= skip:
                 figures[name].seconds.append(seconds)
     return list(figures.values())
+
+
+def in_new_processes(figure: Figure, count: Callable[[], int], expected: int, rounds: int) -> None:
+    """Adds rounds to the figure. Each has a new process, to show its peak memory."""
+    for _ in range(rounds):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            rows, seconds, peak = pool.submit(_measured, count).result()
+        if rows != expected:
+            raise WrongAnswer(f"{figure.workload}, {figure.query}: {figure.arm} gave {rows:,} rows")
+        figure.seconds.append(seconds)
+        figure.peak_mb["process"] = max(figure.peak_mb.get("process", 0), peak)
+
+
+def _measured(count: Callable[[], int]) -> tuple[int, float, int]:
+    began = time.perf_counter()
+    return count(), time.perf_counter() - began, peak_mb(os.getpid())
 
 
 @contextmanager
