@@ -3,6 +3,12 @@
 from collections.abc import Mapping
 
 SPARK_PREFIX = "spark.sql.catalog."
+# Where a Hive catalog without a `uri` finds one. The last that is set wins.
+METASTORE_KEYS = ("spark.hadoop.hive.metastore.uris", "hive.metastore.uris")
+
+
+def catalog_settings(conf: Mapping[str, str]) -> dict[str, str]:
+    return {k: v for k, v in conf.items() if k.startswith(SPARK_PREFIX) or k in METASTORE_KEYS}
 
 
 def is_spark_catalog(name: str, conf: Mapping[str, str]) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pyspark.sql import SparkSession
 
 from dv_spark.formats.request import TableRequest
-from dv_spark.formats.spark_catalogs import SPARK_PREFIX
+from dv_spark.formats.spark_catalogs import catalog_settings
 from dv_spark.options import Settings
 from dv_spark.planning.calendar_rules import CalendarRules, Rebase
 from dv_spark.spark.compat import (
@@ -34,9 +34,7 @@ class SessionConf:
 
     @property
     def catalogs(self) -> Mapping[str, str]:
-        return {
-            k: v for k, v in self.sql.items() if k.startswith(SPARK_PREFIX) or "metastore.uri" in k
-        }
+        return catalog_settings(self.sql)
 
     def applied_to(self, request: TableRequest) -> TableRequest:
         s3a = {**self.s3a, **request.s3a}

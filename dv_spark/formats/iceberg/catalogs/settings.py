@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
 
 from dv_spark.errors import ConfigError
-from dv_spark.formats.spark_catalogs import SPARK_PREFIX
+from dv_spark.formats.spark_catalogs import METASTORE_KEYS, SPARK_PREFIX
 
 _OWN_S3A = "hadoop.fs.s3a."
 _TYPES_BY_CLASS = {
@@ -33,7 +33,7 @@ def from_spark(name: str, conf: Mapping[str, str]) -> dict[str, str]:
             "Use its REST endpoint, or give the table's metadata file."
         )
     if kind == "hive" and "uri" not in settings:
-        for key in ("spark.hadoop.hive.metastore.uris", "hive.metastore.uris"):
+        for key in METASTORE_KEYS:
             settings |= {"uri": conf[key]} if key in conf else {}
     if kind == "jdbc":
         kind, settings["uri"] = "sql", _sqlalchemy_url(name, settings)
