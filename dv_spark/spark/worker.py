@@ -7,11 +7,12 @@ import zipimport
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
 from operator import getitem
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 if TYPE_CHECKING:
     from pyspark import SparkContext
 
+Input = TypeVar("Input")
 Item = TypeVar("Item")
 
 _SPARKS_ARCHIVE = re.compile(r"(pyspark\.zip|py4j-[^/]*\.zip|spark-core[^/]*\.jar)$")
@@ -33,20 +34,20 @@ except ImportError as error:
 
 
 class _ImportCheck:
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return exec, (_IMPORT_OR_EXPLAIN, {})
 
 
-class Task:
+class Task(Generic[Input, Item]):
     """A function for executors. Unpickling it checks for the package before it needs it."""
 
-    def __init__(self, function: Callable[[Any], Iterable[Any]]) -> None:
+    def __init__(self, function: Callable[[Input], Iterable[Item]]) -> None:
         self._run = partial(_run, function)
 
-    def __call__(self, inputs: Any) -> Iterator[Any]:
+    def __call__(self, inputs: Input) -> Iterator[Item]:
         return self._run(inputs)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return getitem, ((_ImportCheck(), self._run), 1)
 
 
@@ -61,7 +62,7 @@ def workers_have_package(context: "SparkContext") -> bool:
         return False
 
 
-def _run(function: Callable[[Any], Iterable[Item]], inputs: Any) -> Iterator[Item]:
+def _run(function: Callable[[Input], Iterable[Item]], inputs: Input) -> Iterator[Item]:
     yield from function(inputs)
     _forget_archive_importers()
     _freeze_modules()

@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from weakref import WeakSet
@@ -38,6 +38,11 @@ _opened: dict[str, TableView] = {}
 
 class _BridgeUnavailable(ConfigError):
     pass
+
+
+@dataclass(frozen=True)
+class _LoadFailure:
+    reason: str
 
 
 class _Opener(Callback):
@@ -94,15 +99,15 @@ def load_bridge(spark: SparkSession) -> None:
     context = spark.sparkContext
     with _lock:
         jar = _bridge_in(gateway_of(context))
-        if isinstance(jar, str):
-            raise _BridgeUnavailable(f"the bridge to the JVM did not load ({jar})")
+        if isinstance(jar, _LoadFailure):
+            raise _BridgeUnavailable(f"the bridge to the JVM did not load ({jar.reason})")
         if context not in _contexts_with_jar:
             context._jsc.addJar(str(jar))
             _contexts_with_jar.add(context)
 
 
 @cache
-def _bridge_in(gateway: JavaObject) -> Path | str:
+def _bridge_in(gateway: JavaObject) -> Path | _LoadFailure:
     """The jar that this JVM has loaded, or why it could not. The JVM outlives its sessions."""
     try:
         jar = build_jar(gateway.jvm)
@@ -110,7 +115,7 @@ def _bridge_in(gateway: JavaObject) -> Path | str:
         ensure_callback_server_started(gateway)
         gateway.jvm.dvspark.Planner.setOpener(_Opener())
     except (Py4JError, OSError, RuntimeError, TypeError) as error:
-        return " ".join(str(error).splitlines()[:2])
+        return _LoadFailure(" ".join(str(error).splitlines()[:2]))
     return jar
 
 

@@ -13,6 +13,7 @@ from pyspark.errors import IllegalArgumentException
 from pyspark.sql import functions as F
 
 import dv_spark
+from dv_spark.spark.bridge.data_source import _LoadFailure
 from dv_spark.spark.bridge.query_metrics import scan_metrics
 from tests.support.delta import DeltaTable, flip_bit, ids, remove, struct
 from tests.support.reading import physical_plan, spark_ids
@@ -237,7 +238,7 @@ def test_rdd_and_map_batches(spark, table):
 
 def test_where_the_bridge_cannot_load_read_warns_once(spark, table, monkeypatch):
     monkeypatch.setattr(
-        "dv_spark.spark.bridge.data_source._bridge_in", lambda gateway: "no compiler"
+        "dv_spark.spark.bridge.data_source._bridge_in", lambda gateway: _LoadFailure("no compiler")
     )
     with pytest.warns(RuntimeWarning, match="without automatic pushdown") as warned:
         frames = [dv_spark.read(spark, table, filters=[("id", ">", n)]) for n in (3, 7)]
