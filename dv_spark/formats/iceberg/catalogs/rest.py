@@ -75,7 +75,7 @@ class RestCatalog(ClientCatalog, CommittingCatalog):
         options = {"json": body, "timeout": _SECONDS, "allow_redirects": method == "GET"}
         send: Callable[[], Response]
         send = partial(self._client._session.request, method, url, **options)
-        response = send()
+        response: Response = send()
         if response.status_code in (HTTPStatus.UNAUTHORIZED, _TOKEN_EXPIRED):
             self._client._refresh_token()
             response = send()

@@ -82,7 +82,7 @@ def _fetch(store: Store, locator: Locator, snapshot: SnapshotRecord) -> tuple[st
 def _parent_rows(
     store: Store, locator: Locator, metadata: TableMetadata, snapshot: SnapshotRecord
 ) -> list[ManifestFile] | None:
-    parent = metadata.snapshots.get(snapshot.get("parent-snapshot-id"), {})
+    parent = metadata.snapshots.get(snapshot.get("parent-snapshot-id"), SnapshotRecord())
     if "manifest-list" not in parent:
         return None
     try:

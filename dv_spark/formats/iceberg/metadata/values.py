@@ -81,7 +81,7 @@ def to_stored(values: pa.Array) -> list[Any]:
         return [None if value is None else unscaled(value) for value in values.to_pylist()]
     if pa.types.is_temporal(kind):
         values = values.view(pa.int32() if kind.bit_width == 32 else pa.int64())
-    return values.to_pylist()
+    return list(values.to_pylist())
 
 
 def unscaled(value: Decimal) -> int:
@@ -96,7 +96,7 @@ def to_bound(stored: Any, column: Column) -> bytes:
     if isinstance(stored, str | bytes):
         return stored.encode() if isinstance(stored, str) else stored
     if pa.types.is_decimal(kind):
-        return stored.to_bytes(max(stored, ~stored).bit_length() // 8 + 1, "big", signed=True)
+        return int(stored).to_bytes(max(stored, ~stored).bit_length() // 8 + 1, "big", signed=True)
     if pa.types.is_floating(kind):
         return struct.pack("<f" if kind.bit_width == 32 else "<d", stored)
     return int(stored).to_bytes(max(1, kind.bit_width // 8), "little", signed=True)

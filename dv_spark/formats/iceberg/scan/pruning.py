@@ -69,7 +69,7 @@ def files_that_may_match(
             return np.ones(len(stored), np.bool_)
 
     def test(condition: Condition) -> Mask:
-        possible = _by_partition(condition, spec, len(partitions), by_value)[partition_of]
+        possible: Mask = _by_partition(condition, spec, len(partitions), by_value)[partition_of]
         if condition.reference.leaf.field_id in constant:
             return possible
         return possible & may_hold(condition, bounds_of(condition.reference), count)

@@ -53,7 +53,8 @@ class Foreign:
 
     def added_to(self, ours: Schema, optional: bool = False) -> Schema:
         """`optional` is for a file that will also hold records without these fields."""
-        found, schema = json.loads(self.fields), json.loads(json.dumps(ours))
+        found = json.loads(self.fields)
+        schema: Schema = json.loads(json.dumps(ours))
         pending = [("", schema)]
         while pending:
             key, record = pending.pop()

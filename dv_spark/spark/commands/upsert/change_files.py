@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import compress
-from typing import Any
+from typing import Any, cast
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column as SparkColumn
@@ -52,7 +52,7 @@ def read_changes(
     deleted: str | None,
 ) -> DataFrame:
     if hasattr(source, "localCheckpoint"):
-        return source
+        return cast(DataFrame, source)
     if not isinstance(source, str | os.PathLike):
         raise ConfigError("Give the changes as a DataFrame, or as the path of a file.")
     path = os.fspath(source)
