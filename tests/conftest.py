@@ -10,6 +10,7 @@ from hypothesis import settings
 from dv_spark.cli.main import main
 from tests.support import jars
 from tests.support.environment import unavailable
+from tests.support.jvm import java_options
 from tests.support.proxy import Proxy
 from tests.support.s3 import find_minio, s3_server
 
@@ -23,11 +24,10 @@ os.environ.update(
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     AWS_EC2_METADATA_DISABLED="true",
+    JAVA_TOOL_OPTIONS=java_options(),
     PYSPARK_PYTHON=sys.executable,
     SPARK_HOME=str(jars.SPARK_HOME),
     SPARK_LOCAL_IP="127.0.0.1",
-    # Short-lived JVMs gain nothing from the optimising compiler.
-    SPARK_SUBMIT_OPTS="-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m",
     TZ="UTC",
 )
 time.tzset()
@@ -85,11 +85,13 @@ def spark(oracle_conf, tmp_path_factory):
 
     conf = {
         "spark.driver.memory": "3g",
+        "spark.driver.extraJavaOptions": "-Xms1500m -Xmn600m",
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.shuffle.partitions": "2",
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
         "spark.sql.maxMetadataStringLength": "1000",
         "spark.ui.enabled": "false",
+        "spark.sql.codegen.cache.maxEntries": "2000",
         "spark.ui.showConsoleProgress": "false",
         **(oracle_conf if isinstance(oracle_conf, dict) else {}),
     }

@@ -37,12 +37,11 @@ def cluster(tmp_path_factory):
         def start(kind, port, *arguments):
             command = [SPARK_HOME / "bin/spark-class", f"org.apache.spark.deploy.{kind}"]
             command += ["--host", "127.0.0.1", "--port", port, "--webui-port", free_port()]
-            options = "-Dspark.master.rest.enabled=false -XX:TieredStopAtLevel=1"
             process = subprocess.Popen(
                 list(map(str, [*command, *arguments])),
                 env={
                     **os.environ,
-                    "SPARK_DAEMON_JAVA_OPTS": options,
+                    "SPARK_DAEMON_JAVA_OPTS": "-Dspark.master.rest.enabled=false",
                     "SPARK_SCALA_VERSION": "2.13",
                 },
                 stdout=subprocess.DEVNULL,
@@ -60,7 +59,6 @@ def cluster(tmp_path_factory):
         conf = {
             "spark.pyspark.python": folder / "bare/bin/python",
             "spark.pyspark.driver.python": sys.executable,
-            "spark.executor.extraJavaOptions": "-XX:TieredStopAtLevel=1",
             "spark.scheduler.minRegisteredResourcesRatio": 1,
             "spark.cores.max": 2,
             "spark.ui.enabled": "false",

@@ -1,12 +1,14 @@
 """Fetches jars from Maven Central with the Ivy that Spark ships, and keeps them."""
 
 import os
-import shutil
 import subprocess
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import pyspark
+
+from tests.support.locks import locked
 
 SPARK_HOME = Path(pyspark.__file__).parent
 ORACLES_FIT = pyspark.__version__.startswith("4.1.")
@@ -35,28 +37,39 @@ CONNECTOR_CONF = {
 
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dv-spark" / "jars"
 _MODULE = """<ivy-module version="2.0" xmlns:m="http://ant.apache.org/ivy/maven">
-<info organisation="dv-spark" module="jars"/><dependencies>
-<dependency org="{0}" name="{1}" rev="{2}" transitive="false" conf="*->master">
-<artifact name="{1}" ext="jar" {3}/></dependency></dependencies></ivy-module>"""
-
-
-def jar(coordinate):
-    """The path of `group:artifact:version[:classifier]`, without its dependencies."""
-    path = _CACHE / f"{coordinate.replace(':', '-')}.jar"
-    if not path.exists():
-        group, artifact, version, *classifier = coordinate.split(":")
-        _CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=_CACHE) as scratch:
-            attribute = "".join(f'm:classifier="{name}"' for name in classifier)
-            Path(scratch, "ivy.xml").write_text(_MODULE.format(group, artifact, version, attribute))
-            ivy = next((SPARK_HOME / "jars").glob("ivy-*.jar"))
-            command = ["java", "-jar", ivy, "-ivy", "ivy.xml", "-cache", "cache"]
-            result = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
-            if result.returncode:
-                raise OSError(f"cannot fetch {coordinate}: {result.stdout[-1500:]}")
-            shutil.move(next(Path(scratch, "cache").rglob("*.jar")), path)
-    return path
+<info organisation="dv-spark" module="jars"/>
+<dependencies>{}<conflict manager="all"/></dependencies></ivy-module>"""
+_DEPENDENCY = """<dependency org="{}" name="{}" rev="{}" transitive="false" conf="*->master">
+{}</dependency>"""
 
 
 def class_path(coordinates):
-    return os.pathsep.join(str(jar(coordinate)) for coordinate in coordinates)
+    """The jars of each `group:artifact:version[:classifier]`, without their dependencies."""
+    with locked(_CACHE):
+        if missing := [each for each in coordinates if not _path(each).exists()]:
+            _fetch(missing)
+    return os.pathsep.join(str(_path(each)) for each in coordinates)
+
+
+def _path(coordinate):
+    return _CACHE / f"{coordinate.replace(':', '-')}.jar"
+
+
+def _fetch(coordinates):
+    """All in one run of Ivy, which takes longer to start than to fetch a jar."""
+    artifacts = defaultdict(str)
+    for coordinate in coordinates:
+        group, name, version, *classifier = coordinate.split(":")
+        attribute = "".join(f'm:classifier="{each}"' for each in classifier)
+        artifacts[group, name, version] += f'<artifact name="{name}" ext="jar" {attribute}/>'
+    listed = "".join(_DEPENDENCY.format(*module, xml) for module, xml in artifacts.items())
+    with tempfile.TemporaryDirectory(dir=_CACHE) as scratch:
+        Path(scratch, "ivy.xml").write_text(_MODULE.format(listed))
+        ivy = next((SPARK_HOME / "jars").glob("ivy-*.jar"))
+        command = ["java", "-jar", ivy, "-ivy", "ivy.xml", "-cache", "cache", "-retrieve"]
+        command += ["[organisation]-[artifact]-[revision](-[classifier]).jar"]
+        result = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
+        if result.returncode:
+            raise OSError(f"cannot fetch {', '.join(coordinates)}: {result.stdout[-1500:]}")
+        for path in map(_path, coordinates):
+            Path(scratch, path.name).replace(path)

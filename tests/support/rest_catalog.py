@@ -35,12 +35,7 @@ def s3_properties(endpoint):
 def rest_catalog(s3, folder):
     """Yields the catalog's URL. It hands out the S3 credentials with each table."""
     class_path = jars.class_path(_JARS) + os.pathsep + str(jars.SPARK_HOME / "jars" / "*")
-    port, process = launch_gateway(
-        classpath=class_path,
-        javaopts=["-XX:TieredStopAtLevel=1"],
-        die_on_exit=True,
-        return_proc=True,
-    )
+    port, process = launch_gateway(classpath=class_path, die_on_exit=True, return_proc=True)
     gateway = JavaGateway(gateway_parameters=GatewayParameters(port=port, auto_convert=True))
     properties = {
         **s3_properties(f"http://127.0.0.1:{s3.port}"),
