@@ -6,6 +6,7 @@ from dv_spark.errors import ConfigError
 from dv_spark.formats.delta import opening as delta
 from dv_spark.formats.iceberg import opening as iceberg
 from dv_spark.formats.request import TableFormat, TableRequest
+from dv_spark.model import times
 from dv_spark.model.snapshot import Snapshot
 from dv_spark.model.transaction import AbsentTable
 from dv_spark.storage import paths
@@ -27,6 +28,7 @@ def open_snapshot(request: TableRequest) -> Snapshot:
 
 def find_table(request: TableRequest) -> Snapshot | AbsentTable:
     """A table counts as absent only where one could be created. Elsewhere that is an error."""
+    times.zone(request.time_zone)
     if request.version is not None and request.timestamp is not None:
         raise ConfigError("Both a version and a timestamp were given. Give one of them.")
     request.timestamp_ms()  # A mistyped one is refused before anything is fetched.

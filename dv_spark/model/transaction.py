@@ -114,7 +114,7 @@ class Transaction(ABC):
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class NewTable:
     columns: tuple[Column, ...]
     create: Callable[[], None]  # It is no error if another writer was first.

@@ -9,7 +9,6 @@ from typing import Any
 from dv_spark.errors import ConfigError
 from dv_spark.formats.opening import open_snapshot
 from dv_spark.formats.request import TableRequest
-from dv_spark.model import times
 from dv_spark.model.filters import parse_filters
 from dv_spark.model.predicates import Predicate, describe
 from dv_spark.model.schema import Column, find
@@ -72,7 +71,6 @@ def _still_has(now: Sequence[Column], before: Sequence[Column]) -> bool:
 
 
 def open_table(request: TableRequest) -> TableView:
-    times.zone(request.time_zone)
     snapshot = open_snapshot(request)
     predicate = parse_filters(request.filters, snapshot.all_columns, request.time_zone)
     columns = _select(snapshot, request.columns)

@@ -196,6 +196,11 @@ def test_commits_are_listed_up_to_the_snapshot(table):
         assert opened(table, timestamp=moment).version == commit.version
 
 
+def test_an_unknown_time_zone_is_refused_on_opening(table):
+    with pytest.raises(ConfigError, match="Unknown time zone"):
+        opened(table, time_zone="Mars")
+
+
 def test_new_deletes_replace_the_old(table):
     first, second = delete(table, 1), delete(table, 2, 7)
     assert (type(first), second.version) == (Committed, table.their_versions()[0])

@@ -78,7 +78,7 @@ class DeltaSnapshot(Snapshot):
         return self if is_latest else self._reopen()
 
     def commits(self) -> Iterator[Commit]:
-        return commits_up_to(Log(self.store, self.location), self.version)
+        return commits_up_to(Log(self.store, self.location), self.version, self.properties)
 
     def begin(self, intent: Intent) -> Transaction:
         return DeltaTransaction(self, intent)

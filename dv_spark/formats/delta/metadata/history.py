@@ -12,15 +12,17 @@ from dv_spark.model.snapshot import Commit
 from dv_spark.model.times import format_millis
 
 
-def commits_up_to(log: Log, version: int) -> Iterator[Commit]:
+def commits_up_to(log: Log, version: int, properties: Mapping[str, str]) -> Iterator[Commit]:
     """Newest first, down to the first gap in the log."""
     versions = list(takewhile(log.commits.__contains__, range(version, -1, -1)))
     file_times = _file_times(log, versions[::-1])
+    dated_from = _first_with_in_commit_time(properties)
     sizes = {log.path(file): file.size for file in map(log.commits.__getitem__, versions)}
     for number, file in zip(versions, read_log_files(log.store, sizes), strict=True):
         with reading(file.path):
             info = file.commit_info
-            timestamp_ms = int(info.get("inCommitTimestamp") or file_times[number])
+            is_dated = dated_from is not None and number >= dated_from
+            timestamp_ms = int(info["inCommitTimestamp"]) if is_dated else file_times[number]
         yield Commit(number, timestamp_ms, info.get("operation") or "")
 
 
@@ -28,8 +30,7 @@ def version_at(log: Log, latest_properties: Mapping[str, str], timestamp_ms: int
     """As in delta-spark, a time outside the table's history is an error."""
     versions = sorted(v for v in log.commits if v >= log.oldest_readable_version)
     time_of: Callable[[int], int] | None = None
-    if latest_properties.get("delta.enableInCommitTimestamps", "").lower() == "true":
-        since_version = int(latest_properties.get("delta.inCommitTimestampEnablementVersion", 0))
+    if (since_version := _first_with_in_commit_time(latest_properties)) is not None:
         since_ms = int(latest_properties.get("delta.inCommitTimestampEnablementTimestamp", 0))
         earlier = [version for version in versions if version < since_version]
         if timestamp_ms >= since_ms or not earlier:
@@ -56,6 +57,12 @@ def version_at(log: Log, latest_properties: Mapping[str, str], timestamp_ms: int
         f"{format_millis(timestamp_ms)} is {problem} commit of {log.root!r}, made at "
         f"{format_millis(time_of(nearest))}. Give that time, or version {nearest}."
     )
+
+
+def _first_with_in_commit_time(properties: Mapping[str, str]) -> int | None:
+    if properties.get("delta.enableInCommitTimestamps", "").lower() != "true":
+        return None
+    return int(properties.get("delta.inCommitTimestampEnablementVersion", 0))
 
 
 def _file_times(log: Log, versions: list[int]) -> dict[int, int]:

@@ -25,7 +25,7 @@ class Listing:
     metadata: TableRecord | None = None  # Where the catalog sends it along.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Refusal:
     """A commit surely did not land."""
 

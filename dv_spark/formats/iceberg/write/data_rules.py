@@ -1,5 +1,6 @@
 """What an Iceberg table asks of the data files that are added to it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -35,7 +36,7 @@ def new_file_rules(
     snapshot: Snapshot, metadata: TableMetadata, partition_by: Sequence[str] | None
 ) -> NewFileRules:
     for _, kind in walk(metadata.schema):
-        name = kind.partition("[")[0].partition("(")[0] if isinstance(kind, str) else None
+        name = re.split(r"\W", kind.strip().lower())[0] if isinstance(kind, str) else None
         if name in _UNWRITABLE:
             raise UnsupportedTableError(
                 f"{metadata.location!r} has a column of the type {name}, which upsert cannot "

@@ -25,6 +25,7 @@ from dv_spark.spark.commands.upsert.text_records import (
     csv_fields,
     parsed,
 )
+from dv_spark.spark.compat import is_spark_3
 from dv_spark.spark.worker import Task
 
 _FORMATS = {".csv": "csv", ".json": "json", ".jsonl": "json", ".ndjson": "json", ".orc": "orc"}
@@ -147,7 +148,7 @@ def _read_json(spark: SparkSession, path: str, known: dict[str, Column]) -> Data
         for part in column.walk()
         if (part.children[0] if part.kind is Kind.ARRAY else part).kind is Kind.STRING
     }
-    _records(spark, path, partial(check_json, spark.version.startswith("3."), texts))
+    _records(spark, path, partial(check_json, is_spark_3(spark.version), texts))
     guess = spark.read.json(path, mode="FAILFAST").schema
     return spark.read.json(path, _fields_as_text(guess, known), mode="FAILFAST")
 

@@ -1,0 +1,28 @@
+"""What a table must be for rows to be added to it, and a table that is yet to be made."""
+
+import pytest
+from pyiceberg.catalog import load_catalog
+
+from dv_spark import UnsupportedTableError
+from dv_spark.formats.iceberg.metadata.table import TableMetadata
+from dv_spark.formats.iceberg.write.data_rules import new_file_rules
+from dv_spark.formats.opening import find_table, open_snapshot
+from dv_spark.formats.request import TableRequest
+from dv_spark.model.delete_files import DeleteKind
+from tests.support.delta import struct
+from tests.support.iceberg import IcebergTable, column
+from tests.support.s3 import SECRET
+
+
+@pytest.mark.parametrize("kind", ["fixed[16]", "fixed [16]", "UUID", "geometry (srid:3857)"])
+def test_a_type_that_cannot_be_written_is_refused_in_any_spelling(tmp_path, kind):
+    table = IcebergTable(tmp_path, [column(1, "id", "long"), column(2, "odd", kind)])
+    metadata = TableMetadata(str(table.metadata_file), table.metadata)
+    with pytest.raises(UnsupportedTableError, match="upsert cannot write"):
+        new_file_rules(open_snapshot(TableRequest(table)), metadata, None)
+
+
+def test_a_new_table_shows_no_secret_of_its_catalog(tmp_path):
+    settings = {"uri": f"sqlite:///{tmp_path}/catalog.db", "s3.secret-access-key": SECRET}
+    absent = find_table(TableRequest("db.t", catalog=load_catalog("tests", **settings)))
+    assert SECRET not in repr(absent.define(struct(id="long"), (), DeleteKind.VECTOR))
