@@ -8,11 +8,11 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from dv_spark.api.plan import Plan
-from dv_spark.formats.request import TableRequest
-from dv_spark.model.filters import Filters
+from dv_spark.formats.table_request import TableRequest
+from dv_spark.model.user_filters import Filters
 from dv_spark.options import Settings
 from dv_spark.planning.query import Query
-from dv_spark.planning.view import open_table
+from dv_spark.planning.table_view import open_table
 
 if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from dv_spark.formats.request import TableRequest
+from dv_spark.formats.table_request import TableRequest
 
 if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog

@@ -12,9 +12,9 @@ from dv_spark.cli.failures import reported
 from dv_spark.cli.output import json_option, print_json, print_table, say
 from dv_spark.cli.spark import conf_option
 from dv_spark.cli.table_options import SnapshotOptions, snapshot_options
-from dv_spark.formats.request import TableRequest
-from dv_spark.planning.summary import Summary, summarise
-from dv_spark.planning.view import open_table
+from dv_spark.formats.table_request import TableRequest
+from dv_spark.planning.deletion_summary import Summary, summarise
+from dv_spark.planning.table_view import open_table
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from dv_spark.errors import DvError, UnsupportedTableError
-from dv_spark.formats.limits import MALFORMED
+from dv_spark.formats.metadata_limits import MALFORMED
 
 
 class Damage(ValueError):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dv_spark.errors import ConfigError
 from dv_spark.formats.delta import opening as delta
 from dv_spark.formats.iceberg import opening as iceberg
-from dv_spark.formats.request import TableFormat, TableRequest
+from dv_spark.formats.table_request import TableFormat, TableRequest
 from dv_spark.model import times
 from dv_spark.model.snapshot import Snapshot
 from dv_spark.model.transaction import AbsentTable

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dv_spark.errors import ConfigError, UnsupportedTableError, suggestion
-from dv_spark.model.kinds import BEYOND_SPARK, Kind, primitive_type
+from dv_spark.model.column_kinds import BEYOND_SPARK, Kind, primitive_type
 
 ColumnPath = tuple[str, ...]
 

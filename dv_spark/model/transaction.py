@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from dv_spark.errors import CommitConflictError, DvError
-from dv_spark.model.change import Change
 from dv_spark.model.delete_files import DeleteKind
+from dv_spark.model.pending_change import Change
 from dv_spark.model.schema import Column
 
 if TYPE_CHECKING:

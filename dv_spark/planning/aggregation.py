@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 
-from dv_spark.model.kinds import FLOATS, INTEGERS, Kind
+from dv_spark.model.column_kinds import FLOATS, INTEGERS, Kind
 from dv_spark.model.schema import Column, Reference
 
 

@@ -12,8 +12,8 @@ from dv_spark.options import Settings
 from dv_spark.planning.aggregation import Aggregation
 from dv_spark.planning.calendar_rules import CalendarRules
 from dv_spark.planning.spec import ScanSpec
+from dv_spark.planning.table_view import TableView
 from dv_spark.planning.tasks import enough_for, pack_tasks
-from dv_spark.planning.view import TableView
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from pyspark.sql import SparkSession
 
-from dv_spark.formats.request import TableRequest
 from dv_spark.formats.spark_catalogs import catalog_settings
+from dv_spark.formats.table_request import TableRequest
 from dv_spark.options import Settings
 from dv_spark.planning.calendar_rules import CalendarRules, Rebase
 from dv_spark.spark.compat import (

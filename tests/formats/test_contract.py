@@ -16,12 +16,12 @@ from dv_spark.execution.write.delete_files import Destination
 from dv_spark.execution.write.merged_deletes import Merge, merge
 from dv_spark.formats.iceberg.catalogs.sql import SqlCatalog
 from dv_spark.formats.opening import open_snapshot
-from dv_spark.formats.request import TableRequest
-from dv_spark.model.change import Batch, Change, NewFile, RemovedFile
+from dv_spark.formats.table_request import TableRequest
 from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.files import FileSet
-from dv_spark.model.filters import parse_filters
+from dv_spark.model.pending_change import Batch, Change, NewFile, RemovedFile
 from dv_spark.model.transaction import Committed, Conflict, Intent, Operation, Unknown
+from dv_spark.model.user_filters import parse_filters
 from dv_spark.options import Settings
 from dv_spark.planning.spec import ScanSpec
 from dv_spark.storage import writing

@@ -5,12 +5,12 @@ import pyarrow as pa
 import dv_spark
 from dv_spark.execution.metrics import Metrics
 from dv_spark.execution.scan import scan
-from dv_spark.formats.request import TableRequest
+from dv_spark.formats.table_request import TableRequest
 from dv_spark.model.schema import arrow_schema
 from dv_spark.options import Settings
 from dv_spark.planning.query import Query
+from dv_spark.planning.table_view import open_table
 from dv_spark.planning.tasks import unpack_tasks
-from dv_spark.planning.view import open_table
 
 
 def read_all(table, **options):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pyarrow import types
 
 from dv_spark.execution.parquet.calendars import gregorian_dates, gregorian_timestamps
-from dv_spark.model.kinds import Kind
+from dv_spark.model.column_kinds import Kind
 from dv_spark.model.schema import Column
 from dv_spark.model.times import MICROS_PER_DAY
 from dv_spark.model.uuids import format_uuids

@@ -13,8 +13,8 @@ from dv_spark.execution.file_columns import OF_THE_FILE
 from dv_spark.execution.parquet.conversions import Conversion, conversion, int96_conversion
 from dv_spark.execution.parquet.restated_schema import MAP_ENTRY
 from dv_spark.execution.parquet.source import ParquetSource
+from dv_spark.model.column_kinds import Kind
 from dv_spark.model.files import FileEntry
-from dv_spark.model.kinds import Kind
 from dv_spark.model.schema import Column, Derived, Matching, Reference
 from dv_spark.planning.calendar_rules import Rebase
 from dv_spark.planning.spec import ScanSpec

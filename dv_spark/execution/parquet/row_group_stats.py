@@ -12,7 +12,7 @@ from dv_spark.execution.parquet.enums import PhysicalType
 from dv_spark.execution.parquet.footer import Footer
 from dv_spark.execution.parquet.projection import Projection
 from dv_spark.model.bounds import Bounds
-from dv_spark.model.kinds import Kind
+from dv_spark.model.column_kinds import Kind
 from dv_spark.model.schema import Reference
 
 _BYTES = (PhysicalType.BYTE_ARRAY, PhysicalType.FIXED_LEN_BYTE_ARRAY)

@@ -17,8 +17,8 @@ from dv_spark.errors import ConfigError
 from dv_spark.execution.parquet.projection import has_forbidden_null
 from dv_spark.execution.write.delete_files import Destination
 from dv_spark.execution.write.parquet_schema import WRITER_OPTIONS, conformed, with_field_ids
-from dv_spark.model.change import NewFile, Partition
-from dv_spark.model.kinds import FLOATS, Kind
+from dv_spark.model.column_kinds import FLOATS, Kind
+from dv_spark.model.pending_change import NewFile, Partition
 from dv_spark.model.schema import Column
 from dv_spark.model.transaction import NewFileRules, Partitioner
 

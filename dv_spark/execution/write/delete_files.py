@@ -14,7 +14,7 @@ from pyroaring import BitMap64
 
 from dv_spark.execution.deletes.delete_loader import POSITION_COLUMNS
 from dv_spark.execution.write.parquet_schema import WRITER_OPTIONS, with_field_ids
-from dv_spark.model.change import Deletion, NewDeletes, RemovedFile
+from dv_spark.model.pending_change import Deletion, NewDeletes, RemovedFile
 from dv_spark.model.transaction import DeleteEncoding, Transaction
 from dv_spark.storage import paths, writing
 from dv_spark.storage.store import Store

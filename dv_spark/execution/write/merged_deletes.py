@@ -14,9 +14,9 @@ from dv_spark.execution.deletes.masks import to_bitmap
 from dv_spark.execution.metrics import Metrics
 from dv_spark.execution.scan import load_positions, scan
 from dv_spark.execution.write.delete_files import Destination, Merged, write_deletes
-from dv_spark.model.change import Deletion, NewDeletes
 from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.files import FileEntry
+from dv_spark.model.pending_change import Deletion, NewDeletes
 from dv_spark.planning.spec import ScanSpec
 
 _ROWS_HELD = 1 << 25

@@ -5,11 +5,11 @@ from functools import partial
 
 from dv_spark.errors import ConfigError
 from dv_spark.formats.delta.metadata.actions import reading
-from dv_spark.formats.delta.metadata.fallback import build_for_audit, build_version
+from dv_spark.formats.delta.metadata.checkpoint_fallback import build_for_audit, build_version
 from dv_spark.formats.delta.metadata.history import version_at
 from dv_spark.formats.delta.metadata.log import Log
 from dv_spark.formats.delta.snapshot import DeltaSnapshot
-from dv_spark.formats.request import TableFormat, TableRequest
+from dv_spark.formats.table_request import TableFormat, TableRequest
 
 
 def open_folder(request: TableRequest, location: str) -> DeltaSnapshot | None:

@@ -17,9 +17,9 @@ from dv_spark.formats.iceberg.metadata.locating import (
 from dv_spark.formats.iceberg.metadata.schema import SchemaReader
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
 from dv_spark.formats.iceberg.snapshot import IcebergSnapshot, Origin
-from dv_spark.formats.iceberg.write.definition import table_definition
-from dv_spark.formats.request import TableFormat, TableRequest
+from dv_spark.formats.iceberg.write.new_table import table_definition
 from dv_spark.formats.spark_catalogs import is_spark_catalog
+from dv_spark.formats.table_request import TableFormat, TableRequest
 from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.transaction import AbsentTable, NewTable
 from dv_spark.storage import paths

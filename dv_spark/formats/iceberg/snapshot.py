@@ -43,9 +43,9 @@ from dv_spark.formats.iceberg.scan.deletes import (
 )
 from dv_spark.formats.iceberg.scan.pruning import files_that_may_match, manifests_that_may_match
 from dv_spark.formats.iceberg.write.transaction import IcebergTransaction
-from dv_spark.model.change import Partition
 from dv_spark.model.delete_files import DeleteKind, DeleteRules
 from dv_spark.model.files import as_constants, constant_column
+from dv_spark.model.pending_change import Partition
 from dv_spark.model.predicates import Mask, Predicate
 from dv_spark.model.schema import Matching
 from dv_spark.model.snapshot import Commit, Protocol, Snapshot

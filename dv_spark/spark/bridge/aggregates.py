@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dv_spark.model import decimals
-from dv_spark.model.kinds import FLOATS, INTEGERS, Kind
+from dv_spark.model.column_kinds import FLOATS, INTEGERS, Kind
 from dv_spark.model.predicates import AnyOf, Condition, Operator
 from dv_spark.model.schema import Column, Reference
 from dv_spark.planning.aggregation import Aggregate, Aggregation, Function

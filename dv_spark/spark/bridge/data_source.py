@@ -14,10 +14,10 @@ from pyspark.java_gateway import ensure_callback_server_started
 from pyspark.sql import DataFrame, SparkSession
 
 from dv_spark.errors import ConfigError
-from dv_spark.formats.request import TableRequest
+from dv_spark.formats.table_request import TableRequest
 from dv_spark.model.schema import without_variants
 from dv_spark.planning.query import Query
-from dv_spark.planning.view import TableView, open_table
+from dv_spark.planning.table_view import TableView, open_table
 from dv_spark.spark.batches import plain_dataframe
 from dv_spark.spark.bridge.jar import add_to_driver, build_jar
 from dv_spark.spark.bridge.messages import TableDescription

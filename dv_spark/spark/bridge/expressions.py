@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 import pyarrow as pa
 
 from dv_spark.errors import ConfigError
-from dv_spark.model.kinds import FLOATS, Kind
+from dv_spark.model.column_kinds import FLOATS, Kind
 from dv_spark.model.predicates import (
     FALSE,
     TEXT_MATCHES,

@@ -15,7 +15,7 @@ from dv_spark.model.predicates import all_of
 from dv_spark.model.schema import narrow, require_spark_types, spark_struct
 from dv_spark.options import Settings
 from dv_spark.planning.query import Query
-from dv_spark.planning.view import TableView, latest
+from dv_spark.planning.table_view import TableView, latest
 from dv_spark.spark.batches import task_rdd
 from dv_spark.spark.bridge import wire
 from dv_spark.spark.bridge.aggregates import require_exact_averages, to_aggregation

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from dv_spark.errors import ConfigError, MissingFileError, UnsupportedTableError, suggestion
-from dv_spark.formats.request import TableFormat, TableRequest
+from dv_spark.formats.table_request import TableFormat, TableRequest
 from dv_spark.model.times import format_millis
 from dv_spark.options import parse_boolean
-from dv_spark.planning.view import TableView, open_table
+from dv_spark.planning.table_view import TableView, open_table
 from dv_spark.spark.conf import SessionConf
 from dv_spark.storage.s3_settings import S3A_PREFIX
 

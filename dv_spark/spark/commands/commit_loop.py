@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from pyspark.sql import SparkSession
 
-from dv_spark.model.change import Change
+from dv_spark.model.pending_change import Change
 from dv_spark.model.transaction import Committed, Conflict, Transaction, Unknown
 from dv_spark.spark.commands import session_caches
 from dv_spark.spark.commands.result import Result, result_of

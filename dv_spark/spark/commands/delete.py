@@ -7,12 +7,12 @@ from pyspark.sql import SparkSession
 
 from dv_spark.errors import ConfigError
 from dv_spark.formats.opening import open_snapshot
-from dv_spark.formats.request import TableRequest
-from dv_spark.model.change import Change
+from dv_spark.formats.table_request import TableRequest
+from dv_spark.model.pending_change import Change
 from dv_spark.model.transaction import Intent, Operation, Transaction
 from dv_spark.spark.commands import session_caches
-from dv_spark.spark.commands.appended import CatchUp
 from dv_spark.spark.commands.commit_loop import run
+from dv_spark.spark.commands.concurrent_appends import CatchUp
 from dv_spark.spark.commands.delete_predicate import matching, reads_the_table
 from dv_spark.spark.commands.positions import Positions
 from dv_spark.spark.commands.result import Result

@@ -7,7 +7,7 @@ from typing import Any
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from dv_spark.spark import plans
+from dv_spark.spark import logical_plans
 from dv_spark.spark.commands.positions import Positions
 from dv_spark.spark.compat import class_of, has_jvm, items
 
@@ -44,7 +44,7 @@ def _selects_from_the_name(spark: Any, predicate: str) -> bool:
     logical = spark._jvm.org.apache.spark.sql.catalyst.plans.logical
     return any(
         [part.lower() for part in items(leaf.multipartIdentifier())] == [_NAME]
-        for leaf in plans.leaves(logical.Filter(parsed, logical.OneRowRelation()))
+        for leaf in logical_plans.leaves(logical.Filter(parsed, logical.OneRowRelation()))
         if class_of(leaf) == "UnresolvedRelation"
     )
 
@@ -52,6 +52,10 @@ def _selects_from_the_name(spark: Any, predicate: str) -> bool:
 def reads_the_table(predicate: str, matches: DataFrame, location: str) -> bool:
     """Whether a subquery may read the table too, so that a new row can change an old one's fate."""
     is_local = has_jvm(matches.sparkSession)
-    reads = plans.sources(matches._jdf.queryExecution().analyzed(), location) if is_local else []
+    reads = (
+        logical_plans.sources(matches._jdf.queryExecution().analyzed(), location)
+        if is_local
+        else []
+    )
     # Without the bridge, no leaf tells which table it reads.
     return len(reads) > 1 if reads else bool(_MAY_HAVE_SUBQUERY.search(predicate))

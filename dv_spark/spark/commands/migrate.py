@@ -4,9 +4,9 @@ from pyspark.sql import SparkSession
 
 from dv_spark.errors import ConfigError
 from dv_spark.formats.opening import open_snapshot
-from dv_spark.formats.request import TableRequest
-from dv_spark.model.change import Change
+from dv_spark.formats.table_request import TableRequest
 from dv_spark.model.delete_files import DeleteKind
+from dv_spark.model.pending_change import Change
 from dv_spark.model.transaction import Intent, Operation, Transaction
 from dv_spark.spark.commands.commit_loop import run
 from dv_spark.spark.commands.positions import Positions

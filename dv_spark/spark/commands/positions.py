@@ -17,18 +17,18 @@ from pyspark.sql import DataFrame, SparkSession
 from dv_spark.errors import DvError
 from dv_spark.execution.write.delete_files import Destination
 from dv_spark.execution.write.merged_deletes import Merge, merge, to_bitmaps
-from dv_spark.formats.request import TableRequest
-from dv_spark.model.change import Deletion
+from dv_spark.formats.table_request import TableRequest
 from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.files import FileEntry
+from dv_spark.model.pending_change import Deletion
 from dv_spark.model.predicates import TRUE, Predicate
 from dv_spark.model.schema import Column
 from dv_spark.model.snapshot import Snapshot
 from dv_spark.model.transaction import Transaction
 from dv_spark.planning.query import Query
 from dv_spark.planning.row_addresses import NumberedSnapshot
+from dv_spark.planning.table_view import TableView
 from dv_spark.planning.tasks import unpack_tasks
-from dv_spark.planning.view import TableView
 from dv_spark.spark.batches import slots_of
 from dv_spark.spark.bridge.data_source import read_view
 from dv_spark.spark.conf import SessionConf

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dv_spark.model.change import Change
+from dv_spark.model.pending_change import Change
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 
 from dv_spark.model.predicates import FALSE, TRUE, Condition, Operator, Predicate, all_of
 from dv_spark.model.schema import Column, Reference, narrow
-from dv_spark.spark import plans
+from dv_spark.spark import logical_plans
 from dv_spark.spark.bridge import wire
 from dv_spark.spark.bridge.expressions import to_predicate
 from dv_spark.spark.compat import class_of, field_of, has_jvm, items
@@ -59,7 +59,7 @@ def filter_of(rows: DataFrame, location: str, columns: Sequence[Column]) -> RowF
         elif kind == "Filter":
             filters.append(node)
         node = node.children().head()
-    if kind != "DataSourceV2ScanRelation" or not plans.sources(node.relation(), location):
+    if kind != "DataSourceV2ScanRelation" or not logical_plans.sources(node.relation(), location):
         return RowFilter()
     pushed = json.loads(field_of(node.scan(), "pushed").toString())["filters"]
     by_join = [_key_filter(rows, join, node, columns) for join in joins]

@@ -14,7 +14,7 @@ from pyspark.sql import SparkSession
 from dv_spark.errors import DvError
 from dv_spark.formats.spark_catalogs import SPARK_PREFIX, is_spark_catalog
 from dv_spark.model.snapshot import Snapshot
-from dv_spark.spark import plans
+from dv_spark.spark import logical_plans
 from dv_spark.spark.compat import call_private, field_of, has_jvm, items
 from dv_spark.spark.conf import SessionConf
 from dv_spark.storage import paths
@@ -83,7 +83,9 @@ def _refresh_cached_plans(spark: Any, location: str, are_outdated: bool) -> None
     session = spark._jsparkSession
     manager, stale = session.sharedState().cacheManager(), []
     for cached in items(field_of(manager, "cachedData")):
-        sources = [each for each in plans.sources(cached.plan(), location) if not each.is_pinned]
+        sources = [
+            each for each in logical_plans.sources(cached.plan(), location) if not each.is_pinned
+        ]
         for table in filter(None, (source.iceberg_table for source in sources)):
             _refreshed(table)
         stale += [cached] * bool(sources)

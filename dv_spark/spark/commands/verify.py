@@ -11,12 +11,12 @@ from pyspark.sql import SparkSession
 
 from dv_spark.errors import DvError
 from dv_spark.execution.audit import Problem, ProblemKind, audit, metadata_problem
-from dv_spark.formats.request import TableRequest
+from dv_spark.formats.table_request import TableRequest
 from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.files import FileEntry, FileSet
 from dv_spark.planning.query import Query
 from dv_spark.planning.spec import ScanSpec
-from dv_spark.planning.view import open_table
+from dv_spark.planning.table_view import open_table
 from dv_spark.spark.batches import map_files
 from dv_spark.spark.conf import session_conf
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dv_spark.formats.request import TableFormat
+from dv_spark.formats.table_request import TableFormat
 
 _SHARED_OPTIONS = ("path", "versionAsOf", "timestampAsOf")
 

@@ -11,7 +11,7 @@ from pyspark.sql import SparkSession
 
 from dv_spark.errors import UnsupportedTableError, suggestion
 from dv_spark.model.schema import require_spark_types
-from dv_spark.planning.view import TableView
+from dv_spark.planning.table_view import TableView
 from dv_spark.spark.bridge.data_source import load_bridge
 from dv_spark.spark.bridge.reader_options import open_with_options
 from dv_spark.spark.compat import jvm_of, session_state

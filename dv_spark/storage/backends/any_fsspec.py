@@ -13,7 +13,7 @@ import fsspec
 
 from dv_spark.storage import paths
 from dv_spark.storage.backends.contract import Backend, Fetch, Listed
-from dv_spark.storage.backends.submitter import Submitter
+from dv_spark.storage.backends.loop_submitter import Submitter
 
 _THREADS = 32
 # Timeouts catch a silent connection. This catches one that never stops trickling.

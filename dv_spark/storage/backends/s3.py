@@ -7,7 +7,7 @@ import fsspec
 from dv_spark.storage import s3_settings
 from dv_spark.storage.backends.any_fsspec import FsspecBackend, StartRead, in_background
 from dv_spark.storage.backends.contract import AtomicCreate
-from dv_spark.storage.backends.submitter import Submitter
+from dv_spark.storage.backends.loop_submitter import Submitter
 
 # An answer without a body has its status for a code.
 _PAST_THE_END = ("InvalidRange", "416")

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from dv_spark.formats.request import TableRequest
+from dv_spark.formats.table_request import TableRequest
 from dv_spark.model.predicates import TRUE
-from dv_spark.planning.view import open_table
+from dv_spark.planning.table_view import open_table
 from tests.support.iceberg import IcebergTable, rows
 
 

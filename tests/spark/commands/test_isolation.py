@@ -15,7 +15,7 @@ from dv_spark import ConfigError
 from dv_spark.formats.delta.write.transaction import DeltaTransaction
 from dv_spark.formats.iceberg.catalogs.sql import SqlCatalog
 from dv_spark.formats.iceberg.write.transaction import IcebergTransaction
-from dv_spark.spark.commands import appended
+from dv_spark.spark.commands import concurrent_appends
 from dv_spark.storage import writing
 from tests.support.delta import DeltaTable, ids, struct
 from tests.support.reading import live_ids, spark_ids
@@ -234,15 +234,15 @@ def test_a_delete_reads_dates_in_the_sessions_calendar(spark, configured, tmp_pa
 
 
 def test_a_large_append_is_read_on_executors(spark, tmp_path, kind, race, monkeypatch):
-    monkeypatch.setattr(appended, "_FEW_ROWS", 1)
-    monkeypatch.delattr(appended.Positions, "delete_on_driver")
+    monkeypatch.setattr(concurrent_appends, "_FEW_ROWS", 1)
+    monkeypatch.delattr(concurrent_appends.Positions, "delete_on_driver")
     target = kind(spark, tmp_path, {})
     result, plans = race(target, "id > 0 AND id < 12", lambda: target.append([10, 11, 12]))
     assert (left(target), result.rows_deleted, plans) == ([0, 12], 11, 1)
 
 
 def test_the_driver_reads_no_vector_of_an_appended_file(spark, tmp_path, race, monkeypatch):
-    monkeypatch.delattr(appended.Positions, "delete_on_driver")
+    monkeypatch.delattr(concurrent_appends.Positions, "delete_on_driver")
     target = Delta(spark, tmp_path, {})
     race(target, "id > 0 AND id < 12", lambda: target.append([10, 11, 12, 13], deleted={3}))
     assert left(target) == [0, 12]

@@ -23,7 +23,7 @@ from dv_spark.formats.delta.metadata.shapes import (
 )
 from dv_spark.formats.delta.metadata.uris import resolve_uri, resolve_uris
 from dv_spark.formats.failures import Damage, blaming, parsing
-from dv_spark.formats.limits import require_short_lines
+from dv_spark.formats.metadata_limits import require_short_lines
 from dv_spark.storage.store import Store
 
 _DESCRIPTOR_FIELDS = {

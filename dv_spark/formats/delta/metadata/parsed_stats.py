@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from dv_spark.formats.delta.metadata.json_values import dumps, to_json
-from dv_spark.model.kinds import Kind
+from dv_spark.model.column_kinds import Kind
 from dv_spark.model.schema import Column
 
 _EPOCH = datetime(1970, 1, 1)

@@ -11,8 +11,8 @@ from dv_spark.formats.delta.metadata.protocol import ColumnMapping, column_mappi
 from dv_spark.formats.delta.metadata.shapes import MetadataAction, ProtocolAction
 from dv_spark.formats.delta.metadata.type_changes import is_readable_change
 from dv_spark.formats.failures import Damage
-from dv_spark.formats.limits import require_shallow, too_deep
-from dv_spark.model.kinds import primitive_type
+from dv_spark.formats.metadata_limits import require_shallow, too_deep
+from dv_spark.model.column_kinds import primitive_type
 from dv_spark.model.schema import VARIANT_PARTS, Column, Derived
 
 _CHAR_METADATA = "__CHAR_VARCHAR_TYPE_STRING"

@@ -4,7 +4,7 @@ import re
 
 import pyarrow as pa
 
-from dv_spark.model.kinds import primitive_type
+from dv_spark.model.column_kinds import primitive_type
 
 _INTEGERS = ("byte", "short", "integer", "long")
 # delta-spark parses these names as SQL.

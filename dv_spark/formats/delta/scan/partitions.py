@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.model import times
-from dv_spark.model.kinds import Kind
+from dv_spark.model.column_kinds import Kind
 from dv_spark.model.schema import Column
 
 _INTERVAL = re.compile(r"INTERVAL '(-?)([0-9 :.-]+)' ([A-Z]+)( TO [A-Z]+)?", re.IGNORECASE)

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from dv_spark.formats.delta.metadata.actions import child, parse_json_lines
 from dv_spark.model import times
 from dv_spark.model.bounds import Bounds
-from dv_spark.model.kinds import Kind
+from dv_spark.model.column_kinds import Kind
 from dv_spark.model.predicates import to_mask
 from dv_spark.model.schema import Reference
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from dv_spark.formats.delta.metadata.json_values import dumps
 from dv_spark.formats.delta.metadata.shapes import FileAction, Line
-from dv_spark.model.change import Deletion, RemovedFile
+from dv_spark.model.pending_change import Deletion, RemovedFile
 from dv_spark.vectors import z85
 from dv_spark.vectors.codec import FRAME_OVERHEAD
 

@@ -23,9 +23,9 @@ from dv_spark.formats.delta.metadata.shapes import (
 from dv_spark.formats.delta.metadata.uris import resolve_uri
 from dv_spark.formats.delta.write.file_actions import replacing
 from dv_spark.formats.delta.write.writer_protocol import enabling_actions
-from dv_spark.formats.optimistic import MOST_ROUNDS, OptimisticTransaction
-from dv_spark.model.change import Deletion
+from dv_spark.formats.optimistic_commit import MOST_ROUNDS, OptimisticTransaction
 from dv_spark.model.delete_files import DeleteKind
+from dv_spark.model.pending_change import Deletion
 from dv_spark.model.transaction import (
     Committed,
     DeleteEncoding,

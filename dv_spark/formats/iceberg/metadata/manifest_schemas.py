@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from dv_spark.formats.iceberg.metadata.avro import Schema
-from dv_spark.model.kinds import Kind
+from dv_spark.model.column_kinds import Kind
 from dv_spark.model.schema import Column
 
 Fields = Sequence[tuple[int, str, Any]]

@@ -16,7 +16,7 @@ from dv_spark.formats.iceberg.metadata.manifest_schemas import entry_schema
 from dv_spark.formats.iceberg.metadata.shapes import Content, ManifestEntry, ManifestFile, Status
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
 from dv_spark.formats.iceberg.metadata.values import Days
-from dv_spark.model.change import Partition
+from dv_spark.model.pending_change import Partition
 
 _KNOWN = entry_schema(3, ())
 

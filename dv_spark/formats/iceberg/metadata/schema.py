@@ -18,8 +18,8 @@ from dv_spark.formats.iceberg.metadata.shapes import (
 )
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
 from dv_spark.formats.iceberg.metadata.transforms import IDENTITY
-from dv_spark.formats.limits import require_shallow
-from dv_spark.model.kinds import Kind, primitive_type
+from dv_spark.formats.metadata_limits import require_shallow
+from dv_spark.model.column_kinds import Kind, primitive_type
 from dv_spark.model.schema import VARIANT_PARTS, Column, Derived, Reference
 
 _KINDS = {

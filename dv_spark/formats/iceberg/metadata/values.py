@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from dv_spark.errors import UnsupportedTableError
-from dv_spark.model.kinds import Kind
+from dv_spark.model.column_kinds import Kind
 from dv_spark.model.schema import Column
 from dv_spark.model.times import MICROS_PER_DAY
 

@@ -13,7 +13,7 @@ from dv_spark.formats.iceberg.metadata.shapes import ManifestFile, PartitionSumm
 from dv_spark.formats.iceberg.metadata.table import PartitionField
 from dv_spark.formats.iceberg.metadata.transforms import IDENTITY, project
 from dv_spark.model.bounds import Bounds, may_hold, may_match
-from dv_spark.model.change import Partition
+from dv_spark.model.pending_change import Partition
 from dv_spark.model.predicates import Condition, Mask, Predicate, evaluate, fold, to_mask
 from dv_spark.model.schema import Reference
 

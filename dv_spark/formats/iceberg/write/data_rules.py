@@ -12,7 +12,7 @@ from dv_spark.errors import ConfigError, UnsupportedTableError
 from dv_spark.formats.iceberg.metadata.schema import LINEAGE_COLUMNS, walk
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
 from dv_spark.formats.iceberg.metadata.transforms import VOID, Transform, transformed
-from dv_spark.formats.iceberg.write.definition import partition_fields
+from dv_spark.formats.iceberg.write.new_table import partition_fields
 from dv_spark.model.schema import Column, Reference
 from dv_spark.model.snapshot import Snapshot
 from dv_spark.model.transaction import NewFileRules, Partitioner

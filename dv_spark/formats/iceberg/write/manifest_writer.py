@@ -30,8 +30,8 @@ from dv_spark.formats.iceberg.metadata.shapes import (
 )
 from dv_spark.formats.iceberg.metadata.table import TableMetadata, reading_fetched
 from dv_spark.formats.iceberg.metadata.transforms import result_column
-from dv_spark.formats.iceberg.write.foreign import Foreign, common_header
-from dv_spark.model.change import Partition
+from dv_spark.formats.iceberg.write.foreign_fields import Foreign, common_header
+from dv_spark.model.pending_change import Partition
 from dv_spark.model.schema import Column, Reference
 from dv_spark.storage import paths, writing
 from dv_spark.storage.store import Store

@@ -26,10 +26,10 @@ from dv_spark.formats.iceberg.metadata.shapes import (
 from dv_spark.formats.iceberg.metadata.table import SnapshotOperation, TableMetadata
 from dv_spark.formats.iceberg.scan.deletes import PATH_FIELD_ID, is_vector
 from dv_spark.formats.iceberg.write.content_files import describe_deletes, describe_file
-from dv_spark.formats.iceberg.write.foreign import Foreign
+from dv_spark.formats.iceberg.write.foreign_fields import Foreign
 from dv_spark.formats.iceberg.write.manifest_writer import Entry, ManifestWriter
-from dv_spark.model.change import Change, NewDeletes, NewFile, RemovedFile
 from dv_spark.model.delete_files import DeleteKind
+from dv_spark.model.pending_change import Change, NewDeletes, NewFile, RemovedFile
 from dv_spark.model.transaction import Operation
 from dv_spark.storage import paths
 

@@ -14,7 +14,7 @@ from dv_spark.formats.iceberg.catalogs.updates import Update
 from dv_spark.formats.iceberg.metadata.table import SnapshotOperation, TableMetadata
 from dv_spark.formats.iceberg.write import data_rules
 from dv_spark.formats.iceberg.write.new_snapshot import NewSnapshot
-from dv_spark.formats.optimistic import MOST_ROUNDS, OptimisticTransaction
+from dv_spark.formats.optimistic_commit import MOST_ROUNDS, OptimisticTransaction
 from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.transaction import (
     Committed,

@@ -14,7 +14,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from dv_spark.errors import ConfigError
-from dv_spark.model.kinds import Kind
+from dv_spark.model.column_kinds import Kind
 from dv_spark.model.schema import Column
 from dv_spark.spark.commands.upsert.casts import fitted
 from dv_spark.spark.commands.upsert.last_per_key import quoted

@@ -14,14 +14,14 @@ from dv_spark.errors import ConfigError
 from dv_spark.execution.write.data_files import Layout, with_partitions, write_files
 from dv_spark.execution.write.delete_files import Destination
 from dv_spark.formats.opening import find_table, open_snapshot
-from dv_spark.formats.request import TableRequest
-from dv_spark.model.change import Batch, Change, NewFile
+from dv_spark.formats.table_request import TableRequest
+from dv_spark.model.column_kinds import FLOATS, Kind
 from dv_spark.model.delete_files import DeleteKind
-from dv_spark.model.kinds import FLOATS, Kind
+from dv_spark.model.pending_change import Batch, Change, NewFile
 from dv_spark.model.schema import Column, find
 from dv_spark.model.transaction import AbsentTable, Intent, Operation, Transaction
-from dv_spark.spark.commands.appended import CatchUp
 from dv_spark.spark.commands.commit_loop import run
+from dv_spark.spark.commands.concurrent_appends import CatchUp
 from dv_spark.spark.commands.positions import Positions, collected
 from dv_spark.spark.commands.result import Result
 from dv_spark.spark.commands.upsert.change_files import read_changes

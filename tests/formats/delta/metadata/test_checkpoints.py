@@ -9,8 +9,8 @@ import pytest
 
 import dv_spark
 from dv_spark import DvError, MissingFileError, UnsupportedTableError
-from dv_spark.formats.request import TableRequest
-from dv_spark.planning.view import open_table
+from dv_spark.formats.table_request import TableRequest
+from dv_spark.planning.table_view import open_table
 from dv_spark.storage.backends import disk
 from tests.support.delta import DeltaTable, flip_bit, ids, remove, struct, with_vector
 from tests.support.reading import live_ids

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from dv_spark.formats.opening import open_snapshot
-from dv_spark.formats.request import TableRequest
+from dv_spark.formats.table_request import TableRequest
 from tests.support.delta import DeltaTable
 
 ENABLED = {"delta.enableInCommitTimestamps": "true"}

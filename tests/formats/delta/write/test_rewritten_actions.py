@@ -12,10 +12,10 @@ from dv_spark import CommitConflictError, ConfigError, UnsupportedTableError
 from dv_spark.formats.delta.metadata.actions import LogFile
 from dv_spark.formats.delta.write.file_actions import replacing
 from dv_spark.formats.delta.write.writer_protocol import enabling_actions
-from dv_spark.formats.request import TableRequest
-from dv_spark.model.change import NewDeletes
-from dv_spark.model.filters import parse_filters
-from dv_spark.planning.view import open_table
+from dv_spark.formats.table_request import TableRequest
+from dv_spark.model.pending_change import NewDeletes
+from dv_spark.model.user_filters import parse_filters
+from dv_spark.planning.table_view import open_table
 from tests.support.delta import DeltaTable, field, ids, inline, remove, struct, with_vector
 
 

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 import dv_spark
 from dv_spark import CorruptVectorError, DvError, UnsupportedTableError
 from dv_spark.execution.deletes import key_index
-from dv_spark.formats.request import TableRequest
+from dv_spark.formats.table_request import TableRequest
 from dv_spark.options import Settings
 from dv_spark.planning.query import Query
+from dv_spark.planning.table_view import open_table
 from dv_spark.planning.tasks import unpack_tasks
-from dv_spark.planning.view import open_table
 from tests.support.delta import flip_bit
 from tests.support.iceberg import PATH_ID, IcebergTable, bounds, column, field, rows
 from tests.support.reading import live_ids, read_all, scan_tasks, spark_ids

@@ -7,7 +7,7 @@ from dv_spark import UnsupportedTableError
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
 from dv_spark.formats.iceberg.write.data_rules import new_file_rules
 from dv_spark.formats.opening import find_table, open_snapshot
-from dv_spark.formats.request import TableRequest
+from dv_spark.formats.table_request import TableRequest
 from dv_spark.model.delete_files import DeleteKind
 from tests.support.delta import struct
 from tests.support.iceberg import IcebergTable, column

@@ -10,10 +10,10 @@ import pytest
 import dv_spark
 from dv_spark import DvError
 from dv_spark.formats.iceberg.write.new_snapshot import NewSnapshot
-from dv_spark.formats.request import TableRequest
-from dv_spark.model.change import Change
+from dv_spark.formats.table_request import TableRequest
+from dv_spark.model.pending_change import Change
 from dv_spark.model.transaction import Operation
-from dv_spark.planning.view import open_table
+from dv_spark.planning.table_view import open_table
 from tests.support.iceberg import IcebergTable, rewrite_avro, rows
 from tests.support.reading import live_ids
 from tests.support.writing import sql_catalog

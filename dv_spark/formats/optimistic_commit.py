@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 
 from dv_spark.errors import CommitConflictError, ConfigError, UnsupportedTableError
-from dv_spark.model.change import Change, Deletion
+from dv_spark.model.pending_change import Change, Deletion
 from dv_spark.model.snapshot import Snapshot
 from dv_spark.model.transaction import Committed, Conflict, Isolation, Outcome, Transaction, Unknown
 from dv_spark.storage import paths, writing

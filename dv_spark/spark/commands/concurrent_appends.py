@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from dv_spark.execution.scan import scan_batches
-from dv_spark.model.change import Deletion
+from dv_spark.model.pending_change import Deletion
 from dv_spark.model.snapshot import Snapshot
 from dv_spark.planning.query import Query
 from dv_spark.spark.commands.positions import Positions

@@ -9,7 +9,7 @@ from typing import Any
 
 from dv_spark.errors import ConfigError, MissingFileError
 from dv_spark.model import times
-from dv_spark.model.filters import Filters
+from dv_spark.model.user_filters import Filters
 from dv_spark.storage import paths
 from dv_spark.storage.store import Store
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from dv_spark.errors import ConfigError
 from dv_spark.formats.opening import open_snapshot
-from dv_spark.formats.request import TableRequest
-from dv_spark.model.filters import parse_filters
+from dv_spark.formats.table_request import TableRequest
 from dv_spark.model.predicates import Predicate, describe
 from dv_spark.model.schema import Column, find
 from dv_spark.model.snapshot import Snapshot
+from dv_spark.model.user_filters import parse_filters
 
 
 @dataclass(frozen=True)
