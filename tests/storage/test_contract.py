@@ -56,7 +56,7 @@ def on_s3(s3):
     return Place(store, f"s3://{s3.new_bucket()}/t", True)
 
 
-@pytest.fixture(params=["on_disk", "in_memory", "on_s3"])
+@pytest.fixture(params=["on_disk", "in_memory", pytest.param("on_s3", marks=pytest.mark.on_server)])
 def place(request):
     return request.getfixturevalue(request.param)
 
