@@ -85,7 +85,8 @@ def spark(oracle_conf, tmp_path_factory):
 
     conf = {
         "spark.driver.memory": "3g",
-        "spark.driver.extraJavaOptions": "-Xms1500m -Xmn600m",
+        # The quick compiler's frames are large: deep filters would overflow Spark's own analysis.
+        "spark.driver.extraJavaOptions": "-Xms1500m -Xmn600m -Xss2m",
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.shuffle.partitions": "2",
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
