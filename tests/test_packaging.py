@@ -27,16 +27,10 @@ def test_installed_outside_the_checkout(tmp_path, source):
         package = f"git+{copy.as_uri()}"
     env = tmp_path / "env"
     run(*UV, "venv", "--python", sys.executable, env)
-    run(
-        *UV,
-        "pip",
-        "install",
-        "--python",
-        env,
-        package,
-        f"pyspark=={pyspark.__version__}",
-        timeout=900,
-    )
+    install, spark = (*UV, "pip", "install", "--python", env), f"pyspark=={pyspark.__version__}"
+    # Behind some indexes, uv would fetch and build pyspark again although it has it in its cache.
+    run(*install, "--offline", "--no-deps", spark, check=False)
+    run(*install, package, spark, timeout=900)
     shutil.rmtree(copy)
 
     def dv_spark(*arguments):
