@@ -1,7 +1,8 @@
 """The start-up hook that lets `spark.dv.enabled` act on an unmodified script.
 
 `dv_spark.pth` loads it into every interpreter, so it stands outside the package and imports only
-what Python has loaded already. It waits for pyspark, and wraps the methods below as they appear.
+what Python has loaded already. It waits for pyspark, and wraps the methods through which a
+session's flag can change. The serving itself happens in the JVM.
 """
 
 from __future__ import annotations
@@ -12,24 +13,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# Module, class, method, and the function of the flag's `methods` that runs while it is on.
-_WRAPPED = (
-    ("pyspark.sql.readwriter", "DataFrameReader", "load", "load"),
-    ("pyspark.sql.readwriter", "DataFrameWriter", "save", "native_only"),
-    ("pyspark.sql.readwriter", "DataFrameWriter", "saveAsTable", "native_only"),
-    ("pyspark.sql.streaming.readwriter", "DataStreamReader", "load", "native_only"),
-    ("pyspark.sql.streaming.readwriter", "DataStreamWriter", "start", "native_only"),
-    ("pyspark.sql.session", "SparkSession", "sql", "sql"),
-    *(
-        (module, "DataFrame", method, "cacheable")
-        for module in ("pyspark.sql.dataframe", "pyspark.sql.classic.dataframe")
-        for method in (
-            *("cache", "persist", "createTempView", "createOrReplaceTempView"),
-            *("createGlobalTempView", "createOrReplaceGlobalTempView"),
-        )
-    ),
-)
-_MODULES = {module for module, *_ in _WRAPPED}
+_FLAG = "spark.dv.enabled"
+_HANDLERS = "dv_spark.spark.flag.methods"
+# A statement without one of these changes neither the flag, nor a catalog, nor the jars.
+_TELLING_WORDS = ("spark.dv.enabled", "spark.sql.catalog", "reset", "jar")
 
 
 def watch() -> None:
@@ -38,36 +25,95 @@ def watch() -> None:
 
 
 def wrap_loaded() -> None:
-    for module, owner, method, handler in _WRAPPED:
-        target: Any = getattr(sys.modules.get(module), owner, None)
-        original = getattr(target, method, None)
+    for module, path, handler in _WRAPPED:
+        *owners, method = path.split(".")
+        target: Any = sys.modules.get(module)
+        for owner in owners:
+            target = getattr(target, owner, None)
+        original = getattr(target, method, None) if target else None
         if original is not None and not hasattr(original, "_dv_spark_wrapped"):
             setattr(target, method, _wrapped(original, handler))
 
 
-def _wrapped(original: Any, handler: str) -> Any:
+def adopt(spark: Any) -> None:
+    """Follows a session's flag from now on."""
+    from weakref import ref
+
+    if "_jsparkSession" in vars(spark):  # Spark Connect's has no JVM.
+        spark.conf._dv_spark_session = ref(spark)
+        _settings_changed(spark)
+
+
+def _wrapped(original: Any, handler: Any) -> Any:
     from functools import wraps
 
     @wraps(original)
     def method(self: Any, /, *arguments: Any, **named: Any) -> Any:
-        if not _is_on(self):
-            return original(self, *arguments, **named)
-        from dv_spark.spark.flag import methods
-
-        return getattr(methods, handler)(original, self, arguments, named)
+        first = arguments[0] if arguments else named.get("key", named.get("sqlQuery"))
+        return handler(lambda: original(self, *arguments, **named), self, str(first))
 
     method._dv_spark_wrapped = True  # type: ignore[attr-defined]
     return method
 
 
-def _is_on(owner: Any) -> bool:
+def _new_session(run: Any, spark: Any, _: str) -> None:
+    run()
+    adopt(spark)
+
+
+def _built_session(run: Any, builder: Any, _: str) -> Any:
+    spark = run()  # One that was there already has taken the builder's settings.
+    adopt(spark)
+    return spark
+
+
+def _set(run: Any, conf: Any, key: str) -> None:
+    run()
+    if key.startswith((_FLAG, "spark.sql.catalog.")) and hasattr(conf, "_dv_spark_session"):
+        _settings_changed(conf._dv_spark_session())
+
+
+def _sql(run: Any, spark: Any, text: str) -> Any:
+    if "`" in text and _is_on(spark):
+        _handlers().before_sql(spark, text)
+    result = run()
+    if any(word in text.lower() for word in _TELLING_WORDS):
+        _settings_changed(spark)
+    return result
+
+
+def _load(run: Any, reader: Any, _: str) -> Any:
+    return _handlers().load(reader._spark, run) if _is_on(reader._spark) else run()
+
+
+def _settings_changed(spark: Any) -> None:
+    is_on = _is_on(spark)
+    if is_on or (spark is not None and _HANDLERS in sys.modules):
+        _handlers().settings_changed(spark, is_on)
+
+
+def _is_on(spark: Any) -> bool:
     try:
-        # Not by getattr, which a DataFrame answers with a column.
-        spark = vars(owner).get("_spark") or vars(owner).get("_session") or owner
-        setting: str = spark.conf.get("spark.dv.enabled", "false")
+        setting: str = spark.conf.get(_FLAG, "false")
         return setting.strip().lower() != "false"
-    except Exception:  # The method itself will say what is wrong with the session.
+    except Exception:  # The session's own methods will say what is wrong with it.
         return False
+
+
+def _handlers() -> Any:
+    from importlib import import_module
+
+    return import_module(_HANDLERS)
+
+
+_WRAPPED = (
+    ("pyspark.sql.session", "SparkSession.__init__", _new_session),
+    ("pyspark.sql.session", "SparkSession.Builder.getOrCreate", _built_session),
+    ("pyspark.sql.session", "SparkSession.sql", _sql),
+    ("pyspark.sql.conf", "RuntimeConfig.set", _set),
+    ("pyspark.sql.readwriter", "DataFrameReader.load", _load),
+)
+_MODULES = {module for module, *_ in _WRAPPED}
 
 
 class _Finder:

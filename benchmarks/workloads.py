@@ -4,7 +4,7 @@ import traceback
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import equality, large_values, local, planning, remote, writes
+from benchmarks import equality, flag, large_values, local, planning, remote, writes
 
 WORKLOADS = {
     "sums": local.sums,
@@ -18,6 +18,8 @@ WORKLOADS = {
     "s3": remote.run,
     "planning": planning.run,
     "spark-planning": planning.on_spark,
+    "flag-rule": flag.rule_cost,
+    "flag-small": flag.small_scans,
     "equality": equality.run,
     "many-keys": equality.many_keys,
     "writes": writes.run,

@@ -39,7 +39,13 @@ def _setting(name: str, parse: Callable[[str], Value], default: str, help: str) 
 @dataclass(frozen=True)
 class Settings:
     enabled: bool = _setting(
-        "enabled", parse_boolean, "false", 'Serve `format("delta")` and `format("iceberg")` reads.'
+        "enabled", parse_boolean, "false", "Serve a job's own reads of Delta and Iceberg tables."
+    )
+    min_scan_bytes: int = _setting(
+        "minScanBytes",
+        _parse_bytes,
+        "64m",
+        "A smaller scan of a table without deletes stays with the connector. 0 serves all.",
     )
     batch_rows: int = _setting(
         "batchRows", _parse_count, "65536", "Most rows in one batch. Wide rows get fewer."

@@ -66,8 +66,8 @@ def _java_only_when_marked(request):
 @pytest.fixture(scope="session")
 def oracle_conf():
     """The settings that add the real connectors, or why there are none."""
-    if not jars.ORACLES_FIT:
-        return "the connector jars need Spark 4.1"
+    if not jars.DELTA:
+        return f"no connector is known for Spark {jars.SPARK_LINE}"
     try:
         return {
             "spark.driver.extraClassPath": jars.class_path(jars.DELTA + jars.ICEBERG),
@@ -104,11 +104,19 @@ def spark(oracle_conf, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def oracle(oracle_conf, spark):
-    """The same session, for tests that need the real connectors in it."""
+def connected(oracle_conf, spark):
+    """The same session, for tests that need whichever connectors this Spark has."""
     if isinstance(oracle_conf, str):
         unavailable(oracle_conf)
     return spark
+
+
+@pytest.fixture(scope="session")
+def oracle(connected):
+    """The same again, for tests that need both connectors as they are on Spark 4.1."""
+    if not jars.ORACLES_FIT:
+        unavailable("this test needs the connectors of Spark 4.1")
+    return connected
 
 
 @pytest.fixture(scope="session")

@@ -52,6 +52,7 @@ def install(spark: SparkSession) -> None:
 
     install_source(spark)
     _dv_spark_hook.wrap_loaded()
+    _dv_spark_hook.adopt(spark)
 
 
 def verify(

@@ -61,7 +61,7 @@ def spark_session(name: str, options: SparkOptions) -> Iterator[SparkSession]:
     from pyspark import __version__
     from pyspark.sql import SparkSession
 
-    from dv_spark.spark.compat import is_spark_3, start_jvm
+    from dv_spark.spark.compat.jvm import is_spark_3, start_jvm
 
     master, conf = options.master, options.conf
     settings = {"spark.ui.showConsoleProgress": "false"}

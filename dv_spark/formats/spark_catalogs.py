@@ -3,6 +3,10 @@
 from collections.abc import Mapping
 
 SPARK_PREFIX = "spark.sql.catalog."
+SESSION_CATALOG = "spark_catalog"
+CONNECTOR_PACKAGE = "org.apache.iceberg.spark."
+# The classes that the flag puts in the connector's place where its jar is absent.
+_STAND_INS = "dvspark.Iceberg"
 # Where a Hive catalog without a `uri` finds one. The last that is set wins.
 METASTORE_KEYS = ("spark.hadoop.hive.metastore.uris", "hive.metastore.uris")
 
@@ -12,4 +16,4 @@ def catalog_settings(conf: Mapping[str, str]) -> dict[str, str]:
 
 
 def is_spark_catalog(name: str, conf: Mapping[str, str]) -> bool:
-    return conf.get(SPARK_PREFIX + name, "").startswith("org.apache.iceberg.spark.")
+    return conf.get(SPARK_PREFIX + name, "").startswith((CONNECTOR_PACKAGE, _STAND_INS))

@@ -22,6 +22,15 @@ class TableFormat(Enum):
 
 
 @dataclass(frozen=True, repr=False)
+class Resolved:
+    """What a Spark connector has settled about a table, beyond its location and version."""
+
+    table_id: str
+    schema: str | None  # In the format's own JSON.
+    s3_file_io: frozenset[tuple[str, str]]  # The settings of the connector's own S3 client.
+
+
+@dataclass(frozen=True, repr=False)
 class TableRequest:
     table: "str | os.PathLike[str]"
     version: int | str | None = None
@@ -36,6 +45,7 @@ class TableRequest:
     spark_catalogs: Mapping[str, str] = field(default_factory=dict)
     format: TableFormat | None = None  # Set where it must not be detected.
     keeps_faults: bool = False  # For an audit, which lists what a reader would refuse.
+    resolved: Resolved | None = None
 
     @property
     def has_numbered_version(self) -> bool:
@@ -56,6 +66,10 @@ class TableRequest:
     def store_at(self, location: str, from_catalog: Mapping[str, str] | None = None) -> Store:
         options = dict(self.storage_options or {})
         return Store(paths.protocol(location), options, self.s3a, from_catalog or {})
+
+    def require_same_table(self, location: str, table_id: object) -> None:
+        if self.resolved and table_id is not None and table_id != self.resolved.table_id:
+            raise ConfigError(f"Python finds another table at {location!r} than the JVM does.")
 
     def no_table_at(self, location: str) -> MissingFileError:
         if self.format:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -100,6 +101,13 @@ class Snapshot(ABC):
             else:
                 files = files.filter(evaluate(term, len(files), values.__getitem__))
         return files.in_fetch_order(), all_of(residual)
+
+    @cached_property
+    def has_deletes(self) -> bool:
+        return bool(self.files().has_deletes(set(DeleteKind)).any())
+
+    def reuse_manifests_of(self, other: "Snapshot") -> None:  # noqa: B027
+        """Takes over what another snapshot of the table has parsed, where a format can."""
 
     def delete_file_kinds(self) -> frozenset[DeleteKind]:
         """Those of which a file is live, even one that applies to no data. Vectors are not."""

@@ -61,8 +61,12 @@ class Query:
         return self.most_rows if is_known else None
 
     @property
+    def file_bytes(self) -> int:
+        return int(pc.sum(self.files.sizes, min_count=0).as_py())
+
+    @property
     def stored_bytes(self) -> int:
-        return int(pc.sum(self.files.sizes, min_count=0).as_py() * self.share_read)
+        return int(self.file_bytes * self.share_read)
 
     def with_limit(self, limit: int) -> "Query":
         files = self.files if self.spec.predicate.terms else enough_for(self.files, limit)

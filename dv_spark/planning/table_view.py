@@ -55,6 +55,16 @@ def latest(view: TableView) -> TableView:
     return replace(view, snapshot=snapshot)
 
 
+def with_columns_of(shown: TableView, chosen: TableView) -> TableView:
+    """Another snapshot of a table whose columns Spark has been told already."""
+    if not _still_has(chosen.columns, shown.columns):
+        raise ConfigError(
+            f"The options choose a snapshot of {shown.snapshot.location!r} that has other columns. "
+            "Choose it with VERSION AS OF or TIMESTAMP AS OF instead."
+        )
+    return replace(chosen, columns=shown.columns)
+
+
 def _still_has(now: Sequence[Column], before: Sequence[Column]) -> bool:
     """New columns, new nested fields and new comments do no harm."""
 

@@ -19,7 +19,7 @@ from dv_spark.model.schema import require_spark_types, spark_struct
 from dv_spark.planning.query import Query
 from dv_spark.planning.spec import ScanSpec
 from dv_spark.planning.tasks import unpack_tasks
-from dv_spark.spark.compat import has_jvm
+from dv_spark.spark.compat.jvm import has_jvm
 from dv_spark.spark.conf import session_conf
 from dv_spark.spark.worker import Task
 

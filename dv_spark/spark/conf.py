@@ -9,14 +9,17 @@ from dv_spark.formats.spark_catalogs import catalog_settings
 from dv_spark.formats.table_request import TableRequest
 from dv_spark.options import Settings
 from dv_spark.planning.calendar_rules import CalendarRules, Rebase
-from dv_spark.spark.compat import (
+from dv_spark.spark.compat.jvm import (
     JavaObject,
     active_context,
     connect_settings,
     gateway_of,
     has_jvm,
+    initial_settings,
     is_spark_3,
+    java_context,
     java_of,
+    java_session,
 )
 from dv_spark.storage.s3_settings import S3A_PREFIX
 
@@ -43,7 +46,7 @@ class SessionConf:
 
 def session_conf(spark: SparkSession) -> SessionConf:
     if has_jvm(spark):
-        return jvm_session_conf(spark._jsparkSession)
+        return jvm_session_conf(java_session(spark))
     time_zone = spark.conf.get("spark.sql.session.timeZone") or "UTC"
     return _assemble(time_zone, {}, connect_settings(spark), spark.version)
 
@@ -51,11 +54,13 @@ def session_conf(spark: SparkSession) -> SessionConf:
 def jvm_session_conf(session: JavaObject) -> SessionConf:
     context = active_context()
     java, sql_conf = java_of(gateway_of(context)), session.sessionState().conf()
-    hadoop = java.to_dict(context._jsc.hadoopConfiguration().getPropsWithPrefix(S3A_PREFIX))
+    hadoop = java.to_dict(
+        java_context(context).hadoopConfiguration().getPropsWithPrefix(S3A_PREFIX)
+    )
     conf = java.to_dict(java.to_java_map(sql_conf.getAllConfs()))
     s3a = {S3A_PREFIX + key: value for key, value in hadoop.items() if value is not None}
     # The Hadoop configuration has the keys from the start, and may have changed them since.
-    initial = context._conf
+    initial = initial_settings(context)
     changed = {
         key: value
         for key, value in conf.items()

@@ -11,26 +11,32 @@ import pyspark
 from tests.support.locks import locked
 
 SPARK_HOME = Path(pyspark.__file__).parent
-ORACLES_FIT = pyspark.__version__.startswith("4.1.")
-DELTA = [
-    f"io.delta:{name}:4.4.1"
-    for name in (
-        "delta-spark_4.1_2.13",
-        "delta-storage",
-        "delta-kernel-api",
-        "delta-kernel-defaults",
-        "delta-kernel-unitycatalog",
-    )
-]
+SPARK_LINE = ".".join(pyspark.__version__.split(".")[:2])
 SQLITE = "org.xerial:sqlite-jdbc:3.50.3.0"
-ICEBERG = [
-    "org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0",
-    "org.apache.iceberg:iceberg-aws-bundle:1.12.0",
-    SQLITE,
-]
+
+
+def _delta_4(version):
+    parts = ("storage", "kernel-api", "kernel-defaults", "kernel-unitycatalog")
+    return [f"io.delta:delta-{name}:{version}" for name in (f"spark_{SPARK_LINE}_2.13", *parts)]
+
+
+def _iceberg(scala):
+    runtime = f"org.apache.iceberg:iceberg-spark-runtime-{SPARK_LINE}_{scala}:1.12.0"
+    return [runtime, "org.apache.iceberg:iceberg-aws-bundle:1.12.0", SQLITE]
+
+
+# The newest connectors of each line of Spark. Iceberg has no runtime for the last two.
+DELTA, ICEBERG = {
+    "3.5": (["io.delta:delta-spark_2.12:3.3.3", "io.delta:delta-storage:3.3.3"], _iceberg("2.12")),
+    "4.0": (_delta_4("4.4.1"), _iceberg("2.13")),
+    "4.1": (_delta_4("4.4.1"), _iceberg("2.13")),
+    "4.2": (_delta_4("4.4.1"), []),
+    "4.3": (_delta_4("4.5.0"), []),
+}.get(SPARK_LINE, ([], []))
+ORACLES_FIT = SPARK_LINE == "4.1"
 CONNECTOR_CONF = {
-    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension,"
-    "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
+    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension"
+    + ",org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions" * bool(ICEBERG),
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
     "spark.databricks.delta.snapshotPartitions": "2",
 }

@@ -1,19 +1,29 @@
 """Brings a file's dates and timestamps into the Gregorian calendar.
 
-Dates in the hybrid Julian calendar are rebased. Early timestamps in it also depend on the writer's
-zone rules, and are refused.
+Values in the hybrid Julian calendar are rebased. Timestamps also depend on the zone rules of Java's
+old classes, which Spark has tabulated in one of its jars.
 """
+
+import json
+import re
+import zipfile
+from functools import lru_cache
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from dv_spark.model.times import MICROS_PER_DAY
-from dv_spark.planning.calendar_rules import Rebase
+from dv_spark.planning.calendar_rules import Calendar, LegacyZones, Rebase
 
 _GREGORIAN_FROM_DAY = -141_427  # 1582-10-15
 _CALENDARS_AGREE_FROM = -25_567 * MICROS_PER_DAY  # 1900-01-01
 _JULIAN_MARCH_OF_YEAR_0 = -719_470
+_JULIAN_DAY_ONE = -719_164  # 0001-01-01
+
+Numbers = NDArray[np.int64]
 
 
 def gregorian_dates(dates: pa.Array, mode: Rebase) -> pa.Array:
@@ -24,14 +34,48 @@ def gregorian_dates(dates: pa.Array, mode: Rebase) -> pa.Array:
     return _rebased(dates)
 
 
-def gregorian_timestamps(micros: pa.Array, mode: Rebase, int96: bool) -> pa.Array:
+def gregorian_timestamps(micros: pa.Array, calendar: Calendar, int96: bool) -> pa.Array:
+    mode = calendar.mode
     if mode is Rebase.CORRECTED or not _any_below(micros.view(pa.int64()), _CALENDARS_AGREE_FROM):
         return micros
     if mode is Rebase.EXCEPTION:
         raise _ambiguous("a timestamp before 1900", "int96" if int96 else "datetime")
-    raise ValueError(
-        "it has a timestamp before 1900 in Spark's legacy calendar, which would be shifted"
-    )
+    shifts = calendar.zones and _shifts_in(calendar.zones)
+    if not shifts:
+        raise ValueError(
+            "it has a timestamp before 1900 in Spark's legacy calendar, which would be shifted"
+        )
+    return _shifted(micros, *shifts)
+
+
+def without_early_timestamps(micros: pa.Array) -> pa.Array:
+    is_late = pc.greater_equal(micros.view(pa.int64()), _CALENDARS_AGREE_FROM + MICROS_PER_DAY)
+    return pc.if_else(is_late, micros, None)
+
+
+@lru_cache(maxsize=8)
+def _shifts_in(zones: LegacyZones) -> tuple[Numbers, Numbers] | None:
+    """The moments at which the difference between the calendars changes, and each difference."""
+    jar, _, name = zones.tables_url.removeprefix("jar:file:").partition("!/")
+    with zipfile.ZipFile(unquote(jar)) as archive:
+        tables = {table["tz"]: table for table in json.loads(archive.read(name))}
+    # Java's old classes take an offset that does not start with GMT for GMT itself.
+    table = tables.get("GMT" if re.fullmatch(r"Z|(UTC?)?[+-].*", zones.zone) else zones.zone)
+    if table is None:
+        return None
+    switches, differences = (np.array(table[key], np.int64) for key in ("switches", "diffs"))
+    return switches * 1_000_000, differences * 1_000_000
+
+
+def _shifted(micros: pa.Array, switches: Numbers, differences: Numbers) -> pa.Array:
+    values = np.asarray(micros.view(pa.int64()).fill_null(0))
+    shifted = values + differences[np.maximum(np.searchsorted(switches, values, "right") - 1, 0)]
+    # The tables begin at local midnight of the year 1. Before it, only leap days differ further.
+    days = (values - switches[0]) // MICROS_PER_DAY + _JULIAN_DAY_ONE
+    further = _days_ahead(days) - _days_ahead(np.array(_JULIAN_DAY_ONE))
+    shifted += np.where(values < switches[0], further * MICROS_PER_DAY, 0)
+    shifted = np.where(values < _CALENDARS_AGREE_FROM, shifted, values)
+    return pc.if_else(micros.is_valid(), shifted, None).view(micros.type)
 
 
 def _any_below(numbers: pa.Array, limit: int) -> bool:
@@ -48,7 +92,11 @@ def _ambiguous(value: str, kind: str) -> ValueError:
 def _rebased(dates: pa.Array) -> pa.Array:
     """Keeps each date's year, month and day, as Spark does."""
     days = np.asarray(dates.view(pa.int32()).fill_null(0)).astype(np.int64)
-    # Counted from 1 March, a day has the same place in its year in both calendars.
-    year = (4 * (days - _JULIAN_MARCH_OF_YEAR_0) + 3) // 1461
-    rebased = np.where(days < _GREGORIAN_FROM_DAY, days + 2 - year // 100 + year // 400, days)
+    rebased = np.where(days < _GREGORIAN_FROM_DAY, days + _days_ahead(days), days)
     return pc.if_else(dates.is_valid(), rebased.astype(np.int32), None).view(pa.date32())
+
+
+def _days_ahead(julian_days: Numbers) -> Numbers:
+    # Counted from 1 March, a day has the same place in its year in both calendars.
+    year = (4 * (julian_days - _JULIAN_MARCH_OF_YEAR_0) + 3) // 1461
+    return 2 - year // 100 + year // 400

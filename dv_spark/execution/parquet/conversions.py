@@ -13,7 +13,7 @@ from dv_spark.model.column_kinds import Kind
 from dv_spark.model.schema import Column
 from dv_spark.model.times import MICROS_PER_DAY
 from dv_spark.model.uuids import format_uuids
-from dv_spark.planning.calendar_rules import Rebase
+from dv_spark.planning.calendar_rules import Calendar
 
 Conversion = Callable[[pa.Array], pa.Array]
 
@@ -21,7 +21,7 @@ _INT96 = np.dtype([("nanos", "<i8"), ("julian_day", "<i4")])
 _JULIAN_DAY_OF_1970 = 2_440_588
 
 
-def conversion(stored: pa.DataType, column: Column, mode: Rebase) -> Conversion | None:
+def conversion(stored: pa.DataType, column: Column, calendar: Calendar) -> Conversion | None:
     """None where the types do not fit. The conversion raises ValueError where a value does not."""
     target = column.arrow_type
     if types.is_null(stored) or types.is_null(target):
@@ -33,10 +33,12 @@ def conversion(stored: pa.DataType, column: Column, mode: Rebase) -> Conversion 
     if types.is_timestamp(stored) and types.is_timestamp(target) and target.unit == "ns":
         return lambda values: values.cast(pa.timestamp("ns", stored.tz)).view(target)
     if types.is_date(stored) and column.kind in (Kind.DATE, Kind.TIMESTAMP_NTZ, Kind.TIMESTAMP_NS):
-        return lambda values: gregorian_dates(values, mode).cast(target)
+        return lambda values: gregorian_dates(values, calendar.mode).cast(target)
     if types.is_timestamp(stored) and types.is_timestamp(target):
-        mode = mode if target.tz else Rebase.CORRECTED
-        return lambda values: gregorian_timestamps(_to_micros(values, target), mode, int96=False)
+        calendar = calendar if target.tz else Calendar()
+        return lambda values: gregorian_timestamps(
+            _to_micros(values, target), calendar, int96=False
+        )
     if stored == target:
         return lambda values: values
     if _is_bytes(stored) and _is_bytes(target):
@@ -47,7 +49,7 @@ def conversion(stored: pa.DataType, column: Column, mode: Rebase) -> Conversion 
     return None
 
 
-def int96_conversion(column: Column, mode: Rebase) -> Conversion | None:
+def int96_conversion(column: Column, calendar: Calendar) -> Conversion | None:
     """The same for INT96, which comes as its twelve bytes."""
     target = column.arrow_type
     if types.is_null(target):
@@ -56,8 +58,10 @@ def int96_conversion(column: Column, mode: Rebase) -> Conversion | None:
         return None
     if target.unit == "ns":
         return lambda values: _int96_nanos(values).view(target)
-    mode = mode if target.tz else Rebase.CORRECTED
-    return lambda values: gregorian_timestamps(_int96_micros(values).view(target), mode, int96=True)
+    calendar = calendar if target.tz else Calendar()
+    return lambda values: gregorian_timestamps(
+        _int96_micros(values).view(target), calendar, int96=True
+    )
 
 
 def _int96_parts(values: pa.Array) -> NDArray[np.void]:

@@ -16,7 +16,7 @@ from dv_spark.execution.parquet.source import ParquetSource
 from dv_spark.model.column_kinds import Kind
 from dv_spark.model.files import FileEntry
 from dv_spark.model.schema import Column, Derived, Matching, Reference
-from dv_spark.planning.calendar_rules import Rebase
+from dv_spark.planning.calendar_rules import Calendar
 from dv_spark.planning.spec import ScanSpec
 
 # Gives one column from its decoded parent, a batch or a struct array, and that parent's length.
@@ -192,15 +192,13 @@ class Projection:
     def _primitive(self, column: Column, stored: Stored) -> Conversion:
         rules, footer = self._spec.calendar_rules, self._source.footer
         int96 = self._is_int96(stored)
-        mode = (
-            rules.mode_of(footer.key_values, footer.created_by, int96)
-            if rules
-            else Rebase.CORRECTED
+        calendar = (
+            rules.calendar_of(footer.key_values, footer.created_by, int96) if rules else Calendar()
         )
         if not int96:
-            convert = None if stored.children else conversion(stored.type, column, mode)
+            convert = None if stored.children else conversion(stored.type, column, calendar)
         else:
-            convert = int96_conversion(column, mode)
+            convert = int96_conversion(column, calendar)
             may_shift = rules and rules.shifts_int96 and column.kind is Kind.TIMESTAMP
             if may_shift and not footer.is_by_parquet_mr:
                 raise UnsupportedTableError(

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dv_spark.errors import DvError
+from dv_spark.execution.parquet.calendars import without_early_timestamps
 from dv_spark.execution.parquet.enums import PhysicalType
 from dv_spark.execution.parquet.footer import Footer
 from dv_spark.execution.parquet.projection import Projection
@@ -45,6 +46,9 @@ def row_group_bounds(footer: Footer, projection: Projection, reference: Referenc
         else:
             convert = projection.converter(reference.leaf, stored)
             sides = [convert(_typed(side, stored.type)) for side in zip(*pairs, strict=True)]
+            if reference.leaf.kind is Kind.TIMESTAMP:
+                # Rebasing does not keep the order of timestamps around a Julian leap day.
+                sides = list(map(without_early_timestamps, sides))
     except (DvError, ArithmeticError, ValueError, TypeError):
         sides = [pa.nulls(len(groups))] * 2
     return Bounds(

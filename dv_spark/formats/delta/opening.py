@@ -20,7 +20,9 @@ def open_folder(request: TableRequest, location: str) -> DeltaSnapshot | None:
     with reading(log.folder):
         wanted = _version(log, request)
         if not request.keeps_faults:
-            return build_version(log, wanted, partial(build, wanted))
+            snapshot = build_version(log, wanted, partial(build, wanted))
+            request.require_same_table(location, snapshot.replay.metadata.get("id"))
+            return snapshot
         snapshot, faults = build_for_audit(log, wanted, build)
         snapshot.metadata_faults = faults
         return snapshot

@@ -1,5 +1,6 @@
 """Opens an Iceberg table: by its name in a catalog, by its folder or by its metadata file."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,6 +9,7 @@ from functools import partial
 from dv_spark.errors import ConfigError
 from dv_spark.formats.iceberg.catalogs.catalog import Catalog, Listing, absent, committing
 from dv_spark.formats.iceberg.catalogs.connecting import connect
+from dv_spark.formats.iceberg.catalogs.file_io import from_file_io
 from dv_spark.formats.iceberg.catalogs.settings import to_s3a
 from dv_spark.formats.iceberg.metadata.locating import (
     Locator,
@@ -19,7 +21,7 @@ from dv_spark.formats.iceberg.metadata.table import TableMetadata
 from dv_spark.formats.iceberg.snapshot import IcebergSnapshot, Origin
 from dv_spark.formats.iceberg.write.new_table import table_definition
 from dv_spark.formats.spark_catalogs import is_spark_catalog
-from dv_spark.formats.table_request import TableFormat, TableRequest
+from dv_spark.formats.table_request import Resolved, TableFormat, TableRequest
 from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.transaction import AbsentTable, NewTable
 from dv_spark.storage import paths
@@ -27,7 +29,19 @@ from dv_spark.storage.store import Store
 
 
 def open_metadata_file(request: TableRequest, location: str) -> IcebergSnapshot | None:
+    if request.resolved:
+        return _open_resolved(request, request.resolved, location)
     return open_folder(request, location) if is_metadata_file(location) else None
+
+
+def _open_resolved(request: TableRequest, resolved: Resolved, file: str) -> IcebergSnapshot:
+    store = request.store_at(file, from_file_io(dict(resolved.s3_file_io)))
+    metadata = TableMetadata.read(store, file)
+    request.require_same_table(file, metadata.content.get("table-uuid"))
+    origin = Origin(lambda catalog: _open_resolved(request, resolved, file))
+    schema = json.loads(resolved.schema) if resolved.schema else None
+    locator = Locator(metadata.location)
+    return IcebergSnapshot(store, metadata, locator, origin, request.version, None, shown=schema)
 
 
 def open_folder(request: TableRequest, location: str) -> IcebergSnapshot | None:

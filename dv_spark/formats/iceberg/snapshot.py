@@ -5,6 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +30,7 @@ from dv_spark.formats.iceberg.metadata.shapes import (
     ManifestContent,
     ManifestFile,
     SnapshotRecord,
+    TableSchema,
     content_of,
     is_puffin,
 )
@@ -76,7 +78,9 @@ class IcebergSnapshot(Snapshot):
         version: int | str | None,
         timestamp_ms: int | None,
         keeps_faults: bool = False,
+        shown: TableSchema | None = None,
     ) -> None:
+        """`shown` takes the place of the schema that the version would be read with."""
         self._keeps_faults = keeps_faults
         self.metadata_faults: list[tuple[str, DvError]] = []
         self.store, self.metadata, self.locator = store, metadata, locator
@@ -85,9 +89,11 @@ class IcebergSnapshot(Snapshot):
         self.name = None if isinstance(origin.catalog, HadoopCatalog) else origin.table or None
         self.location = locator.moved_to or metadata.location
         snapshot, schema = metadata.snapshot(version, timestamp_ms)
+        schema = shown or schema
         with reading(metadata.path):
             self.version = snapshot["snapshot-id"] if snapshot else None
-            self.identity = repr((self.location, metadata.content.get("table-uuid"), snapshot))
+            self._table_id = metadata.content.get("table-uuid")
+            self.identity = repr((self.location, self._table_id, snapshot))
             reader = SchemaReader(metadata)
             self.columns, self._references = reader.columns(schema), reader.references(schema)
             self.manifest_list = ManifestList()
@@ -109,8 +115,7 @@ class IcebergSnapshot(Snapshot):
 
     def advance(self, through: Catalog | None = None) -> "IcebergSnapshot":
         latest = self.origin.reopen(through)
-        if latest.metadata.content.get("table-uuid") == self.metadata.content.get("table-uuid"):
-            latest.reuse_manifests_of(self)
+        latest.reuse_manifests_of(self)
         return latest
 
     def commits(self) -> Iterator[Commit]:
@@ -131,8 +136,9 @@ class IcebergSnapshot(Snapshot):
         view.identity = repr((self.identity, sequence_number))
         return view
 
-    def reuse_manifests_of(self, other: "IcebergSnapshot") -> None:
-        """Takes over the parsed manifests that both snapshots list."""
+    def reuse_manifests_of(self, other: Snapshot) -> None:
+        if not isinstance(other, IcebergSnapshot) or other._table_id != self._table_id:
+            return
         for key in map(self._key, self._listed):
             if key in other._manifests:
                 self._manifests[key] = other._manifests[key]
@@ -157,6 +163,11 @@ class IcebergSnapshot(Snapshot):
         """All of them, each with its row of the manifest list."""
         with reading(self.metadata.path):
             return list(zip(self._listed, self._read(self._listed), strict=True))
+
+    @cached_property
+    def has_deletes(self) -> bool:
+        deletes = (row for row in self._listed if content_of(row) != ManifestContent.DATA)
+        return any(live_count(row) != 0 for row in deletes)
 
     def delete_file_kinds(self) -> frozenset[DeleteKind]:
         kinds = set()

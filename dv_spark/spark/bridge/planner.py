@@ -3,6 +3,7 @@
 import base64
 import json
 import traceback
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import lru_cache, partial
 
@@ -15,7 +16,7 @@ from dv_spark.model.predicates import all_of
 from dv_spark.model.schema import narrow, require_spark_types, spark_struct
 from dv_spark.options import Settings
 from dv_spark.planning.query import Query
-from dv_spark.planning.table_view import TableView, latest
+from dv_spark.planning.table_view import TableView, latest, with_columns_of
 from dv_spark.spark.batches import task_rdd
 from dv_spark.spark.bridge import wire
 from dv_spark.spark.bridge.aggregates import require_exact_averages, to_aggregation
@@ -32,10 +33,14 @@ from dv_spark.spark.bridge.messages import (
     TableDescription,
     Taken,
 )
-from dv_spark.spark.compat import JavaObject, active_context, as_raw_java_rdd
+from dv_spark.spark.compat.callbacks import answering
+from dv_spark.spark.compat.jvm import JavaObject, active_context, as_raw_java_rdd
 from dv_spark.spark.conf import calendar_rules
 from dv_spark.spark.worker import Task
 from dv_spark.storage import paths
+
+# Opens the same table with more reader options.
+Reopen = Callable[[Mapping[str, str]], TableView]
 
 
 class Callback:
@@ -47,7 +52,8 @@ class Callback:
     def apply(self, request: str, objects: JavaObject) -> str:
         call = json.loads(request)
         try:
-            reply = getattr(self, f"on_{call['call']}")(objects, **call["arguments"])
+            with answering(objects):
+                reply = getattr(self, f"on_{call['call']}")(objects, **call["arguments"])
         except DvError as error:
             reply = {"error": wire.describe_error(error)}
         except Exception:
@@ -58,8 +64,8 @@ class Callback:
 class TablePlanner(Callback):
     """The JVM's table holds this, so a snapshot is freed once no DataFrame uses it."""
 
-    def __init__(self, view: TableView) -> None:
-        self._view = view
+    def __init__(self, view: TableView, reopen: Reopen | None = None) -> None:
+        self._view, self._reopen = view, reopen
         self._successor: TablePlanner | None = None
         # Spark asks several questions about each query, and pruning once answers them all.
         self._filtered = lru_cache(maxsize=2)(partial(_filtered, view))
@@ -76,21 +82,27 @@ class TablePlanner(Callback):
             "metrics": {metric.name: metric.metadata["label"] for metric in fields(Metrics)},
         }
 
-    def on_latest(self, objects: JavaObject) -> TableDescription:
-        """Each query on a connector's DataFrame sees the commits made since it was loaded."""
-        current = self._successor or self
-        view = latest(current._view)
-        if view is not current._view:
-            current = self._successor = TablePlanner(view)
+    def on_current(self, objects: JavaObject, options: Mapping[str, str]) -> TableDescription:
+        if options and self._reopen:
+            current = TablePlanner(with_columns_of(self._view, self._reopen(options)))
+        else:
+            current = self._latest()
         objects.add(current)
         return current.describe()
+
+    def _latest(self) -> "TablePlanner":
+        """Each query on a connector's DataFrame sees the commits made since it was loaded."""
+        current = self._successor or self
+        view = latest(current._view) if self._view.stands_in else self._view
+        if view is not current._view:
+            current = self._successor = TablePlanner(view)
+        return current
 
     def on_files(self, objects: JavaObject) -> InputFiles:
         if self._view.stands_in and not self._view.snapshot.lists_input_files:
             return {"files": []}
         view = latest(self._view) if self._view.stands_in else self._view
-        files = Query.of(view, Settings()).files
-        return {"files": [paths.to_hadoop(path) for path in files.paths.to_pylist()]}
+        return input_files(Query.of(view, Settings()))
 
     def on_offer_filters(
         self, objects: JavaObject, pushed: Pushed, offered: list[Expression]
@@ -171,6 +183,10 @@ class TablePlanner(Callback):
             return query.with_aggregation(to_aggregation(pushed["aggregation"], columns))
         query = query.with_columns(narrow(columns, pushed["schema"]))
         return query.with_limit(pushed["limit"]) if "limit" in pushed else query
+
+
+def input_files(query: Query) -> InputFiles:
+    return {"files": [paths.to_hadoop(path) for path in query.files.paths.to_pylist()]}
 
 
 def _filtered(view: TableView, settings: Settings, filters: str) -> Query:

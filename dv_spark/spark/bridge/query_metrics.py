@@ -8,7 +8,7 @@ from typing import TypedDict, cast
 from pyspark.sql import DataFrame
 
 from dv_spark.execution.metrics import Metrics
-from dv_spark.spark.compat import JavaObject, class_of, is_a, items
+from dv_spark.spark.compat.jvm import JavaObject, class_of, is_a, items, query_execution
 
 
 class ScanMetrics(TypedDict, total=False):
@@ -30,7 +30,7 @@ class ScanMetrics(TypedDict, total=False):
 def scan_metrics(frame: DataFrame) -> ScanMetrics:
     """The totals over a DataFrame's scans, once it has been collected."""
     totals: Counter[str] = Counter()
-    for node in _leaves(frame._jdf.queryExecution().executedPlan()):
+    for node in _leaves(query_execution(frame).executedPlan()):
         metrics = node.metrics()
         for name in (metric.name for metric in fields(Metrics)):
             totals[name] += metrics.apply(name).value() if metrics.contains(name) else 0

@@ -9,10 +9,11 @@ up to 9 or 18 digits are unscaled 32- or 64-bit integers.
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TypeAlias, TypedDict
 
 import pyarrow as pa
+from pyspark import TaskContext
 
 from dv_spark.errors import DvError
 from dv_spark.execution.aggregate.partials import partial_rows
@@ -22,6 +23,7 @@ from dv_spark.execution.metrics import Metrics
 from dv_spark.execution.scan import scan
 from dv_spark.model import decimals
 from dv_spark.model.predicates import Mask
+from dv_spark.planning.calendar_rules import LegacyZones
 from dv_spark.planning.spec import ScanSpec
 from dv_spark.planning.tasks import unpack_tasks
 
@@ -53,7 +55,7 @@ def describe_error(error: DvError) -> str:
 
 def task_frames(spec: ScanSpec, tasks: Iterable[bytes]) -> Iterator[Frame]:
     """A known error ends the stream as data, so that the worker and its cache live on."""
-    metrics = Metrics()
+    spec, metrics = _with_the_jvms_zones(spec), Metrics()
     files = unpack_tasks(list(tasks))
     try:
         with closing(scan(spec, files, metrics)) as scanned:
@@ -67,6 +69,17 @@ def task_frames(spec: ScanSpec, tasks: Iterable[bytes]) -> Iterator[Frame]:
     counts = {name: round(value) for name, value in asdict(metrics).items()}
     del counts["files_skipped"]  # The driver counts those.
     yield _note({"metrics": counts})
+
+
+def _with_the_jvms_zones(spec: ScanSpec) -> ScanSpec:
+    """DvReaderFactory.java has left them among the task's properties."""
+    task = TaskContext.get()
+    tables = task and task.getLocalProperty("dvspark.rebaseTables")
+    zone = task and task.getLocalProperty("dvspark.defaultZone")
+    if not (spec.calendar_rules and tables and zone):
+        return spec
+    rules = replace(spec.calendar_rules, zones=LegacyZones(tables, zone))
+    return replace(spec, calendar_rules=rules)
 
 
 def _row_frames(scanned: Iterable[MaskedRows]) -> Iterator[Frame]:

@@ -8,8 +8,8 @@ from pyspark.sql import SparkSession
 
 from dv_spark.model.pending_change import Change
 from dv_spark.model.transaction import Committed, Conflict, Transaction, Unknown
-from dv_spark.spark.commands import session_caches
 from dv_spark.spark.commands.result import Result, result_of
+from dv_spark.spark.compat import session_caches
 from dv_spark.spark.conf import SessionConf
 
 _PLANS = 10
@@ -32,7 +32,7 @@ def run(
         match transaction.commit(change):
             case Committed(version, committed):
                 table = transaction.snapshot
-                session_caches.refresh(spark, conf, table, transaction.outdates_plans)
+                session_caches.refresh(spark, conf.sql, table, transaction.outdates_plans)
                 return result_of(committed, version)
             case Unknown(error):
                 raise error

@@ -10,13 +10,14 @@ from dv_spark.formats.opening import open_snapshot
 from dv_spark.formats.table_request import TableRequest
 from dv_spark.model.pending_change import Change
 from dv_spark.model.transaction import Intent, Operation, Transaction
-from dv_spark.spark.commands import session_caches
 from dv_spark.spark.commands.commit_loop import run
 from dv_spark.spark.commands.concurrent_appends import CatchUp
 from dv_spark.spark.commands.delete_predicate import matching, reads_the_table
 from dv_spark.spark.commands.positions import Positions
 from dv_spark.spark.commands.result import Result
+from dv_spark.spark.compat import session_caches
 from dv_spark.spark.conf import session_conf
+from dv_spark.spark.table_names import in_session
 
 
 def delete_rows(
@@ -27,16 +28,17 @@ def delete_rows(
             'Give the predicate as Spark SQL, such as "id < 10", or "true" for all rows.'
         )
     conf = session_conf(spark)
+    request = in_session(spark, conf, request)
     intent = Intent(Operation.DELETE, upgrade=upgrade, session_settings=conf.sql)
 
     def plan() -> tuple[Transaction, Change]:
-        transaction = open_snapshot(conf.applied_to(request)).begin(intent)
+        transaction = open_snapshot(request).begin(intent)
         positions = Positions(spark, conf, transaction, dry_run)
         matches = matching(predicate, positions)
         change = Change(predicate=predicate)
         if reads_the_table(predicate, matches, positions.location):
             # A connector's cache would show the subquery older rows than those that it judges.
-            session_caches.refresh(spark, conf, transaction.snapshot)
+            session_caches.refresh(spark, conf.sql, transaction.snapshot)
             matches = matching(predicate, positions)
         else:
             catch_up = CatchUp(positions, partial(matching, predicate))

@@ -2,14 +2,20 @@
 
 import re
 import uuid
-from typing import Any
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from dv_spark.spark import logical_plans
 from dv_spark.spark.commands.positions import Positions
-from dv_spark.spark.compat import class_of, has_jvm, items
+from dv_spark.spark.compat import logical_plans
+from dv_spark.spark.compat.jvm import (
+    class_of,
+    has_jvm,
+    items,
+    jvm_of,
+    query_execution,
+    session_state,
+)
 
 _NAME = "t"
 _MAY_HAVE_SUBQUERY = re.compile(r"\b(select|from|table)\b", re.IGNORECASE)
@@ -37,11 +43,11 @@ def matching(predicate: str, positions: Positions) -> DataFrame:
         spark.catalog.dropTempView(plain)
 
 
-def _selects_from_the_name(spark: Any, predicate: str) -> bool:
+def _selects_from_the_name(spark: SparkSession, predicate: str) -> bool:
     if not _MAY_HAVE_SUBQUERY.search(predicate) or not has_jvm(spark):
         return False
-    parsed = spark._jsparkSession.sessionState().sqlParser().parseExpression(predicate)
-    logical = spark._jvm.org.apache.spark.sql.catalyst.plans.logical
+    parsed = session_state(spark).sqlParser().parseExpression(predicate)
+    logical = jvm_of(spark).org.apache.spark.sql.catalyst.plans.logical
     return any(
         [part.lower() for part in items(leaf.multipartIdentifier())] == [_NAME]
         for leaf in logical_plans.leaves(logical.Filter(parsed, logical.OneRowRelation()))
@@ -52,10 +58,6 @@ def _selects_from_the_name(spark: Any, predicate: str) -> bool:
 def reads_the_table(predicate: str, matches: DataFrame, location: str) -> bool:
     """Whether a subquery may read the table too, so that a new row can change an old one's fate."""
     is_local = has_jvm(matches.sparkSession)
-    reads = (
-        logical_plans.sources(matches._jdf.queryExecution().analyzed(), location)
-        if is_local
-        else []
-    )
+    reads = logical_plans.sources(query_execution(matches).analyzed(), location) if is_local else []
     # Without the bridge, no leaf tells which table it reads.
     return len(reads) > 1 if reads else bool(_MAY_HAVE_SUBQUERY.search(predicate))

@@ -12,6 +12,7 @@ from dv_spark.spark.commands.commit_loop import run
 from dv_spark.spark.commands.positions import Positions
 from dv_spark.spark.commands.result import Result
 from dv_spark.spark.conf import session_conf
+from dv_spark.spark.table_names import in_session
 
 
 def migrate_deletes(
@@ -20,10 +21,11 @@ def migrate_deletes(
     if to not in (DeleteKind.VECTOR.value, DeleteKind.POSITION.value):
         raise ConfigError(f'Cannot migrate to {to!r}. Choose "dv" or "pos".')
     conf = session_conf(spark)
+    request = in_session(spark, conf, request)
     intent = Intent(Operation.MIGRATE, DeleteKind(to), upgrade, conf.sql)
 
     def plan() -> tuple[Transaction, Change]:
-        transaction = open_snapshot(conf.applied_to(request)).begin(intent)
+        transaction = open_snapshot(request).begin(intent)
         absorbs = transaction.snapshot.delete_file_kinds() - {intent.delete_kind}
         deletions = Positions(spark, conf, transaction, dry_run).delete(None, absorbs)
         return transaction, Change(absorbs=absorbs).deleting(deletions)

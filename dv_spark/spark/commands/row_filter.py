@@ -11,10 +11,18 @@ from pyspark.sql import DataFrame
 
 from dv_spark.model.predicates import FALSE, TRUE, Condition, Operator, Predicate, all_of
 from dv_spark.model.schema import Column, Reference, narrow
-from dv_spark.spark import logical_plans
 from dv_spark.spark.bridge import wire
 from dv_spark.spark.bridge.expressions import to_predicate
-from dv_spark.spark.compat import class_of, field_of, has_jvm, items
+from dv_spark.spark.compat import logical_plans
+from dv_spark.spark.compat.jvm import (
+    class_of,
+    frame_of,
+    has_jvm,
+    items,
+    jvm_of,
+    query_execution,
+    session_state,
+)
 
 _MOST_KEYS = 100_000
 _KEEP_LEFT_ROWS = ("LeftSemi$", "LeftAnti$", "LeftOuter$", "ExistenceJoin")
@@ -50,7 +58,7 @@ def filter_of(rows: DataFrame, location: str, columns: Sequence[Column]) -> RowF
     """`rows` selects from the table at `location`, and reads it once."""
     if not has_jvm(rows.sparkSession):
         return RowFilter()
-    node, joins, filters = rows._jdf.queryExecution().optimizedPlan(), [], []
+    node, joins, filters = query_execution(rows).optimizedPlan(), [], []
     while (kind := class_of(node)) in ("Project", "Filter", "Join"):
         if kind == "Join":
             if class_of(node.joinType()) not in _KEEP_LEFT_ROWS:
@@ -61,7 +69,7 @@ def filter_of(rows: DataFrame, location: str, columns: Sequence[Column]) -> RowF
         node = node.children().head()
     if kind != "DataSourceV2ScanRelation" or not logical_plans.sources(node.relation(), location):
         return RowFilter()
-    pushed = json.loads(field_of(node.scan(), "pushed").toString())["filters"]
+    pushed = json.loads(node.scan().pushedJson())["filters"]
     by_join = [_key_filter(rows, join, node, columns) for join in joins]
     terms = [*(to_predicate(each, columns) for each in pushed), *filter(None, by_join)]
     predicate, is_exact = all_of(terms), None not in by_join
@@ -69,18 +77,20 @@ def filter_of(rows: DataFrame, location: str, columns: Sequence[Column]) -> RowF
         return RowFilter(predicate, is_exact)
     if len(filters) > 1 or not _runs_on_the_driver(rows, filters[0], columns):
         return RowFilter(predicate)
-    return RowFilter(predicate, True, SparkCondition(rows.sparkSession._jvm, filters[0], columns))
+    return RowFilter(
+        predicate, True, SparkCondition(jvm_of(rows.sparkSession), filters[0], columns)
+    )
 
 
 def _runs_on_the_driver(rows: DataFrame, node: Any, columns: Sequence[Column]) -> bool:
-    spark: Any = rows.sparkSession
+    spark = rows.sparkSession
     # Some expressions look up settings as they run, and find those of the thread's session.
-    settings = spark._jvm.org.apache.spark.sql.internal.SQLConf.get()
+    settings = jvm_of(spark).org.apache.spark.sql.internal.SQLConf.get()
     return (
         class_of(node.child()) == "DataSourceV2ScanRelation"
         and node.condition().deterministic()
         and node.subqueries().isEmpty()
-        and settings.equals(spark._jsparkSession.sessionState().conf())
+        and settings.equals(session_state(spark).conf())
         and not any(part.holds_variant for column in columns for part in column.walk())
     )
 
@@ -104,8 +114,7 @@ def _key_filter(
     is_text = kinds == {"string"} and not reference.leaf.char_length and not reference.leaf.collated
     if not is_text and not kinds <= set(_INTEGERS):
         return None
-    dataset = getattr(rows.sparkSession._jvm, rows._jdf.getClass().getName())
-    other = DataFrame(dataset.ofRows(rows._jdf.sparkSession(), join.right()), rows.sparkSession)
+    other = frame_of(join.right(), beside=rows)
     other = other.toDF(*(f"c{index}" for index in range(len(other.columns))))
     # As bytes, text that is no valid UTF-8 can be told, and left to Spark.
     key = other[theirs].cast("binary" if is_text else "long")

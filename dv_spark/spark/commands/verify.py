@@ -19,6 +19,7 @@ from dv_spark.planning.spec import ScanSpec
 from dv_spark.planning.table_view import open_table
 from dv_spark.spark.batches import map_files
 from dv_spark.spark.conf import session_conf
+from dv_spark.spark.table_names import in_session
 
 _NAMES = [each.name for each in fields(Problem)]
 # About 500 files to a task, so that progress can be seen.
@@ -38,7 +39,7 @@ class Report:
 def verify_table(spark: SparkSession, request: TableRequest) -> Report:
     conf = session_conf(spark)
     try:
-        view = open_table(replace(conf.applied_to(request), keeps_faults=True))
+        view = open_table(replace(in_session(spark, conf, request), keeps_faults=True))
         query = Query.of(view, replace(conf.settings, task_bytes=_TASK_BYTES)).with_columns(())
     except DvError as error:
         if error._file is None:

@@ -1,5 +1,6 @@
 """Dates and timestamps at the ends of their range and of the calendars, against Spark's reader."""
 
+import random
 import struct as binary
 from datetime import datetime, timezone
 
@@ -102,6 +103,28 @@ def test_dates_are_sparks(spark, configured, tmp_path, marks, mode):
         assert answer(found, "unix_date(max(d))") == canonical([(day,)])
 
 
+@pytest.mark.parametrize("zone", [None, "America/Los_Angeles", "Asia/Kolkata", "+05:30"])
+def test_legacy_timestamps_are_rebased_as_spark_does(spark, tmp_path, zone):
+    chance = random.Random(7)
+    leap_days = [-792_521, -755_996, -682_946, -354_221, REFORM, YEAR_1900]
+    days = [*leap_days, -719_164, *(chance.randrange(-900_000, YEAR_1900) for _ in range(30))]
+    micros = sorted(day * DAY + hour * DAY // 24 + 1 for day in days for hour in range(-30, 60, 7))
+    columns = {
+        "t": pa.array([*micros, None], pa.timestamp("us", "UTC")),
+        "i": int96(*((EPOCH + each // DAY, each % DAY * 1000) for each in micros), None),
+    }
+    marks = {VERSION: "2.4.8", **({"org.apache.spark.timeZone": zone} if zone else {})}
+    table = table_of(tmp_path, struct(t="timestamp", i="timestamp"), columns, marks)
+    ours, theirs = both(spark, table)
+    wanted = ("unix_micros(t)", "unix_micros(i)")
+    assert answer(ours, *wanted) == answer(theirs, *wanted)
+    all_rows = theirs.localCheckpoint()  # Spark's own pruning trusts the order of the bounds.
+    for hour in ("00", "07", "15", "22"):
+        for operator in "<>":
+            around = f"t {operator} timestamp'1000-03-01 {hour}:00:00'"
+            assert ours.where(around).count() == all_rows.where(around).count()
+
+
 def test_the_sessions_default_is_followed(spark, tmp_path):
     days = pa.array([REFORM - 1], pa.date32())
     by_arrow = table_of(tmp_path / "arrow", struct(d="date"), {"d": days})
@@ -132,9 +155,7 @@ def test_each_setting_is_honoured_or_refused(spark, configured, tmp_path):
     for settings, name, message in [
         (modes(datetime="EXCEPTION"), "d", MODE("datetime")),
         (modes(datetime="EXCEPTION"), "t", MODE("datetime")),
-        (modes(datetime="LEGACY"), "t", "legacy calendar"),
         (modes(int96="EXCEPTION"), "i", MODE("int96")),
-        (modes(int96="LEGACY"), "i", "legacy calendar"),
         (modes() | {shifting: "true"}, "i", shifting),
     ]:
         with configured(settings), pytest.raises(Exception, match=f"UnsupportedTable.*{message}"):

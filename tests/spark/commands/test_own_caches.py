@@ -8,7 +8,7 @@ from tests.support.reading import physical_plan, spark_ids
 def test_only_a_dataframe_of_read_stays_on_its_snapshot(spark, configured, tmp_path):
     table = DeltaTable(tmp_path)
     table.commit(table.file(ids(3)))
-    with configured({"spark.dv.enabled": "true"}):
+    with configured({"spark.dv.enabled": "true", "spark.dv.minScanBytes": "0"}):
         flagged = spark.read.format("delta").load(str(table)).cache()
     pinned = dv_spark.read(spark, table).cache()
     spark.sql(f"CACHE TABLE by_sql AS SELECT * FROM dv.`{table}`")

@@ -1,8 +1,10 @@
 package dvspark;
 
 import java.time.Instant;
+import java.util.Collections;
 import java.util.HashMap;
 import java.util.Map;
+import org.apache.spark.sql.catalyst.analysis.NoSuchTableException;
 import org.apache.spark.sql.connector.catalog.Identifier;
 import org.apache.spark.sql.connector.catalog.Table;
 import org.apache.spark.sql.connector.catalog.TableCatalog;
@@ -12,7 +14,7 @@ import org.apache.spark.sql.types.StructType;
 import org.apache.spark.sql.util.CaseInsensitiveStringMap;
 
 /** Lets SQL name a table by its path: {@code dv.`/data/events`}. */
-public final class DvCatalog implements TableCatalog {
+public class DvCatalog implements TableCatalog {
   private String name;
 
   public void initialize(String name, CaseInsensitiveStringMap options) {
@@ -23,29 +25,33 @@ public final class DvCatalog implements TableCatalog {
     return name;
   }
 
-  public Table loadTable(Identifier table) {
-    return open(table, null, null);
+  public Table loadTable(Identifier table) throws NoSuchTableException {
+    return open(table, new HashMap());
   }
 
-  public Table loadTable(Identifier table, String version) {
-    return open(table, "versionAsOf", version);
+  public Table loadTable(Identifier table, String version) throws NoSuchTableException {
+    return open(table, asOf(version));
   }
 
-  public Table loadTable(Identifier table, long micros) {
+  public Table loadTable(Identifier table, long micros) throws NoSuchTableException {
+    return open(table, asOf(micros));
+  }
+
+  static Map asOf(String version) {
+    return new HashMap(Collections.singletonMap("versionAsOf", version));
+  }
+
+  static Map asOf(long micros) {
     String moment = Instant.ofEpochMilli(Math.floorDiv(micros, 1000L)).toString();
-    return open(table, "timestampAsOf", moment);
+    return new HashMap(Collections.singletonMap("timestampAsOf", moment));
   }
 
-  private Table open(Identifier table, String option, String value) {
+  Table open(Identifier table, Map options) throws NoSuchTableException {
     StringBuilder path = new StringBuilder();
     for (String part : table.namespace()) {
       path.append(part).append('.');
     }
-    Map options = new HashMap();
     options.put("path", path.append(table.name()).toString());
-    if (option != null) {
-      options.put(option, value);
-    }
     return DvTable.open(options);
   }
 
@@ -69,7 +75,7 @@ public final class DvCatalog implements TableCatalog {
     throw readOnly();
   }
 
-  private static RuntimeException readOnly() {
+  RuntimeException readOnly() {
     return new UnsupportedOperationException(
         "The dv catalog only reads. Change the table through its native connector.");
   }

@@ -42,6 +42,10 @@ public final class DvScan implements Batch, SupportsReportStatistics, SupportsRu
     this.description = description;
   }
 
+  public String pushedJson() {
+    return pushed.toString();
+  }
+
   public StructType readSchema() {
     return schema;
   }

@@ -3,9 +3,9 @@ package dvspark;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.Collections;
 import java.util.HashMap;
-import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
@@ -13,7 +13,6 @@ import java.util.WeakHashMap;
 import java.util.function.BiFunction;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.catalyst.QueryPlanningTracker$;
-import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.connector.catalog.MetadataColumn;
 import org.apache.spark.sql.connector.catalog.SupportsMetadataColumns;
 import org.apache.spark.sql.connector.catalog.TableCapability;
@@ -22,7 +21,6 @@ import org.apache.spark.sql.connector.read.ScanBuilder;
 import org.apache.spark.sql.connector.write.LogicalWriteInfo;
 import org.apache.spark.sql.connector.write.WriteBuilder;
 import org.apache.spark.sql.execution.datasources.PartitioningAwareFileIndex;
-import org.apache.spark.sql.execution.datasources.v2.DataSourceV2Relation;
 import org.apache.spark.sql.execution.datasources.v2.FileTable;
 import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.StructField;
@@ -31,7 +29,7 @@ import org.apache.spark.sql.util.CaseInsensitiveStringMap;
 
 /** One snapshot. It is a FileTable only because {@code inputFiles()} ignores any other kind. */
 public final class DvTable extends FileTable implements SupportsMetadataColumns {
-  private static final Map LATEST_BY_QUERY = Collections.synchronizedMap(new WeakHashMap());
+  private static final Map MEMOS = Collections.synchronizedMap(new WeakHashMap());
 
   final Planner planner;
   final JsonNode metricLabels;
@@ -42,21 +40,31 @@ public final class DvTable extends FileTable implements SupportsMetadataColumns 
   private final boolean follows;
   private final StructType schema;
   private final StructType hidden;
+  private CaseInsensitiveStringMap openedWith = CaseInsensitiveStringMap.empty();
 
   static DvTable open(Map options) {
+    return open(Planner.opener(), Planner.JSON.createObjectNode(), options);
+  }
+
+  /** Null if Python finds no such table, and has been asked to say so. */
+  static DvTable open(Planner opener, ObjectNode arguments, Map options) {
     SparkSession session = SparkSession.active();
-    ObjectNode arguments = Planner.JSON.createObjectNode();
     arguments.set("options", (JsonNode) Planner.JSON.valueToTree(options));
     List objects = new ArrayList();
     objects.add(session);
-    JsonNode reply = Planner.opener().call("open", arguments, objects);
-    return new DvTable(session, new Planner((BiFunction) objects.get(1)), reply);
+    JsonNode reply = opener.call("open", arguments, objects);
+    if (reply.isNull()) {
+      return null;
+    }
+    DvTable table = new DvTable(session, objects.get(1), reply);
+    table.openedWith = new CaseInsensitiveStringMap(options);
+    return table;
   }
 
-  private DvTable(SparkSession session, Planner planner, JsonNode opened) {
+  DvTable(SparkSession session, Object python, JsonNode opened) {
     super(session, CaseInsensitiveStringMap.empty(), DvFiles.none(), scala.Option.empty());
     this.session = session;
-    this.planner = planner;
+    planner = new Planner((BiFunction) python);
     metricLabels = opened.get("metrics");
     name = opened.get("name").asText();
     location = opened.get("location").asText();
@@ -64,27 +72,6 @@ public final class DvTable extends FileTable implements SupportsMetadataColumns 
     identity = opened.get("identity").asText();
     schema = (StructType) DataType.fromJson(opened.get("schema").toString());
     hidden = (StructType) DataType.fromJson(opened.get("hidden").toString());
-  }
-
-  /** The identities of a plan's tables, but for those that a column of `prefix` marks as tied. */
-  public static String[] untied(LogicalPlan plan, String prefix) {
-    Set identities = new HashSet();
-    Set tied = new HashSet();
-    scala.collection.Iterator leaves = plan.collectLeaves().iterator();
-    while (leaves.hasNext()) {
-      LogicalPlan leaf = (LogicalPlan) leaves.next();
-      Object table = leaf instanceof DataSourceV2Relation ? ((DataSourceV2Relation) leaf).table() : null;
-      if (table instanceof DvTable) {
-        identities.add(((DvTable) table).identity);
-      }
-      for (String name : leaf.schema().fieldNames()) {
-        if (name.startsWith(prefix)) {
-          tied.add(name.substring(prefix.length()));
-        }
-      }
-    }
-    identities.removeAll(tied);
-    return (String[]) identities.toArray(new String[0]);
   }
 
   public MetadataColumn[] metadataColumns() {
@@ -110,21 +97,36 @@ public final class DvTable extends FileTable implements SupportsMetadataColumns 
   }
 
   public ScanBuilder newScanBuilder(CaseInsensitiveStringMap options) {
-    return new DvScanBuilder(follows ? latest() : this);
+    // A catalog is not told a reader's options, so those of a named table first arrive here.
+    Map late = new HashMap();
+    for (Object name : options.asCaseSensitiveMap().keySet()) {
+      if (!openedWith.containsKey(name)) {
+        late.put(name, options.get(name));
+      }
+    }
+    return new DvScanBuilder(follows || !late.isEmpty() ? current(late) : this);
   }
 
-  /** The table as it is now. All scans of it in one query get the same snapshot. */
-  private DvTable latest() {
+  /** The table as this query is to see it. All its scans of the table get the same snapshot. */
+  private DvTable current(Map options) {
+    Object key = Arrays.asList(new Object[] {this, options});
+    Map known = memoOfQuery();
+    if (!known.containsKey(key)) {
+      ObjectNode arguments = Planner.JSON.createObjectNode();
+      arguments.set("options", (JsonNode) Planner.JSON.valueToTree(options));
+      List objects = new ArrayList();
+      JsonNode reply = planner.call("current", arguments, objects);
+      known.put(key, new DvTable(session, objects.get(0), reply));
+    }
+    return (DvTable) known.get(key);
+  }
+
+  /** A map that lasts for the query being optimised, its subqueries included. */
+  static Map memoOfQuery() {
     scala.Option query = QueryPlanningTracker$.MODULE$.get();
     Object key = query.isDefined() ? query.get() : new Object();
-    LATEST_BY_QUERY.putIfAbsent(key, new HashMap());
-    Map known = (Map) LATEST_BY_QUERY.get(key);
-    if (!known.containsKey(this)) {
-      List objects = new ArrayList();
-      JsonNode reply = planner.call("latest", Planner.JSON.createObjectNode(), objects);
-      known.put(this, new DvTable(session, new Planner((BiFunction) objects.get(0)), reply));
-    }
-    return (DvTable) known.get(this);
+    MEMOS.putIfAbsent(key, new HashMap());
+    return (Map) MEMOS.get(key);
   }
 
   public WriteBuilder newWriteBuilder(LogicalWriteInfo write) {
@@ -151,6 +153,10 @@ public final class DvTable extends FileTable implements SupportsMetadataColumns 
     return scala.Option.apply(schema);
   }
 
+  public Map properties() {
+    return Collections.singletonMap("location", location);
+  }
+
   public Transform[] partitioning() {
     return new Transform[0];
   }
@@ -170,7 +176,7 @@ public final class DvTable extends FileTable implements SupportsMetadataColumns 
 
   private static RuntimeException readOnly() {
     return new UnsupportedOperationException(
-        "dv_spark's DataFrame only reads. Name the table itself, or turn spark.dv.enabled off.");
+        "dv_spark only reads this table. Change it with dv_spark.delete, or through its connector.");
   }
 
   public boolean equals(Object other) {

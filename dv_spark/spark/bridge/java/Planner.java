@@ -5,6 +5,7 @@ import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.List;
 import java.util.function.BiFunction;
+import java.util.regex.Pattern;
 import org.apache.spark.sql.internal.SQLConf;
 
 /**
@@ -16,6 +17,9 @@ import org.apache.spark.sql.internal.SQLConf;
 public final class Planner {
   static final ObjectMapper JSON = new ObjectMapper();
 
+  private static final Pattern BEARS_ON_SCANS =
+      Pattern.compile(
+          "spark\\.(dv|sql\\.files|sql\\.(legacy\\.)?parquet)\\..*|.*\\.checkLatestSchemaOnRead");
   private static volatile Planner opener;
 
   private final BiFunction python;
@@ -35,6 +39,10 @@ public final class Planner {
     return opener;
   }
 
+  static boolean isFlagOn(SQLConf conf) {
+    return !conf.getConfString("spark.dv.enabled", "false").trim().equalsIgnoreCase("false");
+  }
+
   /** The settings that bear on a scan, as they are for the query being planned. */
   static ObjectNode settings() {
     ObjectNode settings = JSON.createObjectNode();
@@ -42,7 +50,7 @@ public final class Planner {
     while (all.hasNext()) {
       scala.Tuple2 setting = (scala.Tuple2) all.next();
       String key = (String) setting._1();
-      if (key.startsWith("spark.dv.") || key.matches("spark\\.sql\\.(legacy\\.)?parquet\\..*")) {
+      if (BEARS_ON_SCANS.matcher(key).matches()) {
         settings.put(key, (String) setting._2());
       }
     }

@@ -25,7 +25,7 @@ from dv_spark.spark.commands.upsert.text_records import (
     csv_fields,
     parsed,
 )
-from dv_spark.spark.compat import is_spark_3
+from dv_spark.spark.compat.jvm import is_spark_3
 from dv_spark.spark.worker import Task
 
 _FORMATS = {".csv": "csv", ".json": "json", ".jsonl": "json", ".ndjson": "json", ".orc": "orc"}

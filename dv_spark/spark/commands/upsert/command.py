@@ -27,6 +27,7 @@ from dv_spark.spark.commands.result import Result
 from dv_spark.spark.commands.upsert.change_files import read_changes
 from dv_spark.spark.commands.upsert.last_per_key import IS_DELETE, Changes, quoted
 from dv_spark.spark.conf import SessionConf, session_conf
+from dv_spark.spark.table_names import in_session
 from dv_spark.spark.worker import Task
 
 _BROADCAST_UP_TO = 1_000_000
@@ -86,7 +87,7 @@ def upsert_changes(
     job: Upsert,
 ) -> Result:
     conf = session_conf(spark)
-    request = conf.applied_to(request)
+    request = in_session(spark, conf, request)
     intent = Intent(Operation.UPSERT, job.delete_kind, job.upgrade, conf.sql)
     found, new_table, first = find_table(request), None, []
     if isinstance(found, AbsentTable):

@@ -4,6 +4,7 @@ Three things would hold on to the old rows: an Iceberg catalog's loaded tables, 
 it is allowed to be stale, and Spark's cached plans.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -12,11 +13,15 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from dv_spark.errors import DvError
-from dv_spark.formats.spark_catalogs import SPARK_PREFIX, is_spark_catalog
+from dv_spark.formats.spark_catalogs import (
+    CONNECTOR_PACKAGE,
+    SPARK_PREFIX,
+    catalog_settings,
+    is_spark_catalog,
+)
 from dv_spark.model.snapshot import Snapshot
-from dv_spark.spark import logical_plans
-from dv_spark.spark.compat import call_private, field_of, has_jvm, items
-from dv_spark.spark.conf import SessionConf
+from dv_spark.spark.compat import logical_plans
+from dv_spark.spark.compat.jvm import call_private, field_of, has_jvm, items
 from dv_spark.storage import paths
 
 _DELTA_STALENESS = "spark.databricks.delta.stalenessLimit"
@@ -24,7 +29,7 @@ _SPARK_ERRORS = (Py4JError, PySparkException)
 
 
 def refresh(
-    spark: SparkSession, conf: SessionConf, table: Snapshot, outdates_plans: bool = False
+    spark: SparkSession, conf: Mapping[str, str], table: Snapshot, outdates_plans: bool = False
 ) -> None:
     """Outdated plans cannot read the table any more, and are uncached instead."""
     name = table.name
@@ -34,7 +39,7 @@ def refresh(
     try:
         if name:
             _refresh_iceberg_catalogs(spark, conf, table.location, name)
-        elif _DELTA_STALENESS in conf.sql:
+        elif _DELTA_STALENESS in conf:
             _refresh_delta_log(spark, table.location)
         _refresh_cached_plans(spark, table.location, outdates_plans)
     except _SPARK_ERRORS as error:
@@ -46,11 +51,13 @@ def refresh(
         ) from None
 
 
-def _refresh_iceberg_catalogs(spark: Any, conf: SessionConf, location: str, name: str) -> None:
+def _refresh_iceberg_catalogs(
+    spark: Any, conf: Mapping[str, str], location: str, name: str
+) -> None:
     """Any catalog may know the table. Only what one has loaded is touched, so none is connected."""
     manager = spark._jsparkSession.sessionState().catalogManager()
     for catalog_name in items(manager.listCatalogs(spark._jvm.scala.Option.empty())):
-        if not is_spark_catalog(catalog_name, conf.sql):
+        if not conf.get(SPARK_PREFIX + catalog_name, "").startswith(CONNECTOR_PACKAGE):
             continue
         catalog = manager.catalog(catalog_name)
         with suppress(Py4JError):  # Iceberg's SparkCachedTableCatalog has none.
@@ -104,15 +111,15 @@ def _refresh_cached_plans(spark: Any, location: str, are_outdated: bool) -> None
 
 
 def _refresh_remotely(
-    spark: SparkSession, conf: SessionConf, location: str, name: str | None
+    spark: SparkSession, conf: Mapping[str, str], location: str, name: str | None
 ) -> None:
     """Spark Connect can only ask, and a server that cannot reach the table has not cached it."""
     if name is None:
         with suppress(PySparkException):
             spark.catalog.refreshByPath(paths.to_hadoop(location))
         return
-    for catalog in (key.removeprefix(SPARK_PREFIX) for key in conf.catalogs):
-        if is_spark_catalog(catalog, conf.sql):
+    for catalog in (key.removeprefix(SPARK_PREFIX) for key in catalog_settings(conf)):
+        if is_spark_catalog(catalog, conf):
             parts = (part.replace("`", "``") for part in (catalog, *name.split(".")))
             with suppress(PySparkException):
                 spark.catalog.refreshTable(".".join(f"`{part}`" for part in parts))

@@ -1,16 +1,15 @@
-"""What differs between Spark versions and Spark Connect, and what Spark keeps private."""
+"""Reaches the JVM behind pyspark's objects, on every version of Spark."""
 
 import json
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeAlias
 
-from py4j.java_gateway import is_instance_of
-from py4j.protocol import Py4JError, Py4JJavaError
+from py4j.protocol import Py4JError
 from pyspark import RDD, SparkConf, SparkContext
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 # An object, class or package of the JVM. py4j finds its members only when they are used.
 JavaObject: TypeAlias = Any
@@ -59,8 +58,56 @@ def jvm_of(spark: SparkSession) -> JavaObject:
     return spark._jvm
 
 
+def java_context(context: SparkContext) -> JavaObject:
+    return context._jsc
+
+
+def initial_settings(context: SparkContext) -> SparkConf:
+    return context._conf
+
+
+def java_session(spark: SparkSession) -> JavaObject:
+    return spark._jsparkSession
+
+
 def session_state(spark: SparkSession) -> JavaObject:
-    return spark._jsparkSession.sessionState()
+    return java_session(spark).sessionState()
+
+
+def sql_settings(spark: SparkSession) -> dict[str, str]:
+    java = java_of(gateway_of(spark.sparkContext))
+    return java.to_dict(java.to_java_map(session_state(spark).conf().getAllConfs()))
+
+
+def put_setting(spark: SparkSession, key: str, value: str | None) -> None:
+    """Past `spark.conf`, which the start-up hook watches. None unsets it."""
+    settings = java_session(spark).conf()
+    settings.unset(key) if value is None else settings.set(key, value)
+
+
+def query_execution(frame: DataFrame) -> JavaObject:
+    return frame._jdf.queryExecution()
+
+
+def frame_of(plan: JavaObject, beside: DataFrame) -> DataFrame:
+    """A DataFrame of a logical plan, in the session of another."""
+    dataset = getattr(jvm_of(beside.sparkSession), beside._jdf.getClass().getName())
+    return DataFrame(dataset.ofRows(beside._jdf.sparkSession(), plan), beside.sparkSession)
+
+
+@contextmanager
+def made_active(spark: SparkSession) -> Iterator[None]:
+    """A data source is not told whose reader calls it, and asks for the thread's session."""
+    sessions = java_of(gateway_of(spark.sparkContext)).sessions
+    before = sessions.getActiveSession()
+    sessions.setActiveSession(java_session(spark))
+    try:
+        yield
+    finally:
+        if before.isDefined():
+            sessions.setActiveSession(before.get())
+        else:
+            sessions.clearActiveSession()
 
 
 def as_raw_java_rdd(frames: RDD[Any]) -> JavaObject:
@@ -69,27 +116,10 @@ def as_raw_java_rdd(frames: RDD[Any]) -> JavaObject:
     return frames._jrdd
 
 
-def has_data_source(spark: SparkSession, name: str) -> bool:
-    """One that is there but cannot be used counts, so that Spark gets to say why."""
-    sources = jvm_of(spark).org.apache.spark.sql.execution.datasources.DataSource
-    try:
-        sources.lookupDataSource(name, session_state(spark).conf())
-    except Exception as error:
-        return _error_class(spark, error) != "DATA_SOURCE_NOT_FOUND"
-    return True
-
-
-def _error_class(spark: SparkSession, error: Exception) -> str | None:
-    """Spark's name for an error that pyspark has no Python class for."""
-    if not isinstance(error, Py4JJavaError):
-        return None
-    thrown = error.java_exception
-    if not is_instance_of(spark.sparkContext._gateway, thrown, "org.apache.spark.SparkThrowable"):
-        return None
-    name: str | None = (
-        thrown.getErrorClass() if is_spark_3(spark.version) else thrown.getCondition()
-    )
-    return name
+def has_class(spark: SparkSession, name: str) -> bool:
+    """The session's loader has the jars of ADD JAR too."""
+    loader = java_session(spark).sharedState().jarClassLoader()
+    return loader.getResource(name.replace(".", "/") + ".class") is not None
 
 
 class JavaConversions:
@@ -101,6 +131,7 @@ class JavaConversions:
         self.to_java_map = jvm.scala.collection.JavaConverters.mapAsJavaMap
         self._zone_id = jvm.org.apache.spark.sql.catalyst.util.DateTimeUtils.getZoneId
         self._time_zone = jvm.java.util.TimeZone.getTimeZone
+        self.sessions = jvm.org.apache.spark.sql.SparkSession
 
     def to_dict(self, java_map: JavaObject) -> dict[str, Any]:
         entries: dict[str, Any] = json.loads(self._to_json(java_map))
@@ -118,11 +149,16 @@ def java_of(gateway: JavaObject) -> JavaConversions:
 
 def field_of(java: JavaObject, name: str) -> JavaObject:
     """None where the object has no such field."""
+    field = accessible_field(java, name)
+    return field and field.get(java)
+
+
+def accessible_field(java: JavaObject, name: str) -> JavaObject:
     for owner in _classes_of(java):
         with suppress(Py4JError):
             field = owner.getDeclaredField(name)
             field.setAccessible(True)
-            return field.get(java)
+            return field
     return None
 
 

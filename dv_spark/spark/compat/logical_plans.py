@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from dv_spark.spark.compat import JavaObject, class_of, field_of, is_a, items
+from dv_spark.spark.compat.jvm import JavaObject, class_of, field_of, is_a, items
 from dv_spark.storage import paths
 
 _FILES = "org.apache.spark.sql.execution.datasources.HadoopFsRelation"

@@ -1,0 +1,143 @@
+package dvspark;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import java.util.Arrays;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import org.apache.hadoop.conf.Configuration;
+import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
+import org.apache.spark.sql.connector.catalog.SupportsRead;
+import org.apache.spark.sql.execution.datasources.v2.DataSourceV2Relation;
+
+/** The Iceberg runtime's relation. */
+final class IcebergLeaf extends Leaf {
+  private static final String PACKAGE = "org.apache.iceberg";
+  private static final String SOURCE = PACKAGE + ".spark.source";
+
+  private final Object source;
+  private final String refusal;
+
+  static Leaf at(LogicalPlan node) throws Exception {
+    if (node.getClass().getSimpleName().matches("StreamingDataSourceV2(Scan)?Relation")) {
+      Object scan = Reflect.get(node, "scan");
+      return Reflect.isA(scan, SOURCE + ".SparkScan")
+          ? new IcebergLeaf(node, Reflect.field(scan, "table"), scan, "The query reads it as a stream.")
+          : null;
+    }
+    Object table = node instanceof DataSourceV2Relation ? ((DataSourceV2Relation) node).table() : null;
+    if (table == null || !(Reflect.isFrom(table, SOURCE) || Reflect.isA(table, SOURCE + ".SparkTable"))) {
+      return null;
+    }
+    // Metadata tables and those that the catalog's server plans have classes of their own.
+    Object kind = Reflect.isExactly(table, SOURCE + ".SparkTable") ? Reflect.get(table, "table") : table;
+    String refusal =
+        Reflect.isExactly(kind, PACKAGE + ".BaseTable")
+            ? null
+            : "It is no plain table, but a " + kind.getClass().getSimpleName() + ".";
+    return new IcebergLeaf(node, Reflect.get(table, "name"), table, refusal);
+  }
+
+  private IcebergLeaf(LogicalPlan node, Object name, Object source, String refusal) {
+    super(node, "iceberg", name);
+    this.source = source;
+    this.refusal = refusal;
+  }
+
+  String connectorVersion() throws Exception {
+    Class build = Reflect.type(source, PACKAGE + ".IcebergBuild");
+    return (String) build.getMethod("version", new Class[0]).invoke(null, new Object[0]);
+  }
+
+  boolean knows(String version) {
+    return version.matches("1\\.(8|9|1[0-2])\\..*");
+  }
+
+  String resolve(Map memo) throws Exception {
+    if (refusal != null) {
+      return refusal;
+    }
+    // The connector's own builder applies branches, options and the session's audit branch. It
+    // reads no manifest until the scan is asked for its tasks.
+    DataSourceV2Relation relation = (DataSourceV2Relation) unswapped;
+    Object built = ((SupportsRead) source).newScanBuilder(relation.options()).build();
+    if (!Reflect.isExactly(built, SOURCE + ".SparkBatchQueryScan")) {
+      return "The query reads a range of its commits.";
+    }
+    Object scan = Reflect.field(built, "scan");
+    if (scan != null && !Reflect.type(source, PACKAGE + ".BatchScan").isInstance(scan)) {
+      return "The query reads a range of its commits.";
+    }
+    Object iceberg = Reflect.get(source, "table");
+    // On Spark 3.5 and 4.0 a relation is not bound to a snapshot, and its table may move on.
+    Object key = Arrays.asList(new Object[] {source, new HashMap(relation.options())});
+    if (!memo.containsKey(key)) {
+      Object snapshot = scan == null ? null : Reflect.get(scan, "snapshot");
+      Object file = Reflect.get(iceberg, "operations.current.metadataFileLocation");
+      memo.put(key, new Object[] {snapshot, file});
+    }
+    Object[] state = (Object[]) memo.get(key);
+    if (state[0] == null || state[1] == null) {
+      return "It has no snapshot yet.";
+    }
+    table.put("location", (String) state[1]);
+    table.put("table_id", String.valueOf(Reflect.get(iceberg, "uuid")));
+    table.put("version", (Long) Reflect.get(state[0], "snapshotId"));
+    table.put("schema", schemaJson(Reflect.get(scan, "schema")));
+    describeSize((Map) Reflect.get(state[0], "summary"));
+    return describeFileIO(Reflect.get(iceberg, "io"));
+  }
+
+  private String schemaJson(Object schema) throws Exception {
+    Class parser = Reflect.type(source, PACKAGE + ".SchemaParser");
+    Class[] takes = {schema.getClass()};
+    return (String) parser.getMethod("toJson", takes).invoke(null, new Object[] {schema});
+  }
+
+  private void describeSize(Map summary) {
+    Object bytes = summary == null ? null : summary.get("total-files-size");
+    if (bytes != null && ((String) bytes).matches("\\d{1,18}")) {
+      table.put("bytes", Long.parseLong((String) bytes));
+    }
+    table.put("may_have_deletes", summary == null || !"0".equals(summary.get("total-delete-files")));
+  }
+
+  /** Python must reach the files as whom the connector would, and by the same endpoint. */
+  private String describeFileIO(Object io) throws Exception {
+    boolean resolves = Reflect.isExactly(io, PACKAGE + ".io.ResolvingFileIO");
+    boolean isHadoop = resolves || Reflect.isExactly(io, PACKAGE + ".hadoop.HadoopFileIO");
+    boolean isS3 = resolves ? hasAwsSdk(io) : Reflect.isExactly(io, PACKAGE + ".aws.s3.S3FileIO");
+    if (!isHadoop && !isS3) {
+      return "Its files are reached through " + io.getClass().getName() + ".";
+    }
+    if (isHadoop) {
+      describeStores((Configuration) Reflect.get(io, "getConf"));
+    }
+    if (!isS3) {
+      return null;
+    }
+    Map settings = new HashMap((Map) Reflect.get(io, "properties"));
+    for (Object name : System.getProperties().stringPropertyNames()) {
+      if (((String) name).startsWith("aws.")) {
+        settings.put(name, System.getProperty((String) name));
+      }
+    }
+    boolean isVended = !connectorVersion().startsWith("1.8.");
+    List vended = isVended ? (List) Reflect.get(io, "credentials") : java.util.Collections.emptyList();
+    for (Object credential : vended) {
+      String prefix = (String) Reflect.get(credential, "prefix");
+      if (vended.size() > 1 || !table.get("location").asText().startsWith(prefix)) {
+        return "Its catalog hands out credentials for several locations.";
+      }
+      settings.putAll((Map) Reflect.get(credential, "config"));
+    }
+    table.set("s3_file_io", (JsonNode) Planner.JSON.valueToTree(settings));
+    return null;
+  }
+
+  /** Without it, a ResolvingFileIO reaches S3 through Hadoop. */
+  private static boolean hasAwsSdk(Object io) {
+    String client = "software/amazon/awssdk/services/s3/S3Client.class";
+    return io.getClass().getClassLoader().getResource(client) != null;
+  }
+}

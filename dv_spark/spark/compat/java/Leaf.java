@@ -1,0 +1,46 @@
+package dvspark;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.util.Map;
+import org.apache.hadoop.conf.Configuration;
+import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
+
+/** A connector's table in a plan. It fills in the `ResolvedTable` of swap/messages.py. */
+abstract class Leaf {
+  final ObjectNode table = Planner.JSON.createObjectNode();
+  /** What the plan keeps if the scan stays the connector's. */
+  LogicalPlan unswapped;
+
+  /** Null for any other node. */
+  static Leaf of(LogicalPlan node) throws Exception {
+    Leaf delta = DeltaLeaf.at(node);
+    return delta == null ? IcebergLeaf.at(node) : delta;
+  }
+
+  Leaf(LogicalPlan node, String format, Object name) {
+    unswapped = node;
+    table.put("format", format);
+    table.put("name", name.toString());
+  }
+
+  abstract String connectorVersion() throws Exception;
+
+  /** A later version might change rows in its scan, as by a mask, and nothing here would tell. */
+  abstract boolean knows(String connectorVersion);
+
+  /**
+   * Asks the connector which snapshot it would read. Returns why the scan must stay with it, or
+   * null. The memo lasts for one query.
+   */
+  abstract String resolve(Map memo) throws Exception;
+
+  void describeStores(Configuration hadoop) {
+    table.set("s3a", (JsonNode) Planner.JSON.valueToTree(hadoop.getPropsWithPrefix("fs.s3a.")));
+    table.put("default_file_system", hadoop.get("fs.defaultFS"));
+    ObjectNode classes = table.putObject("file_systems");
+    for (String scheme : new String[] {"file", "s3", "s3a", "s3n"}) {
+      classes.put(scheme, hadoop.get("fs." + scheme + ".impl"));
+    }
+  }
+}

@@ -1,0 +1,1 @@
+"""Beside a connector: lets it resolve each table, and swaps only the scan."""

@@ -1,0 +1,102 @@
+"""Decides, while Spark optimises a query, whose scan each table gets."""
+
+from dv_spark.errors import CorruptVectorError, DvError, UnsupportedTableError
+from dv_spark.model.predicates import TRUE
+from dv_spark.options import Settings
+from dv_spark.planning.query import Query
+from dv_spark.planning.table_view import TableView
+from dv_spark.spark.bridge.messages import InputFiles, Pushed, TableDescription
+from dv_spark.spark.bridge.planner import Callback, TablePlanner, input_files
+from dv_spark.spark.compat.jvm import JavaObject, active_context
+from dv_spark.spark.flag import reports
+from dv_spark.spark.flag.session_settings import require_followed_settings
+from dv_spark.spark.flag.swap.columns import matching_columns
+from dv_spark.spark.flag.swap.messages import NamedTable, ResolvedTable, ScanUse, Session
+from dv_spark.spark.flag.swap.open_tables import OpenTables
+from dv_spark.spark.flag.swap.stores import request_for, require_reachable_files
+from dv_spark.spark.worker import workers_have_package
+
+
+class Decider(Callback):
+    def __init__(self) -> None:
+        self._tables = OpenTables()
+
+    def on_offer(
+        self, objects: JavaObject, table: ResolvedTable, use: ScanUse, session: Session
+    ) -> TableDescription | None:
+        """None leaves the scan to the connector."""
+        settings = Settings.from_conf(session["settings"])
+        try:
+            planner = self._planner(table, use, session, settings)
+        except CorruptVectorError:
+            raise  # The connector might read such a table, and return deleted rows.
+        except Exception as reason:
+            # Another library's message may quote a secret.
+            text = str(reason) if isinstance(reason, DvError) else f"{type(reason).__name__}."
+            self.on_leave(objects, table, text)
+            return None
+        objects.add(planner)
+        return planner.describe()
+
+    def on_leave(self, objects: JavaObject, table: NamedTable, reason: str) -> None:
+        reports.left_to_connector(table["format"], table["name"], reason)
+
+    def on_unknown(self, objects: JavaObject, what: str) -> None:
+        reports.unknown_version(what)
+
+    def _planner(
+        self, table: ResolvedTable, use: ScanUse, session: Session, settings: Settings
+    ) -> TablePlanner:
+        """Raises now whatever a task would find once it is too late to choose the connector."""
+        require_followed_settings(session["settings"])
+        if use["wants_file_blocks"]:
+            raise UnsupportedTableError("The query asks where the connector would split its files.")
+        if not table["may_have_deletes"]:
+            _require_a_gain(use, table.get("bytes"), bool(use["filters"]), settings)
+        request = request_for(table, session)
+        snapshot = self._tables.open(table, request)
+        columns = matching_columns(snapshot, use["columns"])
+        view = TableView(snapshot, columns, TRUE, request.time_zone, request)
+        planner = _SwappedPlanner(view, table["name"], use, session)
+        query = planner.planned
+        if not (table["may_have_deletes"] and snapshot.has_deletes):
+            _require_a_gain(use, query.file_bytes, bool(query.spec.predicate.terms), settings)
+        require_reachable_files(table, query)
+        if not workers_have_package(active_context()):
+            raise UnsupportedTableError("The executors' Python cannot import dv_spark.")
+        return planner
+
+
+def _require_a_gain(use: ScanUse, size: int | None, filters_rows: bool, settings: Settings) -> None:
+    """For a table without deletes. A task in Python starts later than one in the JVM."""
+    if not settings.min_scan_bytes:
+        return
+    is_answered_early = (use["is_limited"] or use["wants_only_statistics"]) and not filters_rows
+    if is_answered_early or (size is not None and size < settings.min_scan_bytes):
+        raise UnsupportedTableError(
+            "It has no deletes and the query reads little, so the connector is faster. "
+            "spark.dv.minScanBytes=0 serves every scan."
+        )
+
+
+class _SwappedPlanner(TablePlanner):
+    def __init__(self, view: TableView, name: str, use: ScanUse, session: Session) -> None:
+        super().__init__(view)
+        self._name = name
+        taken = [each for each in use["filters"] if self._is_exact(each)]
+        pushes = Settings.from_conf(session["settings"]).push_filters
+        self._expected: Pushed = {
+            "settings": session["settings"],
+            "filters": taken if pushes else [],
+        }
+
+    @property
+    def planned(self) -> Query:
+        """Spark is about to push the same filters, so the files are not picked twice."""
+        return self._query(self._expected)
+
+    def describe(self) -> TableDescription:
+        return {**super().describe(), "name": f"dv {self._name}@{self._view.snapshot.version}"}
+
+    def on_files(self, objects: JavaObject) -> InputFiles:
+        return input_files(self.planned) if self._view.snapshot.lists_input_files else {"files": []}

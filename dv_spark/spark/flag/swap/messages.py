@@ -1,0 +1,40 @@
+"""The JSON in which the optimizer rule describes a scan. It may hold credentials."""
+
+from typing import TypedDict
+
+from dv_spark.spark.bridge.expressions import Expression
+from dv_spark.spark.bridge.messages import StructJson
+
+
+class NamedTable(TypedDict):
+    format: str
+    name: str  # In its catalog, or else its path.
+
+
+class ResolvedTable(NamedTable, total=False):
+    location: str  # A table's folder, or its metadata file.
+    table_id: str
+    version: int
+    committed_ms: int  # It tells a version from one that has taken its number.
+    schema: str  # In the format's own JSON, where a snapshot can be read with several.
+    bytes: int  # Where the connector knows it for free.
+    may_have_deletes: bool
+    # These three are there if the connector reaches files through Hadoop.
+    s3a: dict[str, str | None]
+    default_file_system: str
+    file_systems: dict[str, str | None]  # The class that is set for each scheme.
+    s3_file_io: dict[str, str]  # The settings of its own S3 client, if it has one.
+
+
+class ScanUse(TypedDict):
+    columns: StructJson
+    filters: list[Expression]  # Those that Spark is going to offer the scan.
+    is_limited: bool
+    wants_only_statistics: bool  # The query is MIN, MAX and COUNT, without groups.
+    wants_file_blocks: bool
+
+
+class Session(TypedDict):
+    time_zone: str
+    working_folder: str
+    settings: dict[str, str]

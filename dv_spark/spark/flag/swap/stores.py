@@ -1,0 +1,74 @@
+"""Reaches a table's files as its connector would, or says why only the JVM can."""
+
+import os
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dv_spark.errors import UnsupportedTableError
+from dv_spark.formats.table_request import Resolved, TableFormat, TableRequest
+from dv_spark.planning.query import Query
+from dv_spark.spark.flag.swap.messages import ResolvedTable, Session
+from dv_spark.storage import paths
+from dv_spark.storage.s3_settings import S3A_PREFIX
+
+# Another class, such as a vendor's, may have credentials or encryption of its own.
+_KNOWN_CLASSES = {"file": "LocalFileSystem", "s3": ".S3AFileSystem"}
+
+
+def request_for(table: ResolvedTable, session: Session) -> TableRequest:
+    location = table["location"]
+    _require_reachable(table, location)
+    if not paths.is_absolute(location) and session["working_folder"] != os.getcwd():
+        raise UnsupportedTableError("Its path is relative, and Python has changed its folder.")
+    file_io = table.get("s3_file_io")
+    hadoop = table.get("s3a", {}) if file_io is None else {}
+    return TableRequest(
+        location,
+        table["version"],
+        time_zone=session["time_zone"],
+        s3a={S3A_PREFIX + key: value for key, value in hadoop.items() if value is not None},
+        format=TableFormat(table["format"]),
+        resolved=Resolved(
+            table["table_id"], table.get("schema"), frozenset((file_io or {}).items())
+        ),
+    )
+
+
+def require_reachable_files(table: ResolvedTable, query: Query) -> None:
+    """A table's files need not lie with its metadata."""
+    for origin in _other_origins(query):
+        _require_reachable(table, origin)
+        query.spec.store.connect(origin)
+
+
+def _other_origins(query: Query) -> Iterator[str]:
+    files = query.files
+    locations = pa.chunked_array([files.paths, files.vector_paths], pa.string()).drop_null()
+    own = paths.without_file_scheme(query.view.snapshot.location) + "/"
+    outside = locations.filter(pc.invert(pc.starts_with(locations, own)))
+    origins = pc.replace_substring_regex(outside, r"^([^/]*/(/[^/]*/)?).*", r"\1")
+    yield from (own, *origins.unique().to_pylist())
+
+
+def _require_reachable(table: ResolvedTable, location: str) -> None:
+    protocol = paths.protocol(location)
+    if protocol not in _KNOWN_CLASSES:
+        raise _only_in_the_jvm(protocol)
+    if protocol == "s3" and "s3_file_io" in table:
+        return
+    is_on_default = not paths.has_scheme(table["location"]) and protocol == "file"
+    default = paths.protocol(table.get("default_file_system", ""))
+    if is_on_default and default != "file":
+        raise _only_in_the_jvm(default)
+    scheme = location.partition(":")[0].lower() if protocol == "s3" else protocol
+    chosen = table.get("file_systems", {}).get(scheme)
+    if chosen and not chosen.endswith(_KNOWN_CLASSES[protocol]):
+        raise UnsupportedTableError(f"Its files are reached through {chosen}.")
+
+
+def _only_in_the_jvm(protocol: str) -> UnsupportedTableError:
+    return UnsupportedTableError(
+        f"It is on {protocol}, which the JVM may be set up for and Python not."
+    )
