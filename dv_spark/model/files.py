@@ -50,6 +50,12 @@ def as_constants(values: pa.Array) -> pa.Array:
     return pa.StructArray.from_arrays([values], ["value"])
 
 
+def origins_of(locations: pa.ChunkedArray) -> frozenset[str]:
+    """Such as "/" and "s3://lake/"."""
+    origins = pc.replace_substring_regex(locations.drop_null(), r"^([^/]*/(/[^/]*/)?).*", r"\1")
+    return frozenset(origins.unique().to_pylist())
+
+
 @dataclass(frozen=True)
 class FileEntry:
     """One data file, or some of the `parts` equal shares of its rows, rounded to row groups."""

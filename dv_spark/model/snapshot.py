@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from dv_spark.errors import DvError
 from dv_spark.model.delete_files import DeleteKind, DeleteRules
-from dv_spark.model.files import FileSet
+from dv_spark.model.files import FileSet, origins_of
 from dv_spark.model.predicates import (
     TRUE,
     AllOf,
@@ -105,6 +105,18 @@ class Snapshot(ABC):
     @cached_property
     def has_deletes(self) -> bool:
         return bool(self.files().has_deletes(set(DeleteKind)).any())
+
+    def readable_origins(self, predicate: Predicate) -> frozenset[str]:
+        """The roots of the stores that a scan may need. Raises if it may meet a file it refuses.
+
+        It picks no files, and is quick when it is asked again.
+        """
+        return self._all_origins
+
+    @cached_property
+    def _all_origins(self) -> frozenset[str]:
+        files = self.files()
+        return origins_of(pa.chunked_array([files.paths, files.vector_paths], pa.string()))
 
     def reuse_manifests_of(self, other: "Snapshot") -> None:  # noqa: B027
         """Takes over what another snapshot of the table has parsed, where a format can."""

@@ -40,13 +40,14 @@ from dv_spark.formats.iceberg.scan.deletes import (
     DeleteIndex,
     names_one_file,
     partition_keys,
+    require_all_readable,
     require_complete,
     require_readable,
 )
 from dv_spark.formats.iceberg.scan.pruning import files_that_may_match, manifests_that_may_match
 from dv_spark.formats.iceberg.write.transaction import IcebergTransaction
 from dv_spark.model.delete_files import DeleteKind, DeleteRules
-from dv_spark.model.files import as_constants, constant_column
+from dv_spark.model.files import as_constants, constant_column, origins_of
 from dv_spark.model.pending_change import Partition
 from dv_spark.model.predicates import Mask, Predicate
 from dv_spark.model.schema import Matching
@@ -108,6 +109,7 @@ class IcebergSnapshot(Snapshot):
         self.delete_rules = DeleteRules(self._references, locator.ignores_origin)
         self.file_count = _file_count(self._listed)
         self._manifests: dict[Hashable, Manifest] = {}
+        self._origins: dict[int, frozenset[str]] = {}  # By the manifests that a filter leaves.
 
     @property
     def protocol(self) -> Protocol:
@@ -158,6 +160,25 @@ class IcebergSnapshot(Snapshot):
             for manifest in self._read(self._may_name_files_of(data, ruled_out)):
                 deletes.append(_filtered(manifest, names_one_file(manifest.entries)))
             return self._file_table(data, _merged_by_spec(deletes))
+
+    def readable_origins(self, predicate: Predicate) -> frozenset[str]:
+        with reading(self.metadata.path):
+            wanted, ruled_out = self._manifests_for(predicate)
+            key = hash(tuple(row["manifest_path"] for row in wanted))
+            if (origins := self._origins.get(key)) is None:
+                found = self._read(wanted)
+                found += self._read(self._may_name_files_of(found, ruled_out))
+                origins = self._origins[key] = self._readable_origins_in(found)
+        return origins
+
+    def _readable_origins_in(self, manifests: Sequence[Manifest]) -> frozenset[str]:
+        entries = pa.concat_tables([ENTRY_SCHEMA.empty_table(), *(m.entries for m in manifests)])
+        require_all_readable(entries)
+        data = entries["file_path"].filter(pc.equal(entries["content"], Content.DATA))
+        counts = pc.value_counts(data)
+        for path in counts.field("values").filter(pc.greater(counts.field("counts"), 1)):
+            raise _listed_twice(self.location, path.as_py())
+        return origins_of(entries["file_path"])
 
     def manifests(self) -> list[tuple[ManifestFile, Manifest]]:
         """All of them, each with its row of the manifest list."""

@@ -190,6 +190,13 @@ def test_what_a_task_would_refuse_is_found_before(oracle, flag, configured, tmp_
     assert "ORC" in flag(lambda read: read.load(path, "iceberg"), False)
 
 
+def test_a_file_that_is_listed_twice_is_the_connectors_to_read(flag, tmp_path):
+    table = IcebergTable(tmp_path)
+    file = table.data(rows(id_1=[0, 1]))
+    table.commit(file).commit(file)
+    assert "twice" in flag(lambda read: read.load(str(table), "iceberg"), False)
+
+
 def test_each_format_reads_its_own_side_of_a_folder(flag, iceberg):
     delta = DeltaTable(iceberg.root)
     delta.commit(delta.file(ids(50, 52)))

@@ -42,6 +42,16 @@ def require_readable(path: str, file_format: str, key_metadata: bytes | None) ->
         )
 
 
+def require_all_readable(entries: pa.Table) -> None:
+    is_encrypted = pc.greater(pc.binary_length(entries["key_metadata"]), 0).fill_null(False)
+    is_known = pc.or_(
+        pc.equal(pc.utf8_lower(entries["file_format"]), "parquet"), is_vector(entries)
+    )
+    refused = entries.select(["file_path", "file_format", "key_metadata"])
+    for entry in refused.filter(pc.or_(is_encrypted, pc.invert(is_known))).slice(0, 1).to_pylist():
+        require_readable(*entry.values())
+
+
 def is_vector(entries: pa.Table) -> pa.ChunkedArray:
     is_puffin = pc.equal(pc.utf8_lower(entries["file_format"]), "puffin")
     return pc.and_(pc.equal(entries["content"], Content.POSITION_DELETES), is_puffin)

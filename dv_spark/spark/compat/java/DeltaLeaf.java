@@ -1,5 +1,7 @@
 package dvspark;
 
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.Arrays;
 import java.util.Map;
 import org.apache.hadoop.conf.Configuration;
@@ -84,13 +86,24 @@ final class DeltaLeaf extends Leaf {
     }
     Object snapshot = snapshotToScan(transaction, memo);
     pinTo(snapshot);
-    table.put("location", path.toString());
+    Object key = Arrays.asList(new Object[] {log, snapshot});
+    if (!memo.containsKey(key)) {
+      describe(log, snapshot);
+      memo.put(key, table);
+    }
+    JsonNode name = table.get("name");
+    table.setAll((ObjectNode) memo.get(key));
+    table.set("name", name);
+    return null;
+  }
+
+  private void describe(Object log, Object snapshot) throws Exception {
+    table.put("location", Reflect.get(log, "dataPath").toString());
     table.put("table_id", (String) Reflect.get(snapshot, "metadata.id"));
     table.put("version", (Long) Reflect.get(snapshot, "version"));
     table.put("committed_ms", (Long) Reflect.get(snapshot, "timestamp"));
     describeSize(snapshot);
     describeStores((Configuration) Reflect.get(log, "newDeltaHadoopConf"));
-    return null;
   }
 
   /** These commands run many queries, and only the stack tells one that it is theirs. */

@@ -1,6 +1,7 @@
 package dvspark;
 
 import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
@@ -9,6 +10,7 @@ import org.apache.hadoop.conf.Configuration;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.connector.catalog.SupportsRead;
 import org.apache.spark.sql.execution.datasources.v2.DataSourceV2Relation;
+import org.apache.spark.sql.util.CaseInsensitiveStringMap;
 
 /** The Iceberg runtime's relation. */
 final class IcebergLeaf extends Leaf {
@@ -57,10 +59,21 @@ final class IcebergLeaf extends Leaf {
     if (refusal != null) {
       return refusal;
     }
+    // On Spark 3.5 and 4.0 a relation is not bound to a snapshot, and its table may move on.
+    CaseInsensitiveStringMap options = ((DataSourceV2Relation) unswapped).options();
+    Object key = Arrays.asList(new Object[] {Reflect.get(source, "table"), source, options});
+    if (!memo.containsKey(key)) {
+      memo.put(key, new Object[] {describe(options), table});
+    }
+    Object[] described = (Object[]) memo.get(key);
+    table.setAll((ObjectNode) described[1]);
+    return (String) described[0];
+  }
+
+  private String describe(CaseInsensitiveStringMap options) throws Exception {
     // The connector's own builder applies branches, options and the session's audit branch. It
     // reads no manifest until the scan is asked for its tasks.
-    DataSourceV2Relation relation = (DataSourceV2Relation) unswapped;
-    Object built = ((SupportsRead) source).newScanBuilder(relation.options()).build();
+    Object built = ((SupportsRead) source).newScanBuilder(options).build();
     if (!Reflect.isExactly(built, SOURCE + ".SparkBatchQueryScan")) {
       return "The query reads a range of its commits.";
     }
@@ -69,22 +82,16 @@ final class IcebergLeaf extends Leaf {
       return "The query reads a range of its commits.";
     }
     Object iceberg = Reflect.get(source, "table");
-    // On Spark 3.5 and 4.0 a relation is not bound to a snapshot, and its table may move on.
-    Object key = Arrays.asList(new Object[] {source, new HashMap(relation.options())});
-    if (!memo.containsKey(key)) {
-      Object snapshot = scan == null ? null : Reflect.get(scan, "snapshot");
-      Object file = Reflect.get(iceberg, "operations.current.metadataFileLocation");
-      memo.put(key, new Object[] {snapshot, file});
-    }
-    Object[] state = (Object[]) memo.get(key);
-    if (state[0] == null || state[1] == null) {
+    Object snapshot = scan == null ? null : Reflect.get(scan, "snapshot");
+    Object file = Reflect.get(iceberg, "operations.current.metadataFileLocation");
+    if (snapshot == null || file == null) {
       return "It has no snapshot yet.";
     }
-    table.put("location", (String) state[1]);
+    table.put("location", (String) file);
     table.put("table_id", String.valueOf(Reflect.get(iceberg, "uuid")));
-    table.put("version", (Long) Reflect.get(state[0], "snapshotId"));
+    table.put("version", (Long) Reflect.get(snapshot, "snapshotId"));
     table.put("schema", schemaJson(Reflect.get(scan, "schema")));
-    describeSize((Map) Reflect.get(state[0], "summary"));
+    describeSize((Map) Reflect.get(snapshot, "summary"));
     return describeFileIO(Reflect.get(iceberg, "io"));
   }
 

@@ -3,14 +3,21 @@ package dvspark;
 import java.lang.reflect.Field;
 import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
 
 /** Reaches private members, and the connectors' classes, which may be absent when this compiles. */
 final class Reflect {
+  private static final Map METHODS = new ConcurrentHashMap();
+
   /** Calls the one public method that takes these arguments. It throws what that throws. */
   static Object call(Object target, String name, Object... arguments) throws Exception {
-    for (Method method : target.getClass().getMethods()) {
-      if (method.getName().equals(name) && takes(method, arguments)) {
-        method.setAccessible(true);
+    for (Object named : methodsNamed(target.getClass(), name)) {
+      Method method = (Method) named;
+      if (takes(method, arguments)) {
         try {
           return method.invoke(target, arguments);
         } catch (InvocationTargetException failure) {
@@ -19,6 +26,22 @@ final class Reflect {
       }
     }
     throw new NoSuchMethodException(target.getClass().getName() + "." + name);
+  }
+
+  /** Java copies all of a class's methods for each look, and Scala's classes have hundreds. */
+  private static List methodsNamed(Class owner, String name) {
+    Object key = Arrays.asList(new Object[] {owner, name});
+    if (!METHODS.containsKey(key)) {
+      List named = new ArrayList();
+      for (Method method : owner.getMethods()) {
+        if (method.getName().equals(name)) {
+          method.setAccessible(true);
+          named.add(method);
+        }
+      }
+      METHODS.put(key, named);
+    }
+    return (List) METHODS.get(key);
   }
 
   private static boolean takes(Method method, Object[] arguments) {

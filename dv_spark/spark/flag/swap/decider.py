@@ -1,10 +1,11 @@
 """Decides, while Spark optimises a query, whose scan each table gets."""
 
 from dv_spark.errors import CorruptVectorError, DvError, UnsupportedTableError
-from dv_spark.model.predicates import TRUE
+from dv_spark.model.predicates import TRUE, Predicate, all_of
 from dv_spark.options import Settings
 from dv_spark.planning.query import Query
 from dv_spark.planning.table_view import TableView
+from dv_spark.spark.bridge.expressions import to_predicate
 from dv_spark.spark.bridge.messages import InputFiles, Pushed, TableDescription
 from dv_spark.spark.bridge.planner import Callback, TablePlanner, input_files
 from dv_spark.spark.compat.jvm import JavaObject, active_context
@@ -13,7 +14,7 @@ from dv_spark.spark.flag.session_settings import require_followed_settings
 from dv_spark.spark.flag.swap.columns import matching_columns
 from dv_spark.spark.flag.swap.messages import NamedTable, ResolvedTable, ScanUse, Session
 from dv_spark.spark.flag.swap.open_tables import OpenTables
-from dv_spark.spark.flag.swap.stores import request_for, require_reachable_files
+from dv_spark.spark.flag.swap.stores import request_for, require_readable_files
 from dv_spark.spark.worker import workers_have_package
 
 
@@ -51,17 +52,17 @@ class Decider(Callback):
         require_followed_settings(session["settings"])
         if use["wants_file_blocks"]:
             raise UnsupportedTableError("The query asks where the connector would split its files.")
-        if not table["may_have_deletes"]:
+        if settings.min_scan_bytes and not table["may_have_deletes"]:
             _require_a_gain(use, table.get("bytes"), bool(use["filters"]), settings)
         request = request_for(table, session)
         snapshot = self._tables.open(table, request)
         columns = matching_columns(snapshot, use["columns"])
         view = TableView(snapshot, columns, TRUE, request.time_zone, request)
         planner = _SwappedPlanner(view, table["name"], use, session)
-        query = planner.planned
-        if not (table["may_have_deletes"] and snapshot.has_deletes):
+        if settings.min_scan_bytes and not (table["may_have_deletes"] and snapshot.has_deletes):
+            query = planner.planned
             _require_a_gain(use, query.file_bytes, bool(query.spec.predicate.terms), settings)
-        require_reachable_files(table, query)
+        require_readable_files(table, snapshot, planner.predicate)
         if not workers_have_package(active_context()):
             raise UnsupportedTableError("The executors' Python cannot import dv_spark.")
         return planner
@@ -69,8 +70,6 @@ class Decider(Callback):
 
 def _require_a_gain(use: ScanUse, size: int | None, filters_rows: bool, settings: Settings) -> None:
     """For a table without deletes. A task in Python starts later than one in the JVM."""
-    if not settings.min_scan_bytes:
-        return
     is_answered_early = (use["is_limited"] or use["wants_only_statistics"]) and not filters_rows
     if is_answered_early or (size is not None and size < settings.min_scan_bytes):
         raise UnsupportedTableError(
@@ -89,6 +88,12 @@ class _SwappedPlanner(TablePlanner):
             "settings": session["settings"],
             "filters": taken if pushes else [],
         }
+
+    @property
+    def predicate(self) -> Predicate:
+        return all_of(
+            to_predicate(each, self._view.all_columns) for each in self._expected["filters"]
+        )
 
     @property
     def planned(self) -> Query:

@@ -1,14 +1,11 @@
 """Reaches a table's files as its connector would, or says why only the JVM can."""
 
 import os
-from collections.abc import Iterator
-
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.formats.table_request import Resolved, TableFormat, TableRequest
-from dv_spark.planning.query import Query
+from dv_spark.model.predicates import Predicate
+from dv_spark.model.snapshot import Snapshot
 from dv_spark.spark.flag.swap.messages import ResolvedTable, Session
 from dv_spark.storage import paths
 from dv_spark.storage.s3_settings import S3A_PREFIX
@@ -36,20 +33,11 @@ def request_for(table: ResolvedTable, session: Session) -> TableRequest:
     )
 
 
-def require_reachable_files(table: ResolvedTable, query: Query) -> None:
+def require_readable_files(table: ResolvedTable, snapshot: Snapshot, predicate: Predicate) -> None:
     """A table's files need not lie with its metadata."""
-    for origin in _other_origins(query):
+    for origin in snapshot.readable_origins(predicate):
         _require_reachable(table, origin)
-        query.spec.store.connect(origin)
-
-
-def _other_origins(query: Query) -> Iterator[str]:
-    files = query.files
-    locations = pa.chunked_array([files.paths, files.vector_paths], pa.string()).drop_null()
-    own = paths.without_file_scheme(query.view.snapshot.location) + "/"
-    outside = locations.filter(pc.invert(pc.starts_with(locations, own)))
-    origins = pc.replace_substring_regex(outside, r"^([^/]*/(/[^/]*/)?).*", r"\1")
-    yield from (own, *origins.unique().to_pylist())
+        snapshot.store.connect(origin)
 
 
 def _require_reachable(table: ResolvedTable, location: str) -> None:
