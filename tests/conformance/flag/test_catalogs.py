@@ -20,7 +20,8 @@ STATEMENTS = [
     served("INSERT INTO {u} SELECT id, p FROM {t}"),
     served("SELECT * FROM {u}"),
 ]
-WITH_ICEBERG = ["jdbc", "rest"] if jars.ICEBERG else []
+# The REST server borrows libraries from Spark 4.1.
+KINDS = ["jdbc"] * bool(jars.ICEBERG) + [pytest.param("rest", marks=pytest.mark.oracle)]
 
 
 @pytest.fixture(scope="module")
@@ -40,43 +41,43 @@ def catalog(connected, request, tmp_path):
     return name
 
 
-if WITH_ICEBERG:
+@pytest.mark.on_server
+@pytest.mark.parametrize("catalog", KINDS, indirect=True)
+def test_iceberg_catalogs(connected, configured, catalog, tmp_path):
+    plain, flagged = (Job(connected, "iceberg", catalog, tmp_path) for _ in range(2))
+    # The connector's own S3 client ignores Hadoop's settings, and so must the scan.
+    with configured({"fs.s3a.access.key": "another", "fs.s3a.secret.key": "identity"}):
+        compare(STATEMENTS, plain, flagged, configured)
 
-    @pytest.mark.on_server
-    @pytest.mark.parametrize("catalog", WITH_ICEBERG, indirect=True)
-    def test_iceberg_catalogs(connected, configured, catalog, tmp_path):
-        plain, flagged = (Job(connected, "iceberg", catalog, tmp_path) for _ in range(2))
-        # The connector's own S3 client ignores Hadoop's settings, and so must the scan.
-        with configured({"fs.s3a.access.key": "another", "fs.s3a.secret.key": "identity"}):
-            compare(STATEMENTS, plain, flagged, configured)
+    flagged.sql("USE {db}")
+    try:
+        assert dv_spark.delete(connected, "t", "id >= 4").rows_deleted == 70
+        assert spark_ids(dv_spark.read(connected, f"{flagged.database}.`t`")) == [0, 3]
+    finally:
+        flagged.sql("USE spark_catalog.default")
+    assert spark_ids(connected.table(flagged.t)) == [0, 3]
 
-        flagged.sql("USE {db}")
-        try:
-            assert dv_spark.delete(connected, "t", "id >= 4").rows_deleted == 70
-            assert spark_ids(dv_spark.read(connected, f"{flagged.database}.`t`")) == [0, 3]
-        finally:
-            flagged.sql("USE spark_catalog.default")
-        assert spark_ids(connected.table(flagged.t)) == [0, 3]
 
-    @pytest.mark.parametrize("catalog", ["rest"], indirect=True)
-    def test_credentials_that_only_the_jvm_has_stay_there(
-        connected, configured, catalog, real_s3, rest, said, tmp_path
-    ):
-        job = Job(connected, "iceberg", catalog, tmp_path)
-        provider = "software.amazon.awssdk.auth.credentials.SystemPropertyCredentialsProvider"
-        add_catalog(connected, "jvm", {**rest, "client.credentials-provider": provider})
-        properties = {"aws.accessKeyId": KEY, "aws.secretAccessKey": SECRET}
-        try:
-            for key, value in properties.items():
-                connected._jvm.System.setProperty(key, value)
-            with configured({"spark.dv.enabled": "true"}):
-                frame = connected.table(f"jvm.{job.database}.t")
-                assert frame.count() == 81 and "DvScan" not in physical_plan(frame)
-        finally:
-            for key in properties:
-                connected._jvm.System.clearProperty(key)
-        (line,) = said()
-        assert "Its S3 client has the setting" in line and SECRET not in line
+@pytest.mark.oracle
+@pytest.mark.parametrize("catalog", ["rest"], indirect=True)
+def test_credentials_that_only_the_jvm_has_stay_there(
+    connected, configured, catalog, real_s3, rest, said, tmp_path
+):
+    job = Job(connected, "iceberg", catalog, tmp_path)
+    provider = "software.amazon.awssdk.auth.credentials.SystemPropertyCredentialsProvider"
+    add_catalog(connected, "jvm", {**rest, "client.credentials-provider": provider})
+    properties = {"aws.accessKeyId": KEY, "aws.secretAccessKey": SECRET}
+    try:
+        for key, value in properties.items():
+            connected._jvm.System.setProperty(key, value)
+        with configured({"spark.dv.enabled": "true"}):
+            frame = connected.table(f"jvm.{job.database}.t")
+            assert frame.count() == 81 and "DvScan" not in physical_plan(frame)
+    finally:
+        for key in properties:
+            connected._jvm.System.clearProperty(key)
+    (line,) = said()
+    assert "Its S3 client has the setting" in line and SECRET not in line
 
 
 def test_a_delta_tables_name_works_in_every_function(connected, tmp_path):

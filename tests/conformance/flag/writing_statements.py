@@ -117,6 +117,10 @@ WRITES = [
     served("INSERT OVERWRITE {u} SELECT id, p FROM {t} WHERE p = 2"),
     served("REPLACE TABLE {v} {using} AS SELECT s FROM {t}"),
     served("SELECT * FROM {v}"),
+    native("DELETE FROM {t} WHERE p = 2"),
+    native("DELETE FROM {v}"),
+    native("TRUNCATE TABLE {v}", only="iceberg"),
+    served("SELECT s FROM {t} UNION ALL SELECT s FROM {v}"),
     served(reading_while_appending),
 ]
 
@@ -146,7 +150,7 @@ SCHEMA_CHANGES = [
     native(lambda job: job.sql("RESTORE TABLE {u} TO VERSION AS OF 0").count(), only="delta"),
     native(
         lambda job: job.sql(
-            f"CALL {job.db.partition('.')[0]}.system.rewrite_data_files('{{database}}.t', "
+            f"CALL {job.db.partition('.')[0]}.system.rewrite_data_files(table => '{{database}}.t', "
             "options => map('rewrite-all', 'true'))"
         ).count(),
         only="iceberg",

@@ -5,6 +5,7 @@ import java.util.List;
 import org.apache.spark.SparkContext;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.catalyst.QueryPlanningTracker$;
+import org.apache.spark.sql.catalyst.plans.logical.Command;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.catalyst.plans.logical.RowLevelWrite;
 import org.apache.spark.sql.catalyst.plans.logical.V2WriteCommand;
@@ -13,6 +14,7 @@ import org.apache.spark.sql.connector.catalog.Table;
 import org.apache.spark.sql.connector.catalog.TableCapability;
 import org.apache.spark.sql.execution.QueryExecution;
 import org.apache.spark.sql.execution.SQLExecution;
+import org.apache.spark.sql.execution.command.DataWritingCommand;
 import org.apache.spark.sql.execution.datasources.v2.DataSourceV2Relation;
 import org.apache.spark.sql.execution.datasources.v2.DataSourceV2Strategy$;
 
@@ -40,8 +42,13 @@ final class Catalyst {
     return isThis ? running.analyzed() : plan;
   }
 
-  static boolean changesRows(Object statement) {
-    return statement instanceof RowLevelWrite;
+  /** Below any other command, a relation may be what it changes. */
+  static boolean onlyReadsItsLeaves(Object statement) {
+    boolean isInsert =
+        statement instanceof DataWritingCommand
+            || (statement instanceof V2WriteCommand && !(statement instanceof RowLevelWrite));
+    boolean setsVariable = statement.getClass().getSimpleName().equals("SetVariable");
+    return isInsert || setsVariable || !(statement instanceof Command);
   }
 
   /** Such a write plans its query once more, inside its transaction. Only that plan counts. */

@@ -48,7 +48,7 @@ public final class SwapScans extends Rule {
     if (Catalyst.isPlannedAgain(statement)) {
       return root;
     }
-    return swapBelow((LogicalPlan) root, new ArrayList(), Catalyst.changesRows(statement));
+    return swapBelow((LogicalPlan) root, new ArrayList(), !Catalyst.onlyReadsItsLeaves(statement));
   }
 
   private TreeNode swapBelow(LogicalPlan node, List ancestors, boolean changesRows) {
