@@ -2,7 +2,7 @@
 
 `dv_spark.pth` loads it into every interpreter, so it stands outside the package and imports only
 what Python has loaded already. It waits for pyspark, and wraps the methods through which a
-session's flag can change. The serving itself happens in the JVM.
+session's flag can change, and those that fail without a connector's jar.
 """
 
 from __future__ import annotations
@@ -45,12 +45,12 @@ def adopt(spark: Any) -> None:
 
 
 def _wrapped(original: Any, handler: Any) -> Any:
-    from functools import wraps
+    from functools import partial, wraps
 
     @wraps(original)
     def method(self: Any, /, *arguments: Any, **named: Any) -> Any:
         first = arguments[0] if arguments else named.get("key", named.get("sqlQuery"))
-        return handler(lambda: original(self, *arguments, **named), self, str(first))
+        return handler(partial(original, self, *arguments, **named), self, str(first))
 
     method._dv_spark_wrapped = True  # type: ignore[attr-defined]
     return method
@@ -74,16 +74,20 @@ def _set(run: Any, conf: Any, key: str) -> None:
 
 
 def _sql(run: Any, spark: Any, text: str) -> Any:
-    if "`" in text and _is_on(spark):
-        _handlers().before_sql(spark, text)
-    result = run()
+    result = _handlers().sql(run, spark, text) if _is_on(spark) else run()
     if any(word in text.lower() for word in _TELLING_WORDS):
         _settings_changed(spark)
     return result
 
 
 def _load(run: Any, reader: Any, _: str) -> Any:
-    return _handlers().load(reader._spark, run) if _is_on(reader._spark) else run()
+    return _handlers().load(run, reader) if _is_on(reader._spark) else run()
+
+
+def _write_or_stream(run: Any, owner: Any, _: str) -> Any:
+    if _is_on(owner._spark):
+        _handlers().require_connector(run, owner)
+    return run()
 
 
 def _settings_changed(spark: Any) -> None:
@@ -112,6 +116,10 @@ _WRAPPED = (
     ("pyspark.sql.session", "SparkSession.sql", _sql),
     ("pyspark.sql.conf", "RuntimeConfig.set", _set),
     ("pyspark.sql.readwriter", "DataFrameReader.load", _load),
+    ("pyspark.sql.readwriter", "DataFrameWriter.save", _write_or_stream),
+    ("pyspark.sql.readwriter", "DataFrameWriter.saveAsTable", _write_or_stream),
+    ("pyspark.sql.streaming.readwriter", "DataStreamReader.load", _write_or_stream),
+    ("pyspark.sql.streaming.readwriter", "DataStreamWriter.start", _write_or_stream),
 )
 _MODULES = {module for module, *_ in _WRAPPED}
 

@@ -19,7 +19,8 @@ ColumnPath = tuple[str, ...]
 class Matching(Enum):
     """How a table's columns are found in its data files. After "or": in files without ids."""
 
-    NAME = auto()
+    NAME = auto()  # In any letter case, if none matches exactly.
+    EXACT_NAME = auto()
     ID = auto()
     ID_OR_NAME = auto()
     ID_OR_POSITION = auto()

@@ -43,6 +43,14 @@ def in_session(spark: SparkSession, conf: SessionConf, request: TableRequest) ->
     return _in_catalog(request, catalog, rest)
 
 
+def is_a_session_catalogs_table(spark: SparkSession, conf: SessionConf, name: str) -> bool:
+    """Of either format. A temporary view of that name makes no difference."""
+    catalog, *rest = _qualified(spark, conf, _parts(name))
+    is_there = catalog == SESSION_CATALOG and len(rest) == 2
+    entry = session_catalog.entry_of(spark, *rest) if is_there else None
+    return bool(entry and (entry.provider == TableFormat.DELTA.value or entry.metadata_file))
+
+
 def _parts(name: str) -> list[str]:
     found = _PART.findall(name)
     return [part[1:-1].replace("``", "`") if part[0] == "`" else part for part in found]

@@ -59,11 +59,13 @@ def _shifts_in(zones: LegacyZones) -> tuple[Numbers, Numbers] | None:
     jar, _, name = zones.tables_url.removeprefix("jar:file:").partition("!/")
     with zipfile.ZipFile(unquote(jar)) as archive:
         tables = {table["tz"]: table for table in json.loads(archive.read(name))}
-    # Java's old classes take an offset that does not start with GMT for GMT itself.
-    table = tables.get("GMT" if re.fullmatch(r"Z|(UTC?)?[+-].*", zones.zone) else zones.zone)
-    if table is None:
+    is_offset = re.fullmatch(r"Z|UT|(GMT|UTC?)?[+-].*", zones.zone)
+    if (table := tables.get("GMT" if is_offset else zones.zone)) is None:
         return None
     switches, differences = (np.array(table[key], np.int64) for key in ("switches", "diffs"))
+    # Java's old classes take any other spelling of an offset for GMT itself.
+    if offset := re.fullmatch(r"GMT([+-])(\d\d?)(?::?(\d\d))?", zones.zone):
+        switches -= int(offset[1] + "60") * (int(offset[2]) * 60 + int(offset[3] or 0))
     return switches * 1_000_000, differences * 1_000_000
 
 

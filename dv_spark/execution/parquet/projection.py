@@ -73,12 +73,12 @@ class Projection:
         has_ids = any(field.field_id is not None for field in self._fields)
         # The order of a delete file's columns means nothing.
         by_position = spec.matching is Matching.ID_OR_POSITION and not spec.reads_deletes
-        by_name = spec.matching in (Matching.NAME, Matching.ID_OR_NAME)
+        by_name = spec.matching in (Matching.NAME, Matching.EXACT_NAME, Matching.ID_OR_NAME)
         if not has_ids and not by_position and not by_name:
             raise self._unsupported("it has no field ids, and the table maps columns by id")
         if not has_ids and by_position:
             self._fields = tuple(replace(f, field_id=n + 1) for n, f in enumerate(self._fields))
-        self._by_id = spec.matching is not Matching.NAME
+        self._by_id = spec.matching not in (Matching.NAME, Matching.EXACT_NAME)
         self.leaves: set[int] = set()
         self.needs_positions = False
 
@@ -116,7 +116,7 @@ class Projection:
             matches = [field for field in siblings if field.field_id == column.field_id]
         else:
             matches = [field for field in siblings if field.name in column.stored_names]
-            if not matches and not self._by_id:
+            if not matches and self._spec.matching is Matching.NAME:
                 folded = [name.lower() for name in column.stored_names]
                 matches = [field for field in siblings if field.name.lower() in folded]
         if len(matches) > 1:

@@ -1,11 +1,20 @@
 """Reads the session catalog's entries. Spark's public ways fail where a connector is absent."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
 from pyspark.sql import SparkSession
 
-from dv_spark.spark.compat.jvm import gateway_of, has_jvm, java_of, jvm_of, session_state
+from dv_spark.formats.spark_catalogs import SPARK_PREFIX
+from dv_spark.spark.compat.jvm import (
+    field_of,
+    gateway_of,
+    has_jvm,
+    items,
+    java_of,
+    jvm_of,
+    session_state,
+)
 from dv_spark.storage.s3_settings import S3A_PREFIX
 
 
@@ -43,6 +52,15 @@ def entry_of(spark: SparkSession, database: str, name: str) -> Entry | None:
         properties.get("metadata_location") if is_iceberg else None,
         {key: value for key, value in options.items() if key.startswith(S3A_PREFIX)},
     )
+
+
+def forget_unset_catalogs(spark: SparkSession, classes: Set[str]) -> None:
+    """Spark keeps a catalog that it has loaded, whatever its setting says later."""
+    loaded = field_of(session_state(spark).catalogManager(), "catalogs")
+    for entry in items(loaded.toList()) if loaded else ():
+        name, kind = entry._1(), entry._2().getClass().getName()
+        if kind in classes and spark.conf.get(SPARK_PREFIX + name, None) != kind:
+            loaded.remove(name)
 
 
 def _described(spark: SparkSession, name: str) -> Entry | None:

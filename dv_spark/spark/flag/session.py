@@ -16,9 +16,7 @@ from dv_spark.spark.flag.stand_in.opening import StandInOpener
 from dv_spark.spark.flag.swap.decider import Decider
 
 _SWAP = Sources("swap", ("dv_spark.spark.compat", "dv_spark.spark.flag.swap"))
-_STAND_INS = Sources(
-    "stand-ins", ("dv_spark.spark.flag.stand_in",), ("StandInSource$Delta", "StandInSource$Iceberg")
-)
+_STAND_INS = Sources("stand-ins", ("dv_spark.spark.flag.stand_in",), ("StandInSource$Delta",))
 
 _lock = threading.RLock()
 
@@ -32,7 +30,7 @@ def switch_on(spark: SparkSession) -> None:
             if present:
                 _add_swap(spark)
             absent = set(TableFormat) - present
-            if not absent or _has_stand_ins(gateway_of(spark.sparkContext)):
+            if not absent or load_stand_ins(gateway_of(spark.sparkContext)):
                 catalogs.stand_in_for(spark, absent)
     except BridgeUnavailable as reason:
         reports.inactive(str(reason))
@@ -66,7 +64,7 @@ def _swap_rule(gateway: JavaObject) -> JavaObject:
 
 
 @cache
-def _has_stand_ins(gateway: JavaObject) -> bool:
+def load_stand_ins(gateway: JavaObject) -> bool:
     try:
         load_jar(gateway, _STAND_INS)
         gateway.jvm.dvspark.StandInSource.setPython(StandInOpener())

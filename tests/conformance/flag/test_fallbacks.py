@@ -197,6 +197,14 @@ def test_a_file_that_is_listed_twice_is_the_connectors_to_read(flag, tmp_path):
     assert "twice" in flag(lambda read: read.load(str(table), "iceberg"), False)
 
 
+def test_a_files_letter_case_counts_as_for_the_connector(flag, configured, tmp_path):
+    table = DeltaTable(tmp_path)
+    table.commit(table.file(ids(3).rename_columns(["Id"]), {1}), table.file(ids(5, 7)))
+    for is_sensitive in ("true", "false"):
+        with configured({"spark.sql.caseSensitive": is_sensitive}):
+            flag(lambda read: read.load(str(table), "delta"), True)
+
+
 def test_each_format_reads_its_own_side_of_a_folder(flag, iceberg):
     delta = DeltaTable(iceberg.root)
     delta.commit(delta.file(ids(50, 52)))

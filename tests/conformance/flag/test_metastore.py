@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support import jars
+from tests.support.delta import DeltaTable, ids
 from tests.support.environment import run_python, unavailable
 
 pytestmark = pytest.mark.on_spark
@@ -63,6 +64,13 @@ _WITHOUT_CONNECTORS = """
     see("create", "CREATE TABLE made USING delta AS SELECT 1 id")
     spark.sql(f"CREATE TABLE again USING delta LOCATION '{folder}'")
     spark.sql("CREATE TABLE plain USING parquet AS SELECT 7 id")
+    overwriting = lambda frame: frame.write.mode("overwrite")
+    see("replace", "CREATE OR REPLACE TABLE plain USING delta AS SELECT 1 id")
+    see("save as", lambda: overwriting(spark.range(1)).saveAsTable("plain", "delta"))
+    see("save over", lambda: overwriting(spark.table("d")).saveAsTable("d"))
+    see("replace by another", "CREATE OR REPLACE TABLE d USING noop AS SELECT * FROM d")
+    see("schema", lambda: spark.read.schema("id long").load(folder, "delta"))
+    see("still there", "SELECT * FROM d")
     see("plain", "SELECT * FROM plain")
     spark.sql("CACHE TABLE again")
     dv_spark.delete(spark, "again", "id = 4")
@@ -109,6 +117,11 @@ def test_names_are_served_with_and_without_the_connectors(oracle_conf, tmp_path)
         "absent path": "MissingFileError: '",
         "insert": "only reads",
         "create": "Add the delta connector's jar",
+        "replace": "DATA_SOURCE_NOT_FOUND",
+        "save as": "UnsupportedTableError: DataFrameWriter.saveAsTable is a stream or a write",
+        "save over": "UnsupportedTableError: DataFrameWriter.saveAsTable would change 'd'",
+        "replace by another": "serves only reads",
+        "schema": "UnsupportedTableError: A table has a schema of its own",
         "off": "DATA_SOURCE_NOT_FOUND",
         **({"iceberg absent": "TABLE_OR_VIEW_NOT_FOUND"} if files else {}),
     }
@@ -119,7 +132,7 @@ def test_names_are_served_with_and_without_the_connectors(oracle_conf, tmp_path)
         **{f"iceberg {name}": [0, 2, 3, 4] for name in ("branch", "version", "option")},
     }
     assert seen == {
-        **{name: [0, 2, 3, 4] for name in ("table", "path")},
+        **{name: [0, 2, 3, 4] for name in ("table", "path", "still there")},
         **{name: [0, 1, 2, 3, 4] for name in ("past", "option")},
         "view": [10, 12, 13, 14],
         "plain": ["native", 7],
@@ -128,3 +141,32 @@ def test_names_are_served_with_and_without_the_connectors(oracle_conf, tmp_path)
         "catalog": _SPARK_CATALOG if files else None,
         **(of_iceberg if files else {}),
     }
+
+
+@pytest.mark.long
+@pytest.mark.oracle
+def test_a_session_that_is_set_up_by_halves(tmp_path):
+    """It has Delta's jar without its extension, or Iceberg's alone with a catalog set late."""
+    table = DeltaTable(tmp_path / "t")
+    table.commit(table.file(ids(3), {1}))
+    settings = {"spark.driver.extraClassPath": jars.class_path(jars.DELTA)}
+    script = """
+    see("load", lambda: spark.read.format("delta").load(sys.argv[2]))
+    print(json.dumps(seen))
+    """
+    assert run_python(_START + script, json.dumps(settings), table, cwd=tmp_path) == {
+        "load": [0, 2]
+    }
+
+    settings = {"spark.driver.extraClassPath": jars.class_path(jars.ICEBERG)}
+    script = """
+    spark.catalog.currentCatalog()
+    late = {".type": "hadoop", ".warehouse": sys.argv[2]}
+    for key, value in {**late, "": "org.apache.iceberg.spark.SparkSessionCatalog"}.items():
+        spark.conf.set(f"spark.sql.catalog.spark_catalog{key}", value)
+    spark.sql("CREATE TABLE default.late USING iceberg AS SELECT 7 id")
+    see("late", "SELECT * FROM default.late")
+    print(json.dumps(seen))
+    """
+    seen = run_python(_START + script, json.dumps(settings), tmp_path / "w", cwd=tmp_path)
+    assert seen == {"late": ["native", 7]}

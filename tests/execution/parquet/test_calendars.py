@@ -103,7 +103,9 @@ def test_dates_are_sparks(spark, configured, tmp_path, marks, mode):
         assert answer(found, "unix_date(max(d))") == canonical([(day,)])
 
 
-@pytest.mark.parametrize("zone", [None, "America/Los_Angeles", "Asia/Kolkata", "+05:30"])
+@pytest.mark.parametrize(
+    "zone", [None, "America/Los_Angeles", "Asia/Kolkata", "+05:30", "GMT+8", "GMT-03:30"]
+)
 def test_legacy_timestamps_are_rebased_as_spark_does(spark, tmp_path, zone):
     chance = random.Random(7)
     leap_days = [-792_521, -755_996, -682_946, -354_221, REFORM, YEAR_1900]

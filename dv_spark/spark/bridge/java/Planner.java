@@ -19,7 +19,8 @@ public final class Planner {
 
   private static final Pattern BEARS_ON_SCANS =
       Pattern.compile(
-          "spark\\.(dv|sql\\.files|sql\\.(legacy\\.)?parquet)\\..*|.*\\.checkLatestSchemaOnRead");
+          "spark\\.(dv|sql\\.files|sql\\.(legacy\\.)?parquet)\\..*"
+              + "|.*\\.checkLatestSchemaOnRead|spark\\.sql\\.caseSensitive");
   private static volatile Planner opener;
 
   private final BiFunction python;

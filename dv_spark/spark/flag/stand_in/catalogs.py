@@ -8,6 +8,7 @@ from dv_spark.formats.spark_catalogs import SESSION_CATALOG, SPARK_PREFIX
 from dv_spark.formats.table_request import TableFormat
 from dv_spark.spark.compat import connectors
 from dv_spark.spark.compat.jvm import put_setting, sql_settings
+from dv_spark.spark.compat.session_catalog import forget_unset_catalogs
 
 _BUILT_IN = "builtin"
 # Each class, whose absence calls for a stand-in, and that stand-in.
@@ -29,3 +30,9 @@ def stand_in_for(spark: SparkSession, absent: Set[TableFormat]) -> None:
         is_class = key.startswith(SPARK_PREFIX) and "." not in key.removeprefix(SPARK_PREFIX)
         if is_class and wanted.get(value, value) != value:
             put_setting(spark, key, None if wanted[value] == _BUILT_IN else wanted[value])
+    forget_unset_catalogs(spark, {stand_in for *_, stand_in in _STAND_INS})
+
+
+def has_session_stand_in(spark: SparkSession) -> bool:
+    chosen = spark.conf.get(SPARK_PREFIX + SESSION_CATALOG, None)
+    return any(chosen == stand_in for *_, stand_in in _STAND_INS)

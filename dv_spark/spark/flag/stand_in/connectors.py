@@ -15,6 +15,10 @@ class Connector:
     loads_names: bool  # To it, a path without a slash is a table's name.
 
     @property
+    def stand_in(self) -> str:
+        return f"dvspark.StandInSource${self.name.capitalize()}"
+
+    @property
     def name(self) -> str:
         return self.format.value
 

@@ -1,7 +1,10 @@
 """Decides, while Spark optimises a query, whose scan each table gets."""
 
+from dataclasses import replace
+
 from dv_spark.errors import CorruptVectorError, DvError, UnsupportedTableError
 from dv_spark.model.predicates import TRUE, Predicate, all_of
+from dv_spark.model.schema import Matching
 from dv_spark.options import Settings
 from dv_spark.planning.query import Query
 from dv_spark.planning.table_view import TableView
@@ -99,6 +102,13 @@ class _SwappedPlanner(TablePlanner):
     def planned(self) -> Query:
         """Spark is about to push the same filters, so the files are not picked twice."""
         return self._query(self._expected)
+
+    def _query(self, pushed: Pushed) -> Query:
+        query = super()._query(pushed)
+        is_exact = pushed["settings"].get("spark.sql.caseSensitive", "").strip().lower() == "true"
+        if is_exact and query.spec.matching is Matching.NAME:
+            return replace(query, spec=replace(query.spec, matching=Matching.EXACT_NAME))
+        return query
 
     def describe(self) -> TableDescription:
         return {**super().describe(), "name": f"dv {self._name}@{self._view.snapshot.version}"}

@@ -35,7 +35,7 @@ public class SessionStandIn extends DelegatingCatalogExtension {
 
   /** Null for a table of another kind. */
   Table find(Identifier name, Map options) throws NoSuchTableException {
-    boolean isDelta = new StandInSource.Delta().standsIn() && locateDelta(name, options);
+    boolean isDelta = StandInSource.isFlagOn() && locateDelta(name, options);
     return isDelta ? StandInSource.open("delta", options, false) : null;
   }
 
@@ -81,23 +81,35 @@ public class SessionStandIn extends DelegatingCatalogExtension {
   /** A name can be given to a Delta table that exists. Making one is the connector's work. */
   public Table createTable(Identifier name, Column[] columns, Transform[] partitioning, Map properties)
       throws TableAlreadyExistsException, NoSuchNamespaceException {
-    String provider = String.valueOf(properties.get("provider")).toLowerCase();
-    boolean isStoodInFor =
-        provider.equals(new StandInSource.Delta().shortName())
-            || provider.equals(new StandInSource.Iceberg().shortName());
-    if (isStoodInFor) {
-      if (!provider.equals("delta") || columns.length > 0 || !properties.containsKey("location")) {
-        throw StandInSource.onlyReads(provider);
+    if (StandInSource.isNaming()) {
+      if (columns.length > 0 || !properties.containsKey("location")) {
+        throw StandInSource.onlyReads("delta");
       }
       Map options = new HashMap();
       options.put("path", properties.get("location"));
-      StandInSource.open(provider, options, false);
+      StandInSource.open("delta", options, false);
     }
-    StandInSource.IS_BEING_NAMED.set(Boolean.TRUE);
+    return super.createTable(name, columns, partitioning, properties);
+  }
+
+  /** REPLACE TABLE drops first, and its query may be about to read the table's files. */
+  public boolean dropTable(Identifier name) {
     try {
-      return super.createTable(name, columns, partitioning, properties);
-    } finally {
-      StandInSource.IS_BEING_NAMED.remove();
+      if (isReplacing() && find(name, new HashMap()) != null) {
+        throw StandInSource.onlyReads("delta or iceberg");
+      }
+    } catch (NoSuchTableException absent) {
+      return false;
     }
+    return super.dropTable(name);
+  }
+
+  private static boolean isReplacing() {
+    for (StackTraceElement frame : new Throwable().getStackTrace()) {
+      if (frame.getClassName().contains(".ReplaceTable")) {
+        return true;
+      }
+    }
+    return false;
   }
 }
