@@ -130,7 +130,7 @@ def test_size_counts_after_pruning(oracle, configured, tmp_path):
 
 
 def test_an_unknown_spark_gets_one_warning(oracle, monkeypatch, said):
-    monkeypatch.setattr(type(oracle), "version", "9.0.0")
+    monkeypatch.setattr(oracle, "version", "9.0.0")
     for _ in range(2):
         session.switch_on(oracle)
     assert said() == [
@@ -138,6 +138,22 @@ def test_an_unknown_spark_gets_one_warning(oracle, monkeypatch, said):
         "Upgrade dv_spark."
     ]
     session.switch_off(oracle)
+
+
+def test_an_unknown_connector_gets_one_warning(oracle, iceberg, flag):
+    build = oracle._jvm.org.apache.iceberg.IcebergBuild
+    real = build.version()
+    version = build._java_lang_class.getDeclaredField("version")
+    version.setAccessible(True)
+
+    def twice(read):
+        return read.load(str(iceberg), "iceberg").union(read.load(str(iceberg), "iceberg"))
+
+    version.set(None, "1.99.0")
+    try:
+        assert "does not know iceberg 1.99.0" in flag(twice, served=False)
+    finally:
+        version.set(None, real)
 
 
 def test_the_flag_takes_effect_at_the_next_query_however_it_is_set(oracle, delta):

@@ -104,7 +104,8 @@ public final class BatchDecoder {
       vector.children = vector(entry, null, 0, false).children;
     } else if (type instanceof StringType || type instanceof BinaryType) {
       vector.offsets = buffer(offsetBytes);
-      vector.values = buffer(length == 0 ? 0 : Platform.getInt(message, vector.offsets + 4 * length));
+      vector.values =
+          buffer(length == 0 ? 0 : Platform.getInt(message, vector.offsets + 4 * length));
     } else if (type instanceof BooleanType) {
       vector.values = buffer((length + 7) / 8);
     } else {

@@ -176,7 +176,8 @@ public final class DvTable extends FileTable implements SupportsMetadataColumns 
 
   private static RuntimeException readOnly() {
     return new UnsupportedOperationException(
-        "dv_spark only reads this table. Change it with dv_spark.delete, or through its connector.");
+        "dv_spark only reads this table. "
+            + "Change it with dv_spark.delete, or through its connector.");
   }
 
   public boolean equals(Object other) {

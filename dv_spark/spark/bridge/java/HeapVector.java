@@ -102,7 +102,8 @@ public final class HeapVector extends ColumnVector {
     }
     long address = values + width * stored(row);
     if (precision <= 18) {
-      long unscaled = width == 4 ? Platform.getInt(bytes, address) : Platform.getLong(bytes, address);
+      long unscaled =
+          width == 4 ? Platform.getInt(bytes, address) : Platform.getLong(bytes, address);
       return Decimal.createUnsafe(unscaled, precision, scale);
     }
     byte[] bigEndian = new byte[16];
@@ -130,7 +131,9 @@ public final class HeapVector extends ColumnVector {
   }
 
   public ColumnarMap getMap(int row) {
-    return isNullAt(row) ? null : new ColumnarMap(children[0], children[1], start(row), length(row));
+    return isNullAt(row)
+        ? null
+        : new ColumnarMap(children[0], children[1], start(row), length(row));
   }
 
   public ColumnVector getChild(int ordinal) {

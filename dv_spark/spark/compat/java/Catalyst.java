@@ -38,7 +38,8 @@ final class Catalyst {
     String id = ((SparkContext) session.sparkContext()).getLocalProperty("spark.sql.execution.id");
     QueryExecution running = id == null ? null : SQLExecution.getQueryExecution(Long.parseLong(id));
     scala.Option optimised = QueryPlanningTracker$.MODULE$.get();
-    boolean isThis = running != null && optimised.isDefined() && running.tracker() == optimised.get();
+    boolean isThis =
+        running != null && optimised.isDefined() && running.tracker() == optimised.get();
     return isThis ? running.analyzed() : plan;
   }
 
@@ -56,8 +57,10 @@ final class Catalyst {
     if (Reflect.isFrom(statement, DeltaLeaf.PACKAGE)) {
       return true;
     }
-    Object target = statement instanceof V2WriteCommand ? ((V2WriteCommand) statement).table() : null;
-    Table table = target instanceof DataSourceV2Relation ? ((DataSourceV2Relation) target).table() : null;
+    Object target =
+        statement instanceof V2WriteCommand ? ((V2WriteCommand) statement).table() : null;
+    Table table =
+        target instanceof DataSourceV2Relation ? ((DataSourceV2Relation) target).table() : null;
     return table != null && table.capabilities().contains(TableCapability.V1_BATCH_WRITE);
   }
 

@@ -33,7 +33,8 @@ final class DeltaLeaf extends Leaf {
       Object path = Reflect.get(relation, "snapshotWithSchemaMode.snapshot.deltaLog.dataPath");
       return new DeltaLeaf(node, path, relation, "The query reads its change feed.");
     }
-    Object index = relation instanceof HadoopFsRelation ? ((HadoopFsRelation) relation).location() : null;
+    Object index =
+        relation instanceof HadoopFsRelation ? ((HadoopFsRelation) relation).location() : null;
     if (index == null || !Reflect.isA(index, PACKAGE + ".files.TahoeFileIndex")) {
       return null;
     }

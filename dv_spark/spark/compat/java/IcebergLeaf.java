@@ -23,16 +23,20 @@ final class IcebergLeaf extends Leaf {
   static Leaf at(LogicalPlan node) throws Exception {
     if (node.getClass().getSimpleName().matches("StreamingDataSourceV2(Scan)?Relation")) {
       Object scan = Reflect.get(node, "scan");
+      String refusal = "The query reads it as a stream.";
       return Reflect.isA(scan, SOURCE + ".SparkScan")
-          ? new IcebergLeaf(node, Reflect.field(scan, "table"), scan, "The query reads it as a stream.")
+          ? new IcebergLeaf(node, Reflect.field(scan, "table"), scan, refusal)
           : null;
     }
-    Object table = node instanceof DataSourceV2Relation ? ((DataSourceV2Relation) node).table() : null;
-    if (table == null || !(Reflect.isFrom(table, SOURCE) || Reflect.isA(table, SOURCE + ".SparkTable"))) {
+    Object table =
+        node instanceof DataSourceV2Relation ? ((DataSourceV2Relation) node).table() : null;
+    if (table == null
+        || !(Reflect.isFrom(table, SOURCE) || Reflect.isA(table, SOURCE + ".SparkTable"))) {
       return null;
     }
     // Metadata tables and those that the catalog's server plans have classes of their own.
-    Object kind = Reflect.isExactly(table, SOURCE + ".SparkTable") ? Reflect.get(table, "table") : table;
+    Object kind =
+        Reflect.isExactly(table, SOURCE + ".SparkTable") ? Reflect.get(table, "table") : table;
     String refusal =
         Reflect.isExactly(kind, PACKAGE + ".BaseTable")
             ? null
@@ -106,7 +110,8 @@ final class IcebergLeaf extends Leaf {
     if (bytes != null && ((String) bytes).matches("\\d{1,18}")) {
       table.put("bytes", Long.parseLong((String) bytes));
     }
-    table.put("may_have_deletes", summary == null || !"0".equals(summary.get("total-delete-files")));
+    table.put(
+        "may_have_deletes", summary == null || !"0".equals(summary.get("total-delete-files")));
   }
 
   /** Python must reach the files as whom the connector would, and by the same endpoint. */
@@ -130,7 +135,8 @@ final class IcebergLeaf extends Leaf {
       }
     }
     boolean isVended = !connectorVersion().startsWith("1.8.");
-    List vended = isVended ? (List) Reflect.get(io, "credentials") : java.util.Collections.emptyList();
+    List vended =
+        isVended ? (List) Reflect.get(io, "credentials") : java.util.Collections.emptyList();
     for (Object credential : vended) {
       String prefix = (String) Reflect.get(credential, "prefix");
       if (vended.size() > 1 || !table.get("location").asText().startsWith(prefix)) {

@@ -37,7 +37,9 @@ public final class IcebergCatalogStandIn extends DvCatalog {
     }
     String kind = selector.group(1);
     options.put("path", parent);
-    options.put(kind.equals("at_timestamp") ? "as-of-timestamp" : kind.replace('_', '-'), selector.group(2));
+    options.put(
+        kind.equals("at_timestamp") ? "as-of-timestamp" : kind.replace('_', '-'),
+        selector.group(2));
     return StandInSource.open("iceberg", options, true);
   }
 

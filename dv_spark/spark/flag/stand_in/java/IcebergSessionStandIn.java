@@ -10,7 +10,8 @@ import org.apache.spark.sql.connector.catalog.Table;
 public final class IcebergSessionStandIn extends SessionStandIn {
   Table find(Identifier name, Map options) throws NoSuchTableException {
     boolean mayBeIceberg = StandInSource.isFlagOn() && !name.name().contains("/");
-    Table iceberg = mayBeIceberg ? IcebergCatalogStandIn.find(name(), name, new HashMap(options)) : null;
+    Table iceberg =
+        mayBeIceberg ? IcebergCatalogStandIn.find(name(), name, new HashMap(options)) : null;
     return iceberg != null ? iceberg : super.find(name, options);
   }
 }

@@ -42,12 +42,15 @@ public class SessionStandIn extends DelegatingCatalogExtension {
   /** Adds a Delta table's path to the options, with the storage settings that it was named with. */
   private boolean locateDelta(Identifier name, Map options) throws NoSuchTableException {
     String[] namespace = name.namespace();
-    if (namespace.length == 1 && namespace[0].equalsIgnoreCase("delta") && name.name().contains("/")) {
+    if (namespace.length == 1
+        && namespace[0].equalsIgnoreCase("delta")
+        && name.name().contains("/")) {
       options.put("path", name.name());
       return true;
     }
     Table listed = super.loadTable(name);
-    if (!(listed instanceof V1Table) || !"delta".equalsIgnoreCase((String) listed.properties().get("provider"))) {
+    if (!(listed instanceof V1Table)
+        || !"delta".equalsIgnoreCase((String) listed.properties().get("provider"))) {
       return false;
     }
     options.put("path", new Path(((V1Table) listed).v1Table().location()).toString());
@@ -79,7 +82,8 @@ public class SessionStandIn extends DelegatingCatalogExtension {
   }
 
   /** A name can be given to a Delta table that exists. Making one is the connector's work. */
-  public Table createTable(Identifier name, Column[] columns, Transform[] partitioning, Map properties)
+  public Table createTable(
+      Identifier name, Column[] columns, Transform[] partitioning, Map properties)
       throws TableAlreadyExistsException, NoSuchNamespaceException {
     if (StandInSource.isNaming()) {
       if (columns.length > 0 || !properties.containsKey("location")) {

@@ -10,6 +10,7 @@ import org.apache.spark.sql.catalyst.expressions.Attribute;
 import org.apache.spark.sql.catalyst.expressions.GetStructField;
 import org.apache.spark.sql.catalyst.expressions.InputFileBlockLength;
 import org.apache.spark.sql.catalyst.expressions.InputFileBlockStart;
+import org.apache.spark.sql.catalyst.expressions.aggregate.AggregateExpression;
 import org.apache.spark.sql.catalyst.expressions.aggregate.AggregateFunction;
 import org.apache.spark.sql.catalyst.plans.logical.Aggregate;
 import org.apache.spark.sql.catalyst.plans.logical.Filter;
@@ -31,13 +32,16 @@ final class ScanUse {
   ScanUse(LogicalPlan leaf, List ancestors) {
     int above = ancestors.size() - 1;
     Filter filter = at(ancestors, above) instanceof Filter ? (Filter) ancestors.get(above--) : null;
-    Project project = at(ancestors, above) instanceof Project ? (Project) ancestors.get(above--) : null;
-    List expressions = Catalyst.list(project == null ? (Object) leaf.output() : project.projectList());
+    Project project =
+        at(ancestors, above) instanceof Project ? (Project) ancestors.get(above--) : null;
+    List expressions =
+        Catalyst.list(project == null ? (Object) leaf.output() : project.projectList());
     if (filter != null) {
       expressions.add(filter.condition());
     }
     boolean isPushed = filter != null && filter.condition().deterministic();
-    boolean prunesFields = (filter == null || isPushed) && SQLConf.get().nestedSchemaPruningEnabled();
+    boolean prunesFields =
+        (filter == null || isPushed) && SQLConf.get().nestedSchemaPruningEnabled();
     describeColumns(leaf, expressions, prunesFields);
     List offered = new ArrayList();
     if (isPushed) {
@@ -56,7 +60,8 @@ final class ScanUse {
   private void describeColumns(LogicalPlan leaf, List expressions, boolean prunesFields) {
     Set referenced = new HashSet();
     for (Object expression : expressions) {
-      Object references = ((org.apache.spark.sql.catalyst.expressions.Expression) expression).references();
+      Object references =
+          ((org.apache.spark.sql.catalyst.expressions.Expression) expression).references();
       for (Object attribute : Catalyst.list(references)) {
         referenced.add(((Attribute) attribute).exprId());
       }
@@ -115,15 +120,16 @@ final class ScanUse {
   }
 
   private static boolean asksOnlyForStatistics(Object node) {
-    if (!(node instanceof Aggregate) || !Catalyst.list(((Aggregate) node).groupingExpressions()).isEmpty()) {
+    if (!(node instanceof Aggregate)
+        || !Catalyst.list(((Aggregate) node).groupingExpressions()).isEmpty()) {
       return false;
     }
     for (Object each : Catalyst.nodes(Catalyst.list(((Aggregate) node).aggregateExpressions()))) {
       boolean isDistinct =
-          each instanceof org.apache.spark.sql.catalyst.expressions.aggregate.AggregateExpression
-              && ((org.apache.spark.sql.catalyst.expressions.aggregate.AggregateExpression) each).isDistinct();
+          each instanceof AggregateExpression && ((AggregateExpression) each).isDistinct();
       boolean needsRows =
-          each instanceof AggregateFunction && !each.getClass().getSimpleName().matches("Min|Max|Count");
+          each instanceof AggregateFunction
+              && !each.getClass().getSimpleName().matches("Min|Max|Count");
       if (isDistinct || needsRows) {
         return false;
       }

@@ -13,7 +13,7 @@ import org.apache.spark.sql.catalyst.trees.TreeNode;
 import org.apache.spark.sql.catalyst.util.DateTimeUtils;
 import org.apache.spark.sql.internal.SQLConf;
 
-/** The optimizer rule. It describes each connector's leaf to Python, which takes it or leaves it. */
+/** The optimizer rule. It describes each connector's leaf to Python, which may take it. */
 public final class SwapScans extends Rule {
   static final String CHANGES_ROWS = "DELETE, UPDATE and MERGE are the connector's.";
 
