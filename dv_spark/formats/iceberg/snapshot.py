@@ -175,9 +175,9 @@ class IcebergSnapshot(Snapshot):
         entries = pa.concat_tables([ENTRY_SCHEMA.empty_table(), *(m.entries for m in manifests)])
         require_all_readable(entries)
         data = entries["file_path"].filter(pc.equal(entries["content"], Content.DATA))
-        counts = pc.value_counts(data)
-        for path in counts.field("values").filter(pc.greater(counts.field("counts"), 1)):
-            raise _listed_twice(self.location, path.as_py())
+        counts = Counter(map(self.locator.comparable, data.to_pylist()))
+        for path in (path for path, count in counts.items() if count > 1):
+            raise _listed_twice(self.location, path)
         return origins_of(entries["file_path"])
 
     def manifests(self) -> list[tuple[ManifestFile, Manifest]]:

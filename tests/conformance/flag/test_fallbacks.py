@@ -213,6 +213,13 @@ def test_a_file_that_is_listed_twice_is_the_connectors_to_read(flag, tmp_path):
     assert "twice" in flag(lambda read: read.load(str(table), "iceberg"), False)
 
 
+def test_a_file_that_is_listed_in_two_spellings_is_the_connectors_to_read(flag, tmp_path):
+    table = IcebergTable(tmp_path)
+    file = table.data(rows(id_1=[0, 1]))
+    table.commit(file).commit({**file, "file_path": "file:" + file["file_path"]})
+    assert "twice" in flag(lambda read: read.load(str(table), "iceberg"), False)
+
+
 def test_a_files_letter_case_counts_as_for_the_connector(flag, configured, tmp_path):
     table = DeltaTable(tmp_path)
     table.commit(table.file(ids(3).rename_columns(["Id"]), {1}), table.file(ids(5, 7)))
