@@ -33,6 +33,11 @@ DELTA, ICEBERG = {
     "4.2": (_delta_4("4.4.1"), []),
     "4.3": (_delta_4("4.5.0"), []),
 }.get(SPARK_LINE, ([], []))
+# The oldest that the flag accepts, for Spark 3.5.
+OLDEST_CONNECTORS = bool(os.environ.get("OLDEST_CONNECTORS"))
+if OLDEST_CONNECTORS:
+    DELTA = [each.replace("3.3.3", "3.2.1") for each in DELTA]
+    ICEBERG = [each.replace("1.12.0", "1.8.1") for each in ICEBERG]
 ORACLES_FIT = SPARK_LINE == "4.1"
 CONNECTOR_CONF = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension"

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pyspark.sql import functions as F
 
 from tests.conformance.flag.jobs import both, native, served
-from tests.support.jars import SPARK_LINE
+from tests.support.jars import OLDEST_CONNECTORS, SPARK_LINE
 
 
 def with_setting(key, value, action):
@@ -130,7 +130,11 @@ METADATA_COLUMNS = [
         only="delta",
     ),
     served("SELECT id, _file, _pos FROM {t}", only="iceberg"),
-    served("SELECT id, _row_id, _last_updated_sequence_number FROM {t}", only="iceberg"),
+    served(
+        "SELECT id, _row_id, _last_updated_sequence_number FROM {t}",
+        only="iceberg",
+        needs=not OLDEST_CONNECTORS,
+    ),
     native("SELECT id, _deleted FROM {t}", only="iceberg"),
     native("SELECT id, _spec_id, _partition FROM {t}", only="iceberg"),
     both("SELECT id, _spec_id FROM {t} WHERE id IN (SELECT id + 1 FROM {t})", only="iceberg"),

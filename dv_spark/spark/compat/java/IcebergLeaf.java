@@ -2,8 +2,8 @@ package dvspark;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
-import java.util.Arrays;
 import java.util.HashMap;
+import java.util.IdentityHashMap;
 import java.util.List;
 import java.util.Map;
 import org.apache.hadoop.conf.Configuration;
@@ -65,13 +65,21 @@ final class IcebergLeaf extends Leaf {
     }
     // On Spark 3.5 and 4.0 a relation is not bound to a snapshot, and its table may move on.
     CaseInsensitiveStringMap options = ((DataSourceV2Relation) unswapped).options();
-    Object key = Arrays.asList(new Object[] {Reflect.get(source, "table"), source, options});
-    if (!memo.containsKey(key)) {
-      memo.put(key, new Object[] {describe(options), table});
+    Map byOptions = memoOfSource(memo);
+    if (!byOptions.containsKey(options)) {
+      byOptions.put(options, new Object[] {describe(options), table});
     }
-    Object[] described = (Object[]) memo.get(key);
+    Object[] described = (Object[]) byOptions.get(options);
     table.setAll((ObjectNode) described[1]);
     return (String) described[0];
+  }
+
+  /** Up to Iceberg 1.10, two sources of one name are equal whichever snapshots they stand for. */
+  private Map memoOfSource(Map memo) {
+    memo.putIfAbsent(SOURCE, new IdentityHashMap());
+    Map bySource = (Map) memo.get(SOURCE);
+    bySource.putIfAbsent(source, new HashMap());
+    return (Map) bySource.get(source);
   }
 
   private String describe(CaseInsensitiveStringMap options) throws Exception {
