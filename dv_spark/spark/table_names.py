@@ -14,7 +14,7 @@ from dv_spark.formats.spark_catalogs import (
     is_spark_catalog,
 )
 from dv_spark.formats.table_request import TableFormat, TableRequest
-from dv_spark.spark.compat import session_catalog
+from dv_spark.spark.compat import parsing, session_catalog
 from dv_spark.spark.conf import SessionConf
 
 _PART = re.compile(r"\w+|`(?:[^`]|``)+`")
@@ -45,7 +45,7 @@ def in_session(spark: SparkSession, conf: SessionConf, request: TableRequest) ->
 
 def is_a_session_catalogs_table(spark: SparkSession, conf: SessionConf, name: str) -> bool:
     """Of either format. A temporary view of that name makes no difference."""
-    catalog, *rest = _qualified(spark, conf, _parts(name))
+    catalog, *rest = _qualified(spark, conf, parsing.name_parts(spark, name))
     is_there = catalog == SESSION_CATALOG and len(rest) == 2
     entry = session_catalog.entry_of(spark, *rest) if is_there else None
     return bool(entry and (entry.provider == TableFormat.DELTA.value or entry.metadata_file))

@@ -32,6 +32,12 @@ def format_of(reader_or_writer: Any) -> str:
     return str(field_of(members.get("_jreader") or members["_jwrite"], "source"))
 
 
+def save_mode_of(writer: Any) -> str:
+    """Spark 4 has renamed the field."""
+    in_jvm = vars(writer)["_jwrite"]
+    return str(field_of(in_jvm, "curmode") or field_of(in_jvm, "mode"))
+
+
 def is_from_a_missing_part(error: Exception) -> bool:
     """Whether a jar or Delta's session extension is absent, and nothing is wrong with the table."""
     cause = getattr(error, "java_exception", None) or getattr(error, "_origin", None)

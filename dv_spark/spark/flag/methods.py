@@ -7,13 +7,14 @@ import inspect
 import re
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 from pyspark.errors import IllegalArgumentException, UnsupportedOperationException
 from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.spark.bridge.data_source import install_source, load_bridge
-from dv_spark.spark.compat import connectors
+from dv_spark.spark.compat import connectors, parsing
 from dv_spark.spark.compat.jvm import gateway_of, java_session, jvm_of, made_active
 from dv_spark.spark.conf import session_conf
 from dv_spark.spark.flag import session
@@ -23,7 +24,10 @@ from dv_spark.spark.flag.stand_in.opening import error_behind
 from dv_spark.spark.table_names import is_a_session_catalogs_table
 
 _TABLE_BY_PATH = re.compile(r"\bdv\s*\.\s*`[^`]*/")
-_NAMING = re.compile(r"\s*CREATE\s+(EXTERNAL\s+)?TABLE\s[^'\"]*\sUSING\s+delta\b", re.IGNORECASE)
+_SPARING_MODES = ("ignore", "error", "errorifexists", "default")
+
+# Sessions that have a connector's jar but lack another part of it, as a load has shown.
+_half_set_up: "WeakSet[SparkSession]" = WeakSet()
 
 
 def settings_changed(spark: SparkSession, is_on: bool) -> None:
@@ -42,14 +46,19 @@ def sql(run: "partial[DataFrame]", spark: SparkSession, text: str) -> DataFrame:
     ):
         install_source(spark)
     is_plain = len(run.args) + len(run.keywords) == 2
-    if is_plain and _NAMING.match(text) and _stands_in_for_delta(spark):
+    if is_plain and _names_a_delta_table(spark, text):
         return DataFrame(jvm_of(spark).dvspark.StandInSource.name(java_session(spark), text), spark)
     return run()
 
 
-def _stands_in_for_delta(spark: SparkSession) -> bool:
-    is_absent = CONNECTORS["delta"].format not in connectors.present_in(spark)
-    return is_absent and has_session_stand_in(spark)
+def _names_a_delta_table(spark: SparkSession, text: str) -> bool:
+    """Without Delta's jar. The words come first, since they spare most statements the JVM."""
+    return (
+        all(word in text.lower() for word in ("create", "delta"))
+        and CONNECTORS["delta"].format not in connectors.present_in(spark)
+        and has_session_stand_in(spark)
+        and parsing.provider_of_new_table(spark, text) == "delta"
+    )
 
 
 def load(run: "partial[DataFrame]", reader: DataFrameReader) -> DataFrame:
@@ -61,6 +70,7 @@ def load(run: "partial[DataFrame]", reader: DataFrameReader) -> DataFrame:
         if connector is None or not connectors.is_from_a_missing_part(error):
             raise
         if connector.format in connectors.present_in(spark):
+            _half_set_up.add(spark)
             try:
                 return _load_in_place_of(connector, run, reader)
             except Exception:
@@ -102,17 +112,22 @@ def require_connector(run: "partial[Any]", owner: Any) -> None:
     name = _bound(run).arguments.get("name")
     if (
         name
-        and has_session_stand_in(spark)
+        and (spark in _half_set_up or has_session_stand_in(spark))
+        and _save_mode(run, owner) not in _SPARING_MODES
         and is_a_session_catalogs_table(spark, session_conf(spark), name)
     ):
         raise UnsupportedTableError(
             f"{method} would change {name!r}, which spark.dv.enabled only reads. "
-            "Add the table's connector to the session."
+            "Add the table's connector to the session, with its extension and its catalog."
         )
 
 
 def _bound(run: "partial[Any]") -> inspect.BoundArguments:
     return inspect.signature(run.func).bind(*run.args, **run.keywords)
+
+
+def _save_mode(run: "partial[Any]", owner: Any) -> str:
+    return str(_bound(run).arguments.get("mode") or connectors.save_mode_of(owner)).lower()
 
 
 def _connector_of(run: "partial[Any]", owner: Any) -> Connector | None:

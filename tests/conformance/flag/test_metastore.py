@@ -62,12 +62,17 @@ _WITHOUT_CONNECTORS = """
     see("absent path", lambda: spark.read.format("DELTA").load(folder + "x"))
     see("insert", "INSERT INTO d VALUES (9)")
     see("create", "CREATE TABLE made USING delta AS SELECT 1 id")
-    spark.sql(f"CREATE TABLE again USING delta LOCATION '{folder}'")
+    spark.sql(f"-- it's a name\\nCREATE TABLE again USING delta LOCATION '{folder}'")
     spark.sql("CREATE TABLE plain USING parquet AS SELECT 7 id")
     overwriting = lambda frame: frame.write.mode("overwrite")
     see("replace", "CREATE OR REPLACE TABLE plain USING delta AS SELECT 1 id")
     see("save as", lambda: overwriting(spark.range(1)).saveAsTable("plain", "delta"))
     see("save over", lambda: overwriting(spark.table("d")).saveAsTable("d"))
+    see("like", "CREATE TABLE alike LIKE plain USING delta")
+    spelt = "IDENTIFIER('d')" if spark.version >= "4.1" else "default . `D`"
+    see("save over, spelt otherwise", lambda: overwriting(spark.table("d")).saveAsTable(spelt))
+    spark.range(1).write.mode("ignore").saveAsTable("d")
+    spark.range(1).write.saveAsTable("d", mode="ignore")
     see("replace by another", "CREATE OR REPLACE TABLE d USING noop AS SELECT * FROM d")
     see("schema", lambda: spark.read.schema("id long").load(folder, "delta"))
     see("still there", "SELECT * FROM d")
@@ -120,6 +125,8 @@ def test_names_are_served_with_and_without_the_connectors(oracle_conf, tmp_path)
         "replace": "DATA_SOURCE_NOT_FOUND",
         "save as": "UnsupportedTableError: DataFrameWriter.saveAsTable is a stream or a write",
         "save over": "UnsupportedTableError: DataFrameWriter.saveAsTable would change 'd'",
+        "save over, spelt otherwise": "saveAsTable would change",
+        "like": "DATA_SOURCE_NOT_FOUND",
         "replace by another": "serves only reads",
         "schema": "UnsupportedTableError: A table has a schema of its own",
         "off": "DATA_SOURCE_NOT_FOUND",
@@ -152,11 +159,23 @@ def test_a_session_that_is_set_up_by_halves(tmp_path):
     settings = {"spark.driver.extraClassPath": jars.class_path(jars.DELTA)}
     script = """
     see("load", lambda: spark.read.format("delta").load(sys.argv[2]))
+    whole = spark.newSession()
+    whole.conf.set("spark.sql.catalog.spark_catalog", sys.argv[3])
+    whole.conf.set("spark.databricks.delta.requiredSparkConfsCheck.enabled", False)
+    spark._jvm.org.apache.spark.sql.SparkSession.setActiveSession(whole._jsparkSession)
+    whole.sql("CREATE TABLE d USING delta AS SELECT 7 id")
+    spark._jvm.org.apache.spark.sql.delta.DeltaLog.clearCache()
+    spark._jvm.org.apache.spark.sql.SparkSession.setActiveSession(spark._jsparkSession)
+    managed = lambda: spark.read.format("delta").load(sys.argv[4])
+    see("save over", lambda: managed().write.saveAsTable("d", "delta", "overwrite"))
+    see("still there", managed)
     print(json.dumps(seen))
     """
-    assert run_python(_START + script, json.dumps(settings), table, cwd=tmp_path) == {
-        "load": [0, 2]
-    }
+    arguments = table, jars.CONNECTOR_CONF["spark.sql.catalog.spark_catalog"]
+    arguments += (tmp_path / "spark-warehouse/d",)
+    seen = run_python(_START + script, json.dumps(settings), *arguments, cwd=tmp_path)
+    assert "saveAsTable would change 'd'" in seen.pop("save over")
+    assert seen == {"load": [0, 2], "still there": [7]}
 
     settings = {"spark.driver.extraClassPath": jars.class_path(jars.ICEBERG)}
     script = """

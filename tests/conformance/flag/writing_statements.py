@@ -97,6 +97,12 @@ WRITES = [
     native("DELETE FROM {t} WHERE id % 10 = 3"),
     native("DELETE FROM {t} WHERE id IN (SELECT id + 5 FROM {u})", only="iceberg"),
     native(_MERGE),
+    # Spark turns this one into an append before any rule sees it.
+    served(
+        "MERGE INTO {t} t USING (SELECT * FROM {t} WHERE id < 9) u ON t.id = u.id + 1 "
+        "WHEN NOT MATCHED THEN INSERT *",
+        only="iceberg",
+    ),
     native(
         "MERGE INTO {t} t USING {u} u ON t.p = u.p WHEN MATCHED THEN UPDATE SET s = ''",
         error="(?i)multiple",
