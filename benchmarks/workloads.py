@@ -4,9 +4,11 @@ import traceback
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import equality, flag, large_values, local, planning, remote, writes
+from benchmarks import equality, flag, large_values, local, planning, remote, tpch, writes
 
 WORKLOADS = {
+    "tpch": tpch.run,
+    "lookups": tpch.lookups,
     "sums": local.sums,
     "runs": local.runs,
     "join": local.join,

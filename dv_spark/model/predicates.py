@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from dv_spark.model import decimals
 from dv_spark.model.schema import Reference
 
 Mask = NDArray[np.bool_]
@@ -146,6 +147,7 @@ def fold(predicate: Predicate, length: int, test: Callable[[Condition], Mask]) -
 
 
 def evaluate(predicate: Predicate, length: int, column: Callable[[Reference], pa.Array]) -> Mask:
+    """The columns may be in their lean forms."""
     return fold(predicate, length, lambda leaf: to_mask(_holds(leaf, column(leaf.reference))))
 
 
@@ -157,6 +159,10 @@ def _holds(condition: Condition, column: pa.Array) -> pa.Array:
     operator, values = condition.operator, condition.values
     if values is None:
         return column.is_null() if operator is Operator.IS_NULL else column.is_valid()
+    if pa.types.is_dictionary(column.type):
+        return _holds(condition, column.dictionary).take(column.indices)
+    if pa.types.is_decimal(values.type) and pa.types.is_integer(column.type):
+        values = decimals.unscaled(values)
     if operator in _NEGATIONS:
         positive = Condition(condition.reference, operator.opposite, values)
         return pc.and_(pc.invert(_holds(positive, column)), column.is_valid())
