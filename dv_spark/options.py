@@ -74,6 +74,9 @@ class Settings:
     push_aggregates: bool = _setting(
         "pushdown.aggregates", parse_boolean, "true", "Compute partial aggregates in the scan."
     )
+    push_dictionaries: bool = _setting(
+        "pushdown.dictionaries", parse_boolean, "true", "Keep a file's dictionary of strings."
+    )
     push_statistics: bool = _setting(
         "pushdown.statistics", parse_boolean, "true", "Report sizes, so small tables are broadcast."
     )

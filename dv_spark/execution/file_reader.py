@@ -70,14 +70,18 @@ class FileReader:
             return
 
         projection = Projection(source, spec, file)
-        self._outputs = [projection.getter(column) for column in spec.columns]
-        self._inputs = {r: projection.reference_getter(r) for r in references(spec.predicate)}
+        self._outputs = [projection.getter(column, spec.lean) for column in spec.columns]
+        self._inputs = {
+            reference: projection.reference_getter(reference, lean=True)
+            for reference in references(spec.predicate)
+        }
         self._keys = [
             ([projection.reference_getter(key) for key in keys], index)
             for keys, index in self._key_deletes
         ]
         self._needs_positions = projection.needs_positions
         self.leaves = sorted(projection.leaves)
+        self.coded_leaves = projection.coded_leaves if spec.settings.push_dictionaries else set()
         wanted = may_match(
             spec.predicate, len(lengths), partial(row_group_bounds, source.footer, projection)
         )
@@ -192,5 +196,6 @@ class RowGroupReader:
                 yield None, min(batch_rows, length - start)
             return
         held = None if self._streamed else self._held
-        for batch in file.source.batches(self._index, file.leaves, batch_rows, held):
+        batches = file.source.batches(self._index, file.leaves, batch_rows, held, file.coded_leaves)
+        for batch in batches:
             yield batch, batch.num_rows

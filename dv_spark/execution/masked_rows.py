@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from dv_spark.model.files import FileEntry
+from dv_spark.model.lean import in_full
 from dv_spark.model.predicates import Mask
 
 
@@ -44,4 +45,5 @@ class MaskedRows:
         if not self.columns:
             # Built any other way, a batch without columns loses its row count.
             return pa.record_batch({"row": pa.nulls(self.kept)}).select([])
-        return pa.RecordBatch.from_arrays(self.compacted().columns, schema=schema)
+        columns = list(map(in_full, self.compacted().columns, schema.types))
+        return pa.RecordBatch.from_arrays(columns, schema=schema)

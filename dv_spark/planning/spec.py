@@ -24,3 +24,4 @@ class ScanSpec:
     delete_rules: DeleteRules = field(default_factory=DeleteRules)
     reads_deletes: bool = False  # A delete file must have every column that is asked for.
     calendar_rules: CalendarRules | None = None  # None takes every value as it is stored.
+    lean: bool = False  # Then top-level columns may come in the forms of `model/lean.py`.

@@ -85,7 +85,7 @@ class DeleteLoader:
         self._resolved: dict[int, _Resolved] = {}
         # Readers that run ahead keep their indexes alive, so all that are alive share the limit.
         self._indexes: WeakSet[KeyIndex] = WeakSet()
-        self._plain = replace(spec, predicate=TRUE, limit=None, reads_deletes=True)
+        self._plain = replace(spec, predicate=TRUE, limit=None, reads_deletes=True, lean=False)
         self._position_spec = replace(
             self._plain, columns=POSITION_COLUMNS, matching=Matching.ID_OR_NAME
         )

@@ -53,7 +53,7 @@ def mark_deleted(
 ) -> None:
     """Adds the positions of the rows that have a key of the index to each file's bitmap."""
     columns = (*(key.as_column() for key in keys), POSITION)
-    spec = replace(spec, columns=columns, predicate=TRUE, aggregation=None, limit=None)
+    spec = replace(spec, columns=columns, predicate=TRUE, aggregation=None, limit=None, lean=False)
     readers = (open_file(replace(file, dv=None, scopes=()), spec) for file, _ in files)
     window = (spec.settings.prefetch_bytes // 4, spec.settings.prefetch_files, False)
     with closing(look_ahead(readers, *window)) as opened:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dv_spark.execution.parquet.dictionaries import expansion_of_a_row
 from dv_spark.execution.parquet.enums import Codec, Encoding, PhysicalType
 from dv_spark.execution.parquet.pages import Page, ReadAt, longest_entry, pages_of
 
@@ -49,8 +50,11 @@ def sized_batches(
     first_rows = min(max(_PROBE_ROWS, int(_BATCH_BYTES / widest_row)), safe_rows)
     waiting: list[pa.RecordBatch] = []
     rows = size = 0
+    expansion = None
     for batch in reader.iter_batches(first_rows, [row_group], leaves, use_threads=False):
-        batch_size = max(batch.get_total_buffer_size(), 1)
+        # A consumer may spell out what a dictionary array holds as codes.
+        expansion = expansion_of_a_row(batch) if expansion is None else expansion
+        batch_size = max(batch.get_total_buffer_size() + expansion * batch.num_rows, 1)
         fitting = _BATCH_BYTES * batch.num_rows // batch_size
         reader.set_batch_size(max(1, min(fitting, safe_rows)))
         waiting.append(batch)

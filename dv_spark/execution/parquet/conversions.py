@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from pyarrow import types
 
 from dv_spark.execution.parquet.calendars import gregorian_dates, gregorian_timestamps
+from dv_spark.model import decimals
 from dv_spark.model.column_kinds import Kind
+from dv_spark.model.lean import in_full
 from dv_spark.model.schema import Column
 from dv_spark.model.times import MICROS_PER_DAY
 from dv_spark.model.uuids import format_uuids
@@ -47,6 +49,22 @@ def conversion(stored: pa.DataType, column: Column, calendar: Calendar) -> Conve
     if _widens(stored, target):
         return lambda values: values.cast(target)
     return None
+
+
+def unscaled_conversion(stored: pa.DataType, column: Column, lean: bool) -> Conversion | None:
+    """The same for a decimal that comes as its unscaled integers."""
+    target = column.arrow_type
+    is_compact = decimals.is_compact(target)
+    if (
+        lean
+        and is_compact
+        and stored.scale == target.scale
+        and stored.precision <= target.precision
+    ):
+        kind = decimals.unscaled_type(target)
+        return lambda values: values if values.type == kind else values.cast(kind)
+    convert = conversion(stored, column, Calendar())
+    return convert and (lambda values: convert(in_full(values, stored)))
 
 
 def int96_conversion(column: Column, calendar: Calendar) -> Conversion | None:

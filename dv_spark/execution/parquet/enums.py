@@ -30,6 +30,7 @@ class ConvertedType(IntEnum):
     MAP = 1
     MAP_KEY_VALUE = 2
     LIST = 3
+    DECIMAL = 5
 
 
 class LogicalType(IntEnum):
@@ -37,6 +38,7 @@ class LogicalType(IntEnum):
 
     MAP = 2
     LIST = 3
+    DECIMAL = 5
 
 
 class PageType(IntEnum):
@@ -47,6 +49,7 @@ class Encoding(IntEnum):
     PLAIN = 0
     PLAIN_DICTIONARY = 2
     RLE = 3
+    BIT_PACKED = 4
     DELTA_BYTE_ARRAY = 7
     RLE_DICTIONARY = 8
 

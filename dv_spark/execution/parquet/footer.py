@@ -28,6 +28,7 @@ class _Opening:
     stored: bytes
     restated: bytes
     int96_leaves: frozenset[int]
+    unscaled_leaves: dict[int, pa.DataType]
 
 
 # The files of a table have few schemas, and parsing one in Python is slow.
@@ -45,7 +46,10 @@ def _opening_of(footer: bytes) -> _Opening:
     fields[_SCHEMA] = Field(TType.LIST, Items(TType.STRUCT, restated_schema.restated(elements)))
     # The last byte would end the struct, of which more follows.
     opening = _Opening(
-        footer[:end], thrift_compact.serialize(fields)[:-1], restated_schema.int96_leaves(elements)
+        footer[:end],
+        thrift_compact.serialize(fields)[:-1],
+        restated_schema.int96_leaves(elements),
+        restated_schema.unscaled_leaves(elements),
     )
     _recent.appendleft(opening)
     return opening
@@ -68,7 +72,7 @@ class Footer:
 
     def __init__(self, stored: bytes) -> None:
         opening = _opening_of(stored)
-        self.int96_leaves = opening.int96_leaves
+        self.int96_leaves, self.unscaled_leaves = opening.int96_leaves, opening.unscaled_leaves
         self._bytes = opening.restated + stored[len(opening.stored) :]
         before, found, after = self._bytes.rpartition(_KEY % _ARROW_TYPES)
         reader = _parsed(before + _KEY % _IGNORED + after if found else after)

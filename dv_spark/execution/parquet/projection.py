@@ -10,7 +10,12 @@ import pyarrow.compute as pc
 
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.execution.file_columns import OF_THE_FILE
-from dv_spark.execution.parquet.conversions import Conversion, conversion, int96_conversion
+from dv_spark.execution.parquet.conversions import (
+    Conversion,
+    conversion,
+    int96_conversion,
+    unscaled_conversion,
+)
 from dv_spark.execution.parquet.restated_schema import MAP_ENTRY
 from dv_spark.execution.parquet.source import ParquetSource
 from dv_spark.model.column_kinds import Kind
@@ -63,13 +68,19 @@ def _stored_fields(schema: pa.Schema) -> tuple[Stored, ...]:
 class Projection:
     """Each getter made here adds the Parquet columns that it needs to `leaves`.
 
+    A getter that is `lean` may give a top-level column in its lean form.
+
     If `needs_positions` is set, the getters expect each row's position as a batch's last column.
     """
 
     def __init__(self, source: ParquetSource, spec: ScanSpec, file: FileEntry) -> None:
         self._source, self._spec, self._file = source, spec, file
         self._constants = file.constants
-        self._fields = _stored_fields(source.footer.schema)
+        unscaled = source.footer.unscaled_leaves
+        self._fields = tuple(
+            replace(field, type=unscaled[field.leaf]) if field.leaf in unscaled else field
+            for field in _stored_fields(source.footer.schema)
+        )
         has_ids = any(field.field_id is not None for field in self._fields)
         # The order of a delete file's columns means nothing.
         by_position = spec.matching is Matching.ID_OR_POSITION and not spec.reads_deletes
@@ -81,9 +92,15 @@ class Projection:
         self._by_id = spec.matching not in (Matching.NAME, Matching.EXACT_NAME)
         self.leaves: set[int] = set()
         self.needs_positions = False
+        self._takes_codes: dict[int, bool] = {}
 
-    def getter(self, column: Column) -> Getter:
-        get = self._field(column, self._fields)
+    @property
+    def coded_leaves(self) -> set[int]:
+        """The strings that every getter would take as dictionary arrays."""
+        return {leaf for leaf, takes_codes in self._takes_codes.items() if takes_codes}
+
+    def getter(self, column: Column, lean: bool = False) -> Getter:
+        get = self._field(column, self._fields, lean)
         if all(part.nullable for part in column.walk()):
             return get
 
@@ -96,8 +113,8 @@ class Projection:
 
         return checked
 
-    def reference_getter(self, reference: Reference) -> Getter:
-        get = self._field(reference.as_column(), self._fields)
+    def reference_getter(self, reference: Reference, lean: bool = False) -> Getter:
+        get = self._field(reference.as_column(), self._fields, lean)
         return lambda parent, length: reference.descend(get(parent, length))
 
     def locate(self, reference: Reference) -> Stored | None:
@@ -123,7 +140,7 @@ class Projection:
             raise self._unsupported(f"several of its fields match the column {column.name!r}")
         return matches[0] if matches else None
 
-    def _field(self, column: Column, siblings: Sequence[Stored]) -> Getter:
+    def _field(self, column: Column, siblings: Sequence[Stored], lean: bool = False) -> Getter:
         if column.constant_key is not None and column.constant_key in self._constants:
             constant = self._constants[column.constant_key]
             return lambda _, length: pa.repeat(constant, length)
@@ -139,7 +156,7 @@ class Projection:
             return lambda _, length: pa.repeat(default, length)
         if stored is None:
             return lambda _, length: pa.nulls(length, column.arrow_type)
-        convert, name = self.converter(column, stored), stored.name
+        convert, name = self.converter(column, stored, lean), stored.name
 
         def get(parent: pa.RecordBatch | pa.StructArray, _: int) -> pa.Array:
             values = parent[name] if isinstance(parent, pa.RecordBatch) else parent.field(name)
@@ -177,10 +194,10 @@ class Projection:
             [get(*rows) for get in getters], fields=fields
         )
 
-    def converter(self, column: Column, stored: Stored) -> Conversion:
+    def converter(self, column: Column, stored: Stored, lean: bool = False) -> Conversion:
         kind = stored.type
         if column.is_primitive or pa.types.is_null(kind):
-            return self._primitive(column, stored)
+            return self._primitive(column, stored, lean)
         if column.kind in (Kind.STRUCT, Kind.VARIANT) and pa.types.is_struct(kind):
             return self._struct(column, stored)
         if column.kind is Kind.MAP and stored.is_map:
@@ -189,13 +206,15 @@ class Projection:
             return self._array(column, stored)
         raise self._mismatch(column, stored)
 
-    def _primitive(self, column: Column, stored: Stored) -> Conversion:
+    def _primitive(self, column: Column, stored: Stored, lean: bool) -> Conversion:
         rules, footer = self._spec.calendar_rules, self._source.footer
         int96 = self._is_int96(stored)
         calendar = (
             rules.calendar_of(footer.key_values, footer.created_by, int96) if rules else Calendar()
         )
-        if not int96:
+        if stored.leaf in footer.unscaled_leaves:
+            convert = unscaled_conversion(stored.type, column, lean)
+        elif not int96:
             convert = None if stored.children else conversion(stored.type, column, calendar)
         else:
             convert = int96_conversion(column, calendar)
@@ -209,6 +228,8 @@ class Projection:
         if convert is None:
             raise self._mismatch(column, stored)
         self.leaves.add(stored.leaf)
+        takes_codes = lean and stored.type == column.arrow_type == pa.string()
+        self._takes_codes[stored.leaf] = takes_codes and self._takes_codes.get(stored.leaf, True)
 
         def checked(values: pa.Array) -> pa.Array:
             try:

@@ -2,11 +2,13 @@
 
 Arrow refuses some older lists and maps, and each version guesses differently at others. A required
 group adds no level to the stored values, so every one of them can be told as a three-level list.
+A top-level decimal that is stored as an integer is told as that integer, which is its lean form.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import pyarrow as pa
 from thrift.Thrift import TType
 
 from dv_spark.execution.parquet.enums import ConvertedType, LogicalType, PhysicalType, Repetition
@@ -18,6 +20,8 @@ INT96_BYTES = 12
 
 # The fields of parquet.thrift's SchemaElement.
 _TYPE, _LENGTH, _REPETITION, _NAME, _CHILDREN, _CONVERTED, _ID, _LOGICAL = 1, 2, 3, 4, 5, 6, 9, 10
+_SCALE, _PRECISION = 7, 8
+_MOST_DIGITS = {PhysicalType.INT32: 9, PhysicalType.INT64: 18}
 
 
 @dataclass(frozen=True)
@@ -62,14 +66,52 @@ def restated(elements: list[Fields]) -> list[Fields]:
     """The schema's elements, depth first. The leaves keep their order and their levels."""
     for element in elements[1:]:
         element[_NAME].value.decode()  # Arrow would fail only once the name is asked for.
-    return list(_struct(_tree(elements[::-1])).flattened())
+    root = _tree(elements[::-1])
+    columns = (_unscaled(node) if _integer_decimal(node) else node for node in root.children)
+    return list(_struct(root.group_of(*columns)).flattened())
+
+
+def unscaled_leaves(elements: list[Fields]) -> dict[int, pa.DataType]:
+    """The decimals that are restated as integers, with their own types."""
+    found, leaf = {}, 0
+    for node in _tree(elements[::-1]).children:
+        if kind := _integer_decimal(node):
+            found[leaf] = kind
+        leaf += sum(map(_is_leaf, node.flattened()))
+    return found
+
+
+def _integer_decimal(node: _Node) -> pa.DataType | None:
+    """An annotation that is not valid stays, for Arrow to judge."""
+    values = {number: field.value for number, field in node.fields.items()}
+    if node.children or node.is_repeated or values.get(_TYPE) not in _MOST_DIGITS:
+        return None
+    if _LOGICAL in values:
+        if LogicalType.DECIMAL not in values[_LOGICAL]:
+            return None
+        scale, precision = (values[_LOGICAL][LogicalType.DECIMAL].value[n].value for n in (1, 2))
+    elif values.get(_CONVERTED) == ConvertedType.DECIMAL:
+        scale, precision = values.get(_SCALE, -1), values.get(_PRECISION, 0)
+    else:
+        return None
+    is_valid = 0 <= scale <= precision and 0 < precision <= _MOST_DIGITS[values[_TYPE]]
+    return pa.decimal128(precision, scale) if is_valid else None
+
+
+def _unscaled(node: _Node) -> _Node:
+    annotations = (_CONVERTED, _SCALE, _PRECISION, _LOGICAL)
+    return _Node({n: field for n, field in node.fields.items() if n not in annotations})
 
 
 def int96_leaves(elements: list[Fields]) -> frozenset[int]:
-    leaves = (each for each in elements[1:] if _TYPE in each and not _child_count(each))
+    leaves = filter(_is_leaf, elements[1:])
     return frozenset(
         number for number, leaf in enumerate(leaves) if leaf[_TYPE].value == PhysicalType.INT96
     )
+
+
+def _is_leaf(element: Fields) -> bool:
+    return _TYPE in element and not _child_count(element)
 
 
 def _child_count(element: Fields) -> int:

@@ -1,9 +1,10 @@
 """Reads one Parquet file: its footer first, then just the column chunks that are wanted."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ import pyarrow.parquet as pq
 from dv_spark.errors import Check, DvError, UnsupportedTableError, failing, out_of_memory
 from dv_spark.execution.metrics import Metrics
 from dv_spark.execution.parquet.batch_sizes import sized_batches
+from dv_spark.execution.parquet.dictionaries import entries_worth_keeping, with_dictionaries
 from dv_spark.execution.parquet.footer import MAGIC, Footer
 from dv_spark.execution.parquet.pages import ReadAt, pages_of, range_of
 from dv_spark.execution.parquet.thrift_compact import MALFORMED
@@ -143,7 +145,12 @@ class ParquetSource:
         return (range_of(group.column(leaf)) for leaf in leaves)
 
     def batches(
-        self, row_group: int, leaves: Sequence[int], most_rows: int, held: Sequence[Held] | None
+        self,
+        row_group: int,
+        leaves: Sequence[int],
+        most_rows: int,
+        held: Sequence[Held] | None,
+        coded_leaves: Collection[int] = (),
     ) -> Iterator[pa.RecordBatch]:
         """Without `held` chunks, the row group is streamed in small reads."""
         if self._local_file is not None:
@@ -169,11 +176,18 @@ class ParquetSource:
             )
             return reader
 
+        def decode(coded: Sequence[int]) -> Iterator[pa.RecordBatch]:
+            opener = partial(open_reader, read_dictionary=coded)
+            return sized_batches(opener, row_group, leaves, most_rows, source.read_at, is_streamed)
+
+        group = self.metadata.row_group(row_group)
         try:
             with self._decoding():
-                yield from sized_batches(
-                    open_reader, row_group, leaves, most_rows, source.read_at, is_streamed
-                )
+                entries = {
+                    leaf: entries_worth_keeping(group.column(leaf), source.read_at, is_streamed)
+                    for leaf in coded_leaves
+                }
+                yield from with_dictionaries(decode, {k: n for k, n in entries.items() if n})
         except UnsupportedTableError as failure:
             with self._store.explained(self.path):
                 raise self._proven_fault(row_group, leaves, source.read_at) or failure from None

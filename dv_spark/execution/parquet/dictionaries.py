@@ -1,0 +1,78 @@
+"""Keeps strings as the dictionary and the codes that a column chunk stores."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from dv_spark.execution.parquet.enums import Encoding
+from dv_spark.execution.parquet.pages import ReadAt, pages_of
+from dv_spark.model.predicates import to_mask
+
+# Each batch has its own copy of the dictionary, and its consumer works through all of that.
+_MOST_ENTRIES, _MOST_BYTES = 8192, 256 << 10
+# A batch is sized as if each row had the longest entry.
+_LONGEST_ENTRY = 1024
+_CODES = {Encoding.PLAIN_DICTIONARY.name, Encoding.RLE_DICTIONARY.name}
+_LEVELS = {Encoding.RLE.name, Encoding.BIT_PACKED.name}
+
+
+def entries_worth_keeping(chunk: pq.ColumnChunkMetaData, read: ReadAt, is_streamed: bool) -> int:
+    """The size of the chunk's dictionary, or 0 if its values are better spelled out."""
+    encodings = set(chunk.encodings) - _LEVELS
+    # Where PLAIN is listed, only the pages tell whether that is just the dictionary's own encoding.
+    has_only_codes = encodings <= _CODES
+    if encodings.isdisjoint(_CODES) or (is_streamed and not has_only_codes):
+        return 0
+    pages = pages_of(chunk, read)
+    first = next(pages, None)
+    if first is None or not first.is_dictionary or first.size > _MOST_BYTES:
+        return 0
+    if first.values > min(_MOST_ENTRIES, chunk.num_values // 2):
+        return 0
+    return first.values if has_only_codes or all(page.uses_dictionary for page in pages) else 0
+
+
+def with_dictionaries(
+    decode: Callable[[Sequence[int]], Iterator[pa.RecordBatch]], entries: dict[int, int]
+) -> Iterator[pa.RecordBatch]:
+    """`decode` takes the leaves to keep as codes, and `entries` has their dictionaries' sizes."""
+    batches = decode(sorted(entries))
+    if not entries or (first := next(batches, None)) is None:
+        yield from batches
+        return
+    # Arrow drops an entry that repeats an earlier one, and leaves the codes as they were.
+    sound = [
+        leaf
+        for leaf, column in zip(sorted(entries), _coded_columns(first), strict=True)
+        if len(column.dictionary) == entries[leaf] and _longest_entry(column) <= _LONGEST_ENTRY
+    ]
+    for batch in chain([first], batches) if len(sound) == len(entries) else decode(sound):
+        for column in _coded_columns(batch):
+            _check_codes(column)
+        yield batch
+
+
+def expansion_of_a_row(batch: pa.RecordBatch) -> int:
+    """The most bytes that a row gains when its codes are replaced by their entries."""
+    return sum(map(_longest_entry, _coded_columns(batch)))
+
+
+def _coded_columns(batch: pa.RecordBatch) -> list[pa.DictionaryArray]:
+    return [column for column in batch.columns if isinstance(column, pa.DictionaryArray)]
+
+
+def _longest_entry(column: pa.DictionaryArray) -> int:
+    return int(pc.max(pc.binary_length(column.dictionary)).as_py() or 0)
+
+
+def _check_codes(column: pa.DictionaryArray) -> None:
+    """Arrow checks a code only when it looks it up."""
+    codes, entries = column.indices, len(column.dictionary)
+    slots = np.frombuffer(codes.buffers()[1], np.uint32, len(codes), 4 * codes.offset)
+    # The slot of a null may hold anything.
+    if slots.max(initial=0) >= entries and (to_mask(codes.is_valid()) & (slots >= entries)).any():
+        raise ValueError("a code lies beyond its dictionary")
