@@ -12,6 +12,7 @@ import org.apache.spark.sql.vectorized.ColumnarBatch;
 public final class DvReader implements PartitionReader {
   private final scala.collection.Iterator frames;
   private final StructType schema;
+  private final HeapVector[] dictionaries;
   private CustomTaskMetric[] metrics = new CustomTaskMetric[0];
   private boolean started;
   private byte[] upcoming;
@@ -21,6 +22,7 @@ public final class DvReader implements PartitionReader {
   DvReader(scala.collection.Iterator frames, StructType schema) {
     this.frames = frames;
     this.schema = schema;
+    dictionaries = new HeapVector[schema.length()];
   }
 
   public boolean next() {
@@ -31,7 +33,7 @@ public final class DvReader implements PartitionReader {
     if (upcoming == null) {
       return false;
     }
-    current = new BatchDecoder(upcoming).decode(schema);
+    current = new BatchDecoder(upcoming).decode(schema, dictionaries);
     if (upcomingFile != null) {
       InputFileBlockHolder.set(
           upcomingFile.get("uri").asText(), 0L, upcomingFile.get("size").asLong());
@@ -55,6 +57,9 @@ public final class DvReader implements PartitionReader {
       JsonNode note = Planner.parse(new String(frame, StandardCharsets.UTF_8));
       if (note.has("file")) {
         upcomingFile = note.get("file");
+      } else if (note.has("dictionary")) {
+        HeapVector dictionary = new BatchDecoder((byte[]) frames.next()).decodeDictionary();
+        dictionaries[note.get("dictionary").asInt()] = dictionary;
       } else if (note.has("metrics")) {
         metrics = DvMetric.all(note.get("metrics"));
       } else {

@@ -12,18 +12,21 @@ import org.apache.spark.unsafe.types.UTF8String;
 
 /**
  * An Arrow column inside a byte array. Being on the heap, it lives as long as Spark holds it.
- * Where {@code rows} is set, only those stored rows can be seen.
+ * Where {@code rows} is set, only those stored rows can be seen. Where {@code dictionary} is,
+ * the values are indices into it.
  */
 public final class HeapVector extends ColumnVector {
   private final byte[] bytes;
   private final int[] rows;
   private final int count;
+  long storedRows;
   int storedNulls;
   int width;
   long validity;
   long offsets;
   long values;
   HeapVector[] children;
+  HeapVector dictionary;
 
   HeapVector(DataType type, byte[] bytes, int[] rows, int count) {
     super(type);
@@ -101,10 +104,16 @@ public final class HeapVector extends ColumnVector {
       return null;
     }
     long address = values + width * stored(row);
+    long unscaled = width == 4 ? Platform.getInt(bytes, address) : Platform.getLong(bytes, address);
     if (precision <= 18) {
-      long unscaled =
-          width == 4 ? Platform.getInt(bytes, address) : Platform.getLong(bytes, address);
       return Decimal.createUnsafe(unscaled, precision, scale);
+    }
+    return wideDecimal(address, unscaled, precision, scale);
+  }
+
+  private Decimal wideDecimal(long address, long lowWord, int precision, int scale) {
+    if (width < 16 || Platform.getLong(bytes, address + 8) == lowWord >> 63) {
+      return Decimal.apply(BigDecimal.valueOf(lowWord, scale), precision, scale);
     }
     byte[] bigEndian = new byte[16];
     for (int i = 0; i < 16; i++) {
@@ -114,12 +123,31 @@ public final class HeapVector extends ColumnVector {
   }
 
   public UTF8String getUTF8String(int row) {
-    return isNullAt(row) ? null : UTF8String.fromAddress(bytes, values + start(row), length(row));
+    if (isNullAt(row)) {
+      return null;
+    }
+    return dictionary == null ? string(row) : dictionary.entry(getInt(row));
+  }
+
+  private UTF8String string(int row) {
+    return UTF8String.fromAddress(bytes, values + start(row), length(row));
+  }
+
+  private UTF8String entry(int index) {
+    // An index comes straight from a data file, and the bytes are read unchecked.
+    if (index < 0 || index >= count) {
+      throw new IllegalArgumentException(
+          "DvError: A data file is damaged: a string's index lies outside its dictionary.");
+    }
+    return string(index);
   }
 
   public byte[] getBinary(int row) {
     if (isNullAt(row)) {
       return null;
+    }
+    if (dictionary != null) {
+      return getUTF8String(row).getBytes();
     }
     byte[] copy = new byte[length(row)];
     Platform.copyMemory(bytes, values + start(row), copy, Platform.BYTE_ARRAY_OFFSET, copy.length);
