@@ -11,6 +11,8 @@ from py4j.protocol import Py4JError
 from pyspark import RDD, SparkConf, SparkContext
 from pyspark.sql import DataFrame, SparkSession
 
+from dv_spark.spark.compat.worker_socket import RawFrames
+
 # An object, class or package of the JVM. py4j finds its members only when they are used.
 JavaObject: TypeAlias = Any
 
@@ -111,8 +113,7 @@ def made_active(spark: SparkSession) -> Iterator[None]:
 
 
 def as_raw_java_rdd(frames: RDD[Any]) -> JavaObject:
-    """The JVM gets each buffer as it is, unpickled."""
-    frames._bypass_serializer = True  # type: ignore[attr-defined]
+    frames._jrdd_deserializer = RawFrames()
     return frames._jrdd
 
 
