@@ -52,6 +52,8 @@ def describe_error(error: DvError) -> str:
 def task_frames(spec: ScanSpec, tasks: Iterable[bytes]) -> Iterator[Frame]:
     """A known error ends the stream as data, so that the worker and its cache live on."""
     spec, metrics = _with_the_jvms_zones(spec), Metrics()
+    if spec.aggregation is None:
+        spec = replace(spec, lean=True)
     files = unpack_tasks(list(tasks))
     try:
         with closing(scan(spec, files, metrics)) as scanned:
