@@ -22,10 +22,8 @@ _WRITTEN = {
     _ICEBERG: "USING iceberg TBLPROPERTIES "
     "('format-version' = 3, 'write.delete.mode' = 'merge-on-read')",
 }
-_UNDER_COMET = {
-    "spark.comet.sparkToColumnar.enabled": "true",
-    "spark.comet.sparkToColumnar.supportedOperatorList": "BatchScan",
-}
+# dv_spark sets these when it meets Comet. The peers are to have Comet's defaults.
+_CONVERSIONS = ("enabled", "supportedOperatorList")
 
 
 @dataclass(frozen=True)
@@ -43,8 +41,8 @@ class Setup:
     def apply(self, spark: SparkSession) -> None:
         spark.conf.set("spark.dv.enabled", self.flag)
         spark.conf.set("spark.comet.enabled", self.comet)
-        for key, value in _UNDER_COMET.items():
-            spark.conf.set(key, value) if self.flag and self.comet else spark.conf.unset(key)
+        for name in _CONVERSIONS:
+            spark.conf.unset(f"spark.comet.sparkToColumnar.{name}")
         spark.sql(f"USE {self.namespace}")
 
 

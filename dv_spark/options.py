@@ -74,6 +74,15 @@ class Settings:
     push_aggregates: bool = _setting(
         "pushdown.aggregates", parse_boolean, "true", "Compute partial aggregates in the scan."
     )
+    push_expressions: bool = _setting(
+        "pushdown.expressions", parse_boolean, "true", "Evaluate expressions inside the scan."
+    )
+    push_aggregates_below_joins: bool = _setting(
+        "pushdown.aggregatesBelowJoins", parse_boolean, "true", "Begin an aggregate before a join."
+    )
+    push_join_keys: bool = _setting(
+        "pushdown.joinKeys", parse_boolean, "true", "Drop rows by the keys of a filtered table."
+    )
     push_dictionaries: bool = _setting(
         "pushdown.dictionaries", parse_boolean, "true", "Keep a file's dictionary of strings."
     )

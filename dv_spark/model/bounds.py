@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dv_spark.model import value_lists
 from dv_spark.model.predicates import (
     ABOVE,
     BELOW,
@@ -22,7 +23,7 @@ from dv_spark.model.predicates import (
 )
 from dv_spark.model.schema import Reference
 
-# Longer lists are tested by their range alone.
+# Longer lists are searched if they are whole numbers, and else tested by their range alone.
 _LONGEST_LIST = 64
 
 
@@ -81,6 +82,8 @@ def _may_compare(operator: Operator, values: pa.Array, bounds: Bounds) -> Mask:
         return anything
     nan = bounds.may_have_nan if floating else False
     if operator in (Operator.EQUAL, Operator.IN):
+        if len(values) > _LONGEST_LIST and value_lists.is_whole(values.type):
+            return _holds_any(values, bounds)
         if len(values) > _LONGEST_LIST:
             ordered = values.sort()
             return overlaps(ordered[0], ordered[-1])
@@ -95,3 +98,14 @@ def _may_compare(operator: Operator, values: pa.Array, bounds: Bounds) -> Mask:
         # No UTF-8 text holds the byte 0xFF, so this is above every string with the prefix.
         return overlaps(values[0], pa.scalar(values[0].as_py() + b"\xff"))
     return anything
+
+
+def _holds_any(values: pa.Array, bounds: Bounds) -> Mask:
+    def numbers(array: pa.Array, unknown: int = 0) -> np.ndarray:
+        plain = array.cast(pa.int32()) if array.type == pa.date32() else array
+        return np.asarray(plain.cast(pa.int64()).fill_null(unknown))
+
+    listed = numbers(values)
+    listed = listed if (listed[1:] >= listed[:-1]).all() else np.sort(listed)
+    before = listed.searchsorted(numbers(bounds.lower, -(2**63)), "left")
+    return before < listed.searchsorted(numbers(bounds.upper, 2**63 - 1), "right")

@@ -10,7 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dv_spark.model.delete_files import SCOPES, DeleteKind, Scope
-from dv_spark.model.predicates import Mask
+from dv_spark.model.predicates import (
+    AllOf,
+    Mask,
+    Predicate,
+    all_of,
+    conjuncts,
+    evaluate,
+    references,
+)
 from dv_spark.vectors.descriptor import DvDescriptor
 
 # The columns that every set has.
@@ -151,6 +159,17 @@ class FileSet:
             return None
         wrapped = self.table[constant_column(key)]
         return None if wrapped.null_count else wrapped.combine_chunks().field(0)
+
+    def meeting(self, predicate: Predicate) -> tuple["FileSet", AllOf]:
+        """The files whose constants pass, and the terms that constants alone cannot decide."""
+        files, residual = self, []
+        for term in conjuncts(predicate):
+            values = {r: files.constants(r.leaf.constant_key) for r in references(term)}
+            if any(column is None for column in values.values()):
+                residual.append(term)
+            else:
+                files = files.filter(evaluate(term, len(files), values.__getitem__))
+        return files, all_of(residual)
 
     def filter(self, keep: Mask | pa.Array) -> "FileSet":
         return FileSet(self.table.filter(keep))

@@ -1,24 +1,29 @@
 """Row filters, evaluated exactly as Spark would.
 
-There is no NOT node. Negation is pushed into the leaves when a filter is built, and then SQL's
-unknown can count as false everywhere.
+A `Condition` compares a column with literals, so statistics can rule it out. Any other test is a
+`Computed` expression. There is no NOT node. Negation is pushed into the leaves when a filter is
+built, and then SQL's unknown can count as false everywhere.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dv_spark.model import decimals
+from dv_spark.model import decimals, value_lists
+from dv_spark.model.expressions.evaluation import Evaluator
+from dv_spark.model.expressions.tree import Doubt, Expression, fields_of
 from dv_spark.model.schema import Reference
 
 Mask = NDArray[np.bool_]
+
+_LONGEST_SHORT_LIST = 8
 
 
 class Operator(Enum):
@@ -85,6 +90,32 @@ class Condition:
     operator: Operator
     values: pa.Array | None = None
 
+    @property
+    def lists_many_numbers(self) -> bool:
+        values = self.values if self.operator is Operator.IN else None
+        is_long = values is not None and len(values) > _LONGEST_SHORT_LIST
+        return is_long and value_lists.is_whole(self.reference.leaf.arrow_type)
+
+    @cached_property
+    def numbers(self) -> value_lists.WholeNumbers:
+        return value_lists.WholeNumbers(self.values)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        if self.lists_many_numbers:
+            return _one_of, (self.reference, value_lists.pack(self.values))
+        return Condition, (self.reference, self.operator, self.values)
+
+
+def _one_of(reference: Reference, packed: bytes) -> Condition:
+    return Condition(reference, Operator.IN, value_lists.unpack(packed))
+
+
+@dataclass(frozen=True)
+class Computed:
+    """A batch that raises a doubt passes whole, so Spark must test again what `may_doubt`."""
+
+    expression: Expression
+
 
 @dataclass(frozen=True)
 class AllOf:
@@ -96,7 +127,7 @@ class AnyOf:
     terms: tuple["Predicate", ...]
 
 
-Predicate = Condition | AllOf | AnyOf
+Predicate = Condition | Computed | AllOf | AnyOf
 TRUE = AllOf(())
 FALSE = AnyOf(())
 
@@ -113,20 +144,18 @@ def conjuncts(predicate: Predicate) -> tuple[Predicate, ...]:
     return (predicate,)
 
 
-def conditions(predicate: Predicate) -> Iterator[Condition]:
-    if isinstance(predicate, Condition):
-        yield predicate
-    else:
-        for term in predicate.terms:
-            yield from conditions(term)
-
-
 def references(predicate: Predicate) -> list[Reference]:
-    return list(dict.fromkeys(condition.reference for condition in conditions(predicate)))
+    if isinstance(predicate, Condition):
+        return [predicate.reference]
+    if isinstance(predicate, Computed):
+        return list(dict.fromkeys(fields_of(predicate.expression)))
+    return list(dict.fromkeys(each for term in predicate.terms for each in references(term)))
 
 
 def describe(predicate: Predicate) -> str:
     """Text that differs for any two predicates that differ."""
+    if isinstance(predicate, Computed):
+        return repr(predicate)
     if not isinstance(predicate, Condition):
         return f"{type(predicate).__name__}({', '.join(map(describe, predicate.terms))})"
     values = predicate.values
@@ -135,24 +164,49 @@ def describe(predicate: Predicate) -> str:
     return f"{predicate.reference.path} {predicate.operator.value} {values and values.to_pylist()}"
 
 
-def fold(predicate: Predicate, length: int, test: Callable[[Condition], Mask]) -> Mask:
-    """Combines the masks that `test` gives for the leaves."""
+def fold(
+    predicate: Predicate,
+    length: int,
+    test: Callable[[Condition], Mask],
+    compute: Callable[[Expression], Mask] | None = None,
+) -> Mask:
+    """Combines the masks of the leaves. Without `compute`, an expression rules nothing out."""
     if isinstance(predicate, Condition):
         return test(predicate)
+    if isinstance(predicate, Computed):
+        return compute(predicate.expression) if compute else np.ones(length, np.bool_)
     every = isinstance(predicate, AllOf)
     if not predicate.terms:
         return np.full(length, every)
-    masks = (fold(term, length, test) for term in predicate.terms)
+    masks = (fold(term, length, test, compute) for term in predicate.terms)
     return reduce(np.logical_and if every else np.logical_or, masks)
 
 
 def evaluate(predicate: Predicate, length: int, column: Callable[[Reference], pa.Array]) -> Mask:
     """The columns may be in their lean forms."""
-    return fold(predicate, length, lambda leaf: to_mask(_holds(leaf, column(leaf.reference))))
+
+    def test(condition: Condition) -> Mask:
+        values = column(condition.reference)
+        if condition.lists_many_numbers:
+            return condition.numbers.holds(values)
+        return to_mask(_holds(condition, values))
+
+    def compute(expression: Expression) -> Mask:
+        try:
+            return to_mask(Evaluator(length, column).array(expression))
+        except Doubt:
+            return np.ones(length, np.bool_)
+
+    return fold(predicate, length, test, compute)
 
 
 def to_mask(flags: pa.Array | pa.ChunkedArray, unknown: bool = False) -> Mask:
-    return np.asarray(flags.fill_null(unknown) if flags.null_count else flags)
+    flags = flags.fill_null(unknown) if flags.null_count else flags
+    if isinstance(flags, pa.ChunkedArray) or not len(flags):
+        return np.asarray(flags, np.bool_)
+    # Many times as fast as Arrow's own conversion.
+    bits = np.unpackbits(np.frombuffer(flags.buffers()[1], np.uint8), bitorder="little")
+    return bits[flags.offset :][: len(flags)].view(np.bool_)
 
 
 def _holds(condition: Condition, column: pa.Array) -> pa.Array:

@@ -11,15 +11,7 @@ import pyarrow as pa
 from dv_spark.errors import DvError
 from dv_spark.model.delete_files import DeleteKind, DeleteRules
 from dv_spark.model.files import FileSet, origins_of
-from dv_spark.model.predicates import (
-    TRUE,
-    AllOf,
-    Predicate,
-    all_of,
-    conjuncts,
-    evaluate,
-    references,
-)
+from dv_spark.model.predicates import TRUE, AllOf, Predicate
 from dv_spark.model.schema import Column, Matching
 from dv_spark.model.transaction import Intent, Transaction
 from dv_spark.storage.store import Store
@@ -92,15 +84,8 @@ class Snapshot(ABC):
 
     def select(self, predicate: Predicate) -> tuple[FileSet, AllOf]:
         """The files to read, and the part of the predicate that their rows must still pass."""
-        files = self.files(predicate)
-        residual = []
-        for term in conjuncts(predicate):
-            values = {r: files.constants(r.leaf.constant_key) for r in references(term)}
-            if any(column is None for column in values.values()):
-                residual.append(term)
-            else:
-                files = files.filter(evaluate(term, len(files), values.__getitem__))
-        return files.in_fetch_order(), all_of(residual)
+        files, residual = self.files(predicate).meeting(predicate)
+        return files.in_fetch_order(), residual
 
     @cached_property
     def has_deletes(self) -> bool:

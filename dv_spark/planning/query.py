@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import pyarrow.compute as pc
 
 from dv_spark.model.files import FileSet
-from dv_spark.model.predicates import TRUE, Predicate, all_of, references
-from dv_spark.model.schema import Column
+from dv_spark.model.predicates import TRUE, AllOf, Predicate, all_of, references
+from dv_spark.model.schema import Column, Reference
 from dv_spark.options import Settings
 from dv_spark.planning.aggregation import Aggregation
 from dv_spark.planning.calendar_rules import CalendarRules
@@ -46,7 +46,28 @@ class Query:
 
     def with_aggregation(self, aggregation: Aggregation) -> "Query":
         query = self.with_columns([reference.as_column() for reference in aggregation.inputs])
-        return replace(query, spec=replace(query.spec, aggregation=aggregation))
+        return replace(query, spec=replace(query.spec, aggregation=aggregation, lean=True))
+
+    def with_only(self, references: Sequence[Reference]) -> "Query":
+        """The rows that pass the filter, with one column for each reference."""
+        columns = tuple(reference.as_column() for reference in references)
+        return replace(self, spec=replace(self.spec, columns=columns, aggregation=None, lean=False))
+
+    def narrowed(self, predicate: AllOf) -> "Query":
+        """With a further filter. It picks no files anew, so statistics rule nothing more out."""
+        if not predicate.terms:
+            return self
+        files, residual = self.files.meeting(predicate)
+        spec = replace(self.spec, predicate=all_of([self.spec.predicate, residual]))
+        return Query(self.view, spec, files)
+
+    def pruned(self, predicate: AllOf) -> "Query":
+        """The same, with statistics. That takes as long as picking the files did."""
+        query = self.narrowed(predicate)
+        if len(query.files) < 2 or not predicate.terms:
+            return query
+        possible = self.view.snapshot.files(predicate).paths
+        return replace(query, files=query.files.filter(pc.is_in(query.files.paths, possible)))
 
     @property
     def most_rows(self) -> int | None:

@@ -1,25 +1,29 @@
 """Turns one batch into partial rows: the group keys, then a value for each aggregate.
 
-Decimals are summed as their unscaled integers.
+Decimals of up to 18 digits are their unscaled integers throughout.
 """
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from dv_spark.execution.aggregate.groupings import Grouping, grouping
 from dv_spark.execution.masked_rows import MaskedRows, to_arrow_mask
-from dv_spark.model import decimals
-from dv_spark.model.predicates import Mask
+from dv_spark.model import decimals, lean
+from dv_spark.model.column_kinds import FLOATS
+from dv_spark.model.expressions.evaluation import Evaluator
+from dv_spark.model.expressions.tree import Doubt, Expression, Field
+from dv_spark.model.predicates import to_mask
 from dv_spark.model.schema import Reference
 from dv_spark.planning.aggregation import Aggregate, Aggregation, Function
 
-# Keys are used as array indices while there are this many rows for each possible key.
-_ROWS_PER_SLOT = 4
-_MOST_SLOTS = 30_000
+Columns = list[pa.Array]
+
+# Below this share of kept rows, copying them is cheaper than computing with the others too.
+_COMPACT_BELOW = 0.4
 
 
 class Operand(NamedTuple):
@@ -28,19 +32,41 @@ class Operand(NamedTuple):
 
 
 class Batch:
+    @classmethod
+    def of(cls, aggregation: Aggregation, rows: MaskedRows) -> "Batch | None":
+        """None if no row meets the condition. Raises a `Doubt` only for a row that is kept."""
+        try:
+            is_sparse = rows.kept < rows.length * _COMPACT_BELOW
+            rows = _meeting_condition(aggregation, rows.compacted() if is_sparse else rows)
+        except Doubt:
+            if rows.keep is None:
+                raise
+            rows = _meeting_condition(aggregation, rows.compacted())
+        try:
+            return cls(aggregation, rows) if rows.kept else None
+        except Doubt:
+            if rows.keep is None:
+                raise
+            return cls(aggregation, rows.compacted())
+
     def __init__(self, aggregation: Aggregation, rows: MaskedRows) -> None:
-        self._aggregation, self._rows = aggregation, rows
-        inputs: Mapping[Reference, pa.Array] = {
-            reference: reference.descend(column)
-            for reference, column in zip(aggregation.inputs, rows.columns, strict=True)
-        }
-        self.keys = [inputs[group] for group in aggregation.groups]
+        self._rows, inputs = rows, _inputs(aggregation, rows)
+        evaluator = Evaluator(rows.length, inputs.__getitem__)
+
+        def values(expression: Expression, is_summed: bool = False) -> pa.Array:
+            if not isinstance(expression, Field):
+                return evaluator.array(expression)
+            column = inputs[expression.reference]
+            is_wide = pa.types.is_decimal(column.type) and not decimals.is_compact(column.type)
+            return evaluator.array(expression) if is_summed and is_wide else lean.leanest(column)
+
+        self.keys = list(map(values, aggregation.groups))
         self.operands = [
-            _operand(each, each.reference and inputs[each.reference])
+            Operand(each, each.operand and values(each.operand, each.function is Function.SUM))
             for each in aggregation.aggregates
         ]
 
-    def one_partial_per_row(self) -> list[pa.Array]:
+    def one_partial_per_row(self) -> Columns:
         keep = self._rows.keep
         chosen = None if keep is None else pa.array(np.flatnonzero(keep))
 
@@ -54,120 +80,59 @@ class Batch:
             elif aggregate.function is Function.COUNT:
                 partials.append(kept(values.is_valid()).cast(pa.int64()))
             elif aggregate.function is Function.SUM:
-                partials.append(kept(values).cast(_sum_type(values)))
+                is_float = pa.types.is_floating(values.type)
+                partials.append(kept(values).cast(pa.float64() if is_float else pa.int64()))
             else:
                 partials.append(kept(values))
         return partials
 
-    def reduced(self) -> list[pa.Array]:
+    def reduced(self) -> Columns:
         """As few partial rows as can be had without hashing."""
         # A sum of floats must be added in row order, or it would round differently from Spark's.
-        if any(aggregate.sums_floats for aggregate, _ in self.operands):
+        needs_hashing = any(
+            aggregate.sums(*FLOATS) or (self.keys and aggregate.function in _EXTREMES)
+            for aggregate, _ in self.operands
+        )
+        groups = None if needs_hashing else grouping(self.keys, self._rows.keep, self._rows.kept)
+        if groups is None:
             return self.one_partial_per_row()
-        if not self.keys:
-            return [self._total(*operand) for operand in self.operands]
-        return self._by_slot() or self.one_partial_per_row()
+        return groups.keys + [self._total(groups, *operand) for operand in self.operands]
 
-    def _total(self, aggregate: Aggregate, values: pa.Array | None) -> pa.Array:
-        keep = self._rows.keep
-        if values is None:
-            return pa.array([self._rows.kept], pa.int64())
-        if values.null_count:
-            keep = _validity(values) if keep is None else keep & _validity(values)
+    def _total(self, groups: Grouping, aggregate: Aggregate, values: pa.Array | None) -> pa.Array:
+        if values is None or aggregate.function is Function.COUNT:
+            return pa.array(groups.count(values), pa.int64())
         if aggregate.function is Function.SUM:
-            # Arrow's own sum takes several times as long where there are nulls.
-            numbers = _numbers(values) if keep is None else _numbers(values) * keep
-            is_null = keep is not None and not keep.any()
-            return pa.array([None if is_null else int(numbers.sum(dtype=np.int64))], pa.int64())
-        if keep is not None:
-            values = _with_nulls_outside(values, keep)
+            return groups.sum_of(values)
+        if self._rows.keep is not None:
+            values = values.filter(to_arrow_mask(self._rows.keep))
+        if pa.types.is_dictionary(values.type):
+            values = values.dictionary.take(values.indices.unique())
         return pa.repeat(pc.call_function(aggregate.function.value, [values]), 1)
 
-    def _by_slot(self) -> list[pa.Array] | None:
-        """For integer keys of a small range. Slot 0 takes the rows that do not count."""
-        if any(each.function in (Function.MIN, Function.MAX) for each, _ in self.operands):
-            return None
-        slots, count, ranges = None, 1, []
-        for key in self.keys:
-            if not pa.types.is_signed_integer(key.type) and not pa.types.is_date32(key.type):
-                return None
-            numbers = _numbers(key)
-            lowest = int(numbers.min())
-            size = int(numbers.max()) - lowest + 2
-            count *= size
-            if count > min(len(key) // _ROWS_PER_SLOT, _MOST_SLOTS):
-                return None
-            # Both sides wrap to 16 bits, and their difference is still right.
-            digits = numbers.astype(np.uint16) - np.uint16((lowest - 1) & 0xFFFF)
-            if key.null_count:
-                digits *= _validity(key)
-            slots = digits if slots is None else slots * np.uint16(size) + digits
-            ranges.append((lowest, size))
-        assert slots is not None
-        slots += 1
-        if self._rows.keep is not None:
-            slots *= self._rows.keep
-        totals = [_slot_totals(*operand, slots, count + 1) for operand in self.operands]
-        rows = totals[0][0] if totals else np.bincount(slots)
-        used = np.flatnonzero(rows[1:]) + 1
-        digits_of = np.unravel_index(used - 1, [size for _, size in ranges])
-        keys = [
-            pa.array((digit - 1 + lowest).astype(_number_type(key)), mask=digit == 0).view(key.type)
-            for key, digit, (lowest, _) in zip(self.keys, digits_of, ranges, strict=True)
-        ]
-        return keys + [values.take(used) for _, values in totals]
+
+_EXTREMES = (Function.MIN, Function.MAX)
 
 
-def _slot_totals(
-    aggregate: Aggregate, values: pa.Array | None, slots: NDArray[np.uint16], count: int
-) -> tuple[NDArray[np.intp], pa.Array]:
-    """The rows and the total of each slot. One pass counts nulls in even cells, values in odd."""
-    has_nulls = values is not None and values.null_count
-    cells = (slots + slots + (_validity(values) if has_nulls else np.uint16(1))).astype(np.intp)
-    tally = np.bincount(cells, minlength=2 * count)
-    rows, present = tally[::2] + tally[1::2], tally[1::2]
-    if values is None or aggregate.function is Function.COUNT:
-        return rows, pa.array(present, pa.int64())
-    sums = np.zeros(2 * count, np.int64)
-    np.add.at(sums, cells, _numbers(values).astype(np.int64, copy=False))
-    return rows, pa.array(sums[1::2], mask=present == 0)
-
-
-def _operand(aggregate: Aggregate, values: pa.Array | None) -> Operand:
-    if (
-        values is not None
-        and aggregate.function is Function.SUM
-        and pa.types.is_decimal(values.type)
-    ):
-        values = decimals.unscaled(values)
-    return Operand(aggregate, values)
-
-
-def _sum_type(values: pa.Array) -> pa.DataType:
-    return pa.float64() if pa.types.is_floating(values.type) else pa.int64()
-
-
-def _number_type(values: pa.Array) -> str:
-    return f"i{values.type.bit_width // 8}"
-
-
-def _numbers(values: pa.Array) -> NDArray[Any]:
-    """The stored integers, which are arbitrary where the value is null."""
-    return np.frombuffer(values.buffers()[1], _number_type(values), values.offset + len(values))[
-        values.offset :
+def raw_rows(aggregation: Aggregation, rows: MaskedRows) -> Columns:
+    """The rows themselves, for Spark to evaluate."""
+    inputs, nothing = _inputs(aggregation, rows.compacted()), pa.nulls(rows.kept)
+    return [
+        *(inputs[g.reference] if isinstance(g, Field) else nothing for g in aggregation.groups),
+        *[nothing] * len(aggregation.aggregates),
+        pa.repeat(True, rows.kept),
+        *(inputs[Reference((column,))] for column in aggregation.raw_columns),
     ]
 
 
-def _validity(values: pa.Array) -> Mask:
-    bits = np.unpackbits(np.frombuffer(values.buffers()[0], np.uint8), bitorder="little")
-    return bits[values.offset :][: len(values)].view(np.bool_)
+def _inputs(aggregation: Aggregation, rows: MaskedRows) -> dict[Reference, pa.Array]:
+    pairs = zip(aggregation.inputs, rows.columns, strict=True)
+    return {reference: reference.descend(column) for reference, column in pairs}
 
 
-def _with_nulls_outside(values: pa.Array, keep: Mask) -> pa.Array:
-    """Replaces the validity bits, and copies no value."""
-    if values.offset:
-        return values.filter(to_arrow_mask(keep))
-    valid = to_arrow_mask(keep)
-    return pa.Array.from_buffers(
-        values.type, len(values), [valid.buffers()[1], *values.buffers()[1:]]
-    )
+def _meeting_condition(aggregation: Aggregation, rows: MaskedRows) -> MaskedRows:
+    if aggregation.condition is None:
+        return rows
+    evaluator = Evaluator(rows.length, _inputs(aggregation, rows).__getitem__)
+    keep = to_mask(evaluator.array(aggregation.condition))
+    keep = keep if rows.keep is None else keep & rows.keep
+    return replace(rows, keep=keep, kept=int(np.count_nonzero(keep)))

@@ -4,81 +4,127 @@ Where merging here could differ from Spark, or would no longer pay, each remaini
 Spark as a partial of its own. That is always right, since a row is a group of one.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from dv_spark.execution.aggregate.batch_partials import Batch
+from dv_spark.execution.aggregate.batch_partials import Batch, Columns, Operand, raw_rows
+from dv_spark.execution.aggregate.fitted_sums import fitted
 from dv_spark.execution.masked_rows import MaskedRows
-from dv_spark.model import decimals
+from dv_spark.model import lean
+from dv_spark.model.column_kinds import FLOATS, INTEGERS, Kind
+from dv_spark.model.expressions.tree import Doubt
+from dv_spark.model.value_lists import stored_numbers
 from dv_spark.planning.aggregation import Aggregation, Function
 
-Columns = list[pa.Array]
-
-_MOST_GROUPS = 200_000
 _MOST_BYTES = 16 << 20
-_OUTPUT_ROWS = 65_536
+# Hashing goes on while it leaves no more than this share of the rows.
+_WORTH_HASHING = 0.7
+_OUTPUT_ROWS = 16_384
 _LARGEST_SUM = (1 << 63) - 1
 
 
 def partial_rows(aggregation: Aggregation, scanned: Iterable[MaskedRows]) -> Iterator[Columns]:
-    """Decimal sums stay unscaled. Without groups there is always a row, or COUNT would be NULL."""
-    totals: _Totals | None = _Totals(aggregation)
+    """Decimals stay unscaled. A column that is all null may have no type."""
+    totals = _Totals(aggregation)
     for rows in scanned:
-        batch = Batch(aggregation, rows)
-        if totals is not None and not totals.add(batch):
-            yield from totals.finish()
-            totals = None
-        if totals is None:
-            yield _typed(aggregation, batch.one_partial_per_row())
-    if totals is not None:
-        yield from totals.finish()
+        try:
+            batch = Batch.of(aggregation, rows)
+        except Doubt:
+            if not aggregation.may_doubt:
+                raise
+            yield from totals.give_up_order()
+            yield raw_rows(aggregation, rows)
+        else:
+            yield from totals.add(batch) if batch else ()
+    yield from totals.flush()
+    if aggregation.is_pushed_by_spark and not aggregation.groups:
+        yield counted(aggregation, 0)
 
 
 def counted(aggregation: Aggregation, count: int) -> Columns:
     """The partial row, without groups, of `count` rows. Only counts can be above none."""
-    return [
-        pa.repeat(count, 1)
-        if aggregate.function is Function.COUNT
-        else pa.nulls(1, output.arrow_type)
-        for aggregate, output in zip(aggregation.aggregates, aggregation.outputs, strict=True)
+    partials = [
+        pa.repeat(count, 1) if aggregate.function is Function.COUNT else pa.nulls(1)
+        for aggregate in aggregation.aggregates
     ]
+    return _completed(aggregation, partials)
+
+
+def _completed(aggregation: Aggregation, partials: Columns) -> Columns:
+    """Its flag is null, and so are its raw columns."""
+    return partials + [pa.nulls(len(partials[0]))] * (len(aggregation.outputs) - len(partials))
 
 
 class _Totals:
     def __init__(self, aggregation: Aggregation) -> None:
         self._aggregation = aggregation
-        self._names = [output.name for output in aggregation.outputs]
+        self._names = [partial.name for partial in aggregation.partials]
         self._pending: list[pa.RecordBatch] = []
-        self._pending_bytes = 0
-        self._is_full = False
+        self._pending_bytes = self._pending_rows = 0
+        self._is_hashing, self._is_reducing = True, True
         self._sum_bounds = [0] * len(aggregation.aggregates)
 
-    def add(self, batch: Batch) -> bool:
-        """False if the batch must go to Spark row by row."""
-        if self._is_full or not self._is_safe(batch):
-            return False
-        self._pending.append(pa.record_batch(batch.reduced(), self._names))
+    def add(self, batch: Batch) -> Iterator[Columns]:
+        if self._is_reducing and any(map(_is_ordered_differently, batch.operands)):
+            yield from self._stop_reducing()
+        if not self._is_reducing:
+            yield from self._sent(batch.one_partial_per_row())
+            return
+        bounds = self._bounds_of(batch)
+        if self._would_overflow(bounds, Kind.DECIMAL):
+            yield from self.flush()
+        # Spark wraps or raises where integers overflow, by its settings, so it must see each row.
+        if self._would_overflow(bounds, *INTEGERS):
+            yield from self._stop_reducing()
+        if not self._is_reducing or self._would_overflow(bounds, Kind.DECIMAL):
+            yield from self.give_up_order()
+            yield from self._sent(batch.one_partial_per_row())
+        elif self._is_hashing:
+            self._count_in(bounds, *INTEGERS, Kind.DECIMAL)
+            yield from self._hold(batch.reduced())
+        else:
+            self._count_in(bounds, *INTEGERS)
+            yield from self._sent(batch.reduced())
+
+    def _bounds_of(self, batch: Batch) -> list[int]:
+        return [
+            _largest_sum(values) if aggregate.sums(*INTEGERS, Kind.DECIMAL) else 0
+            for aggregate, values in batch.operands
+        ]
+
+    def _would_overflow(self, bounds: list[int], *kinds: Kind) -> bool:
+        triples = zip(self._aggregation.aggregates, self._sum_bounds, bounds, strict=True)
+        return any(each.sums(*kinds) and old + new > _LARGEST_SUM for each, old, new in triples)
+
+    def _count_in(self, bounds: list[int], *kinds: Kind) -> None:
+        for index, aggregate in enumerate(self._aggregation.aggregates):
+            self._sum_bounds[index] += bounds[index] if aggregate.sums(*kinds) else 0
+
+    def _stop_reducing(self) -> Iterator[Columns]:
+        self._is_reducing = False
+        return self.flush()
+
+    def give_up_order(self) -> Iterator[Columns]:
+        """Before rows overtake the totals. Floats and overflowing integers would show that."""
+        is_order_seen = any(
+            each.sums(*INTEGERS, *FLOATS) or (each.operand and each.operand.kind in FLOATS)
+            for each in self._aggregation.aggregates
+        )
+        return self._stop_reducing() if is_order_seen else iter(())
+
+    def _hold(self, partials: Columns) -> Iterator[Columns]:
+        held = pa.record_batch([lean.in_full(c, c.type) for c in partials], self._names)
+        self._pending.append(held)
+        self._pending_rows += held.num_rows
         # Counted with the objects around it, so that tiny batches are bounded too.
-        self._pending_bytes += self._pending[-1].get_total_buffer_size() + 4096
+        self._pending_bytes += held.get_total_buffer_size() + 4096
         if self._pending_bytes > _MOST_BYTES:
             merged = self._merge()
-            self._is_full = merged.num_rows > _MOST_GROUPS or merged.nbytes > _MOST_BYTES
-        return True
-
-    def _is_safe(self, batch: Batch) -> bool:
-        for index, (aggregate, values) in enumerate(batch.operands):
-            if values is None or aggregate.function is Function.COUNT:
-                continue
-            if pa.types.is_floating(values.type):
-                if aggregate.function is not Function.SUM and _has_nan_or_negative_zero(values):
-                    return False
-            elif aggregate.function is Function.SUM:
-                # Spark wraps or raises on overflow, by its settings. It must never happen here.
-                self._sum_bounds[index] += len(values) * _magnitude(values)
-        return max(self._sum_bounds, default=0) <= _LARGEST_SUM
+            self._is_hashing = merged.num_rows <= self._pending_rows * _WORTH_HASHING
+            if merged.nbytes > _MOST_BYTES or not self._is_hashing:
+                yield from self._flush_merged()
 
     def _merge(self) -> pa.Table:
         """Earlier totals come first, so each sum is added up in row order."""
@@ -99,72 +145,39 @@ class _Totals:
         self._pending, self._pending_bytes = merged.to_batches(_OUTPUT_ROWS), 0
         return merged
 
-    def finish(self) -> Iterator[Columns]:
+    def flush(self) -> Iterator[Columns]:
         if self._pending:
-            for batch in self._merge().to_batches(_OUTPUT_ROWS):
-                for columns in _fitted(self._aggregation, batch.columns):
-                    yield _typed(self._aggregation, columns)
-        elif not self._aggregation.groups:
-            yield counted(self._aggregation, 0)
+            self._merge()
+        return self._flush_merged()
+
+    def _flush_merged(self) -> Iterator[Columns]:
+        merged, self._pending, self._pending_rows = self._pending, [], 0
+        for index, aggregate in enumerate(self._aggregation.aggregates):
+            if aggregate.sums(Kind.DECIMAL):
+                self._sum_bounds[index] = 0
+            # A second total of floats would be added to the first, and so out of row order.
+            self._is_reducing &= not aggregate.sums(*FLOATS)
+        return (columns for batch in merged for columns in self._sent(batch.columns))
+
+    def _sent(self, partials: Columns) -> Iterator[Columns]:
+        for start in range(0, len(partials[0]), _OUTPUT_ROWS):
+            piece = [column.slice(start, _OUTPUT_ROWS) for column in partials]
+            for columns in fitted(self._aggregation, piece):
+                yield _completed(self._aggregation, columns)
 
 
-def _magnitude(integers: pa.Array) -> int:
+def _largest_sum(integers: pa.Array) -> int:
     if integers.type != pa.int64():
-        return 1 << (int(integers.type.bit_width) - 1)
-    return max(abs(side or 0) for side in pc.min_max(integers).as_py().values())
+        return len(integers) << (int(integers.type.bit_width) - 1)
+    numbers = stored_numbers(integers.drop_null() if integers.null_count else integers)
+    return len(numbers) * max(int(numbers.max(initial=0)), -int(numbers.min(initial=0)))
 
 
-def _has_nan_or_negative_zero(floats: pa.Array) -> bool:
+def _is_ordered_differently(operand: Operand) -> bool:
     """Spark orders NaN highest, and keeps whichever zero it meets first. Arrow does neither."""
-    numbers = np.asarray(floats.fill_null(1))
+    aggregate, values = operand
+    is_extreme = aggregate.function in (Function.MIN, Function.MAX)
+    if values is None or not is_extreme or not pa.types.is_floating(values.type):
+        return False
+    numbers = np.asarray(values.fill_null(1))
     return bool((np.isnan(numbers) | ((numbers == 0) & np.signbit(numbers))).any())
-
-
-def _decimal_sums(aggregation: Aggregation) -> dict[int, pa.DataType]:
-    kinds = {
-        index: aggregation.outputs[index].arrow_type
-        for index, aggregate in enumerate(aggregation.aggregates, len(aggregation.groups))
-        if aggregate.function is Function.SUM
-    }
-    return {index: kind for index, kind in kinds.items() if pa.types.is_decimal(kind)}
-
-
-def _typed(aggregation: Aggregation, columns: Sequence[pa.Array]) -> Columns:
-    sums = _decimal_sums(aggregation)
-    return [
-        column.cast(decimals.unscaled_type(sums[index])) if index in sums else column
-        for index, column in enumerate(columns)
-    ]
-
-
-def _fitted(aggregation: Aggregation, totals: Columns) -> Iterator[Columns]:
-    """Splits each decimal sum into a remainder, and rows of the largest value that fits."""
-    remainders, largest, repeats = list(totals), {}, {}
-    for index, kind in _decimal_sums(aggregation).items():
-        sums = np.asarray(totals[index].fill_null(0))
-        largest[index] = np.sign(sums) * (10**kind.precision - 1)
-        repeats[index] = np.abs(sums) // (10**kind.precision - 1)
-        remainders[index] = pc.subtract(totals[index], largest[index] * repeats[index])
-    yield remainders
-    if not repeats:
-        return
-    extra = np.maximum.reduce(list(repeats.values()))
-    ends = np.cumsum(extra)
-    starts = ends - extra
-    for first in range(0, int(ends[-1]), _OUTPUT_ROWS):
-        window = (first, first + _OUTPUT_ROWS)
-        counts = ends.clip(*window) - starts.clip(*window)
-        owners = np.repeat(np.arange(len(extra), dtype=np.int32), counts)
-        columns = [key.take(owners) for key in totals[: len(aggregation.groups)]]
-        for index in range(len(columns), len(totals)):
-            if index in repeats:
-                # A group that needs fewer rows for this sum than for another adds zeros.
-                own = (starts + repeats[index]).clip(*window) - starts.clip(*window)
-                values = np.column_stack([largest[index], np.zeros_like(own)]).ravel()
-                added = pa.array(np.repeat(values, np.column_stack([own, counts - own]).ravel()))
-                if totals[index].null_count:
-                    added = pc.if_else(totals[index].is_valid().take(owners), added, None)
-                columns.append(added)
-            else:
-                columns.append(pa.nulls(len(owners), totals[index].type))
-        yield columns

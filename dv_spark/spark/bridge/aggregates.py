@@ -1,33 +1,61 @@
-"""Takes the aggregates that Spark offers, where the partial results give exactly its answer."""
+"""Takes the aggregates that are offered, where the partial results give exactly Spark's answer."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dv_spark.model import decimals
-from dv_spark.model.column_kinds import FLOATS, INTEGERS, Kind
+from dv_spark.model.column_kinds import FLOATS, INTEGERS
+from dv_spark.model.expressions.tree import Field, Literal
 from dv_spark.model.predicates import AnyOf, Condition, Operator
-from dv_spark.model.schema import Column, Reference
+from dv_spark.model.schema import Column, Reference, find
+from dv_spark.options import Settings
 from dv_spark.planning.aggregation import Aggregate, Aggregation, Function
 from dv_spark.planning.query import Query
-from dv_spark.spark.bridge.expressions import Expression, Inexact, to_reference
-from dv_spark.spark.bridge.messages import OfferedAggregation
+from dv_spark.spark.bridge.computed import to_expression, to_field
+from dv_spark.spark.bridge.expressions import Expression, Inexact
+from dv_spark.spark.bridge.messages import OfferedAggregation, Partial
 
-_ORDERED = (
-    *INTEGERS,
-    *FLOATS,
-    *(Kind.DECIMAL, Kind.BOOLEAN, Kind.STRING, Kind.BINARY),
-    *(Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMP_NTZ),
-)
 # Spark averages decimals of up to this many digits as doubles, which round differently.
 _DIGITS_AVERAGED_AS_DOUBLES = 11
 
 
+def split_aggregation(offered: Partial, columns: Sequence[Column], on: Settings) -> Aggregation:
+    """For the optimizer rule, whose plan merges the partial results."""
+    groups = tuple(to_expression(group, columns) for group in offered["groups"])
+    aggregates = tuple(_split_aggregate(each, columns) for each in offered["aggregates"])
+    condition = to_expression(offered["condition"], columns) if "condition" in offered else None
+    operands = (each.operand for each in aggregates if each.operand)
+    if (
+        not (groups or aggregates)
+        or not on.push_aggregates
+        or (offered["below_join"] and not on.push_aggregates_below_joins)
+        or (condition and not (on.push_filters and on.push_expressions))
+        or not (on.push_expressions or all(isinstance(e, Field) for e in (*groups, *operands)))
+        # Spark takes 0.0 and -0.0 for one key, and would add their floats in another order.
+        or (any(g.kind in FLOATS for g in groups) and any(a.sums(*FLOATS) for a in aggregates))
+    ):
+        raise Inexact
+    aggregation = Aggregation(groups, aggregates, condition)
+    if not aggregation.may_doubt:
+        return aggregation
+    return replace(aggregation, raw_columns=tuple(find(columns, name) for name in offered["raw"]))
+
+
+def _split_aggregate(expression: Expression, columns: Sequence[Column]) -> Aggregate:
+    function = Function[expression["function"]]
+    operand = to_expression(expression["arguments"][0], columns)
+    is_never_null = isinstance(operand, Literal) and operand.value is not None
+    return Aggregate(function, None if function is Function.COUNT and is_never_null else operand)
+
+
 def to_aggregation(offered: OfferedAggregation, columns: Sequence[Column]) -> Aggregation:
+    """For what Spark itself offers a scan."""
     if not offered["groups"] and not offered["aggregates"]:
         raise Inexact
-    groups = tuple(_plain(group, columns) for group in offered["groups"])
+    groups = tuple(to_field(group, columns) for group in offered["groups"])
     aggregates = tuple(_aggregate(each, columns) for each in offered["aggregates"])
     # Spark makes a correlation into a group, and a pushed COUNT into a SUM of counts. It then no
     # longer knows that an outer row without a group is owed 0 rather than null.
@@ -37,13 +65,13 @@ def to_aggregation(offered: OfferedAggregation, columns: Sequence[Column]) -> Ag
         and any(each.function is Function.COUNT for each in aggregates)
     ):
         raise Inexact
-    return Aggregation(groups, aggregates)
+    return Aggregation(groups, aggregates, is_pushed_by_spark=True)
 
 
 def require_exact_averages(averaged: Sequence[Expression], query: Query) -> None:
     """Spark rewrites each AVG as SUM and COUNT, which is not always the same."""
     for expression in averaged:
-        reference = _plain(expression, query.view.all_columns)
+        reference = to_field(expression, query.view.all_columns).reference
         kind = reference.leaf.arrow_type
         if pa.types.is_decimal(kind) and kind.precision <= _DIGITS_AVERAGED_AS_DOUBLES:
             raise Inexact
@@ -70,21 +98,8 @@ def _aggregate(expression: Expression, columns: Sequence[Column]) -> Aggregate:
         raise Inexact
     if function is Function.COUNT and not expression["arguments"]:
         return Aggregate(Function.COUNT)
-    reference = _plain(expression["arguments"][0], columns)
-    is_number = reference.leaf.kind in INTEGERS + FLOATS
-    if (
-        function is Function.SUM
-        and not is_number
-        and not decimals.is_compact(reference.leaf.arrow_type)
-    ):
+    field = to_field(expression["arguments"][0], columns)
+    is_summable = field.kind in INTEGERS + FLOATS or decimals.is_compact(field.arrow_type)
+    if function is Function.SUM and not is_summable:
         raise Inexact
-    return Aggregate(function, reference)
-
-
-def _plain(expression: Expression, columns: Sequence[Column]) -> Reference:
-    reference = to_reference(expression, columns)
-    leaf = reference.leaf
-    is_special = leaf.collated or leaf.char_length or any(c.udt for c in reference.chain)
-    if leaf.kind not in _ORDERED or is_special:
-        raise Inexact
-    return reference
+    return Aggregate(function, field)

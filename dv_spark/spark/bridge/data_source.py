@@ -17,6 +17,7 @@ from dv_spark.model.schema import without_variants
 from dv_spark.planning.query import Query
 from dv_spark.planning.table_view import TableView, open_table
 from dv_spark.spark.batches import plain_dataframe
+from dv_spark.spark.bridge import optimizer_rule
 from dv_spark.spark.bridge.jar import LOAD_ERRORS, Sources, load_jar, summary_of
 from dv_spark.spark.bridge.messages import TableDescription
 from dv_spark.spark.bridge.planner import Callback, TablePlanner
@@ -116,6 +117,7 @@ def load_bridge(spark: SparkSession) -> None:
         if context not in _contexts_with_jar:
             java_context(context).addJar(str(jar))
             _contexts_with_jar.add(context)
+        optimizer_rule.add_to(spark)
 
 
 @cache

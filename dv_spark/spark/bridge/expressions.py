@@ -23,12 +23,14 @@ from dv_spark.model.schema import Column, Reference
 
 
 class Expression(TypedDict, total=False):
-    """A column, a call or a literal, as Expressions.java writes it. Anything else has no keys."""
+    """A column, a call or a literal, as Expressions.java or Offers.java writes it."""
 
     column: list[str]
     function: str  # By Spark's name, of which each version has more.
     arguments: list["Expression"]
     distinct: bool
+    escape: str
+    zone_seconds: int
     type: str | dict[str, Any]
     value: str | int | bool | None
 

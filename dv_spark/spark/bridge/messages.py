@@ -15,6 +15,19 @@ class OfferedAggregation(TypedDict):
     in_subquery: bool
 
 
+class _Partial(TypedDict):
+    groups: list[Expression]
+    aggregates: list[Expression]
+    raw: list[str]  # The columns from which Spark could evaluate all that.
+    below_join: bool
+
+
+class Partial(_Partial, total=False):
+    """An aggregate that the optimizer rule has split."""
+
+    condition: Expression
+
+
 class _AlwaysPushed(TypedDict):
     settings: dict[str, str]
     filters: list[Expression]
@@ -27,6 +40,9 @@ class Pushed(_AlwaysPushed, total=False):
     aggregation: OfferedAggregation
     schema: StructJson  # Once the scan is built.
     runtime: list[Expression]  # Filters by a join's keys. They were never offered.
+    # The optimizer rule adds these two, in Catalyst's terms.
+    computed: list[Expression]
+    partial: Partial
 
 
 class TableDescription(TypedDict):
@@ -58,6 +74,25 @@ class AggregationTaken(Taken, total=False):
 class Statistics(TypedDict, total=False):
     rows: int
     bytes: int
+
+
+class Verdicts(TypedDict):
+    verdicts: list[str]
+
+
+class Weight(TypedDict):
+    rows: int  # Before filters on rows. It is 0 where that is not known.
+    is_large: bool
+    is_filtered: bool
+    keys: list[bool]  # For each column, whether it can give join keys and be filtered by them.
+
+
+class Keys(TypedDict):
+    pieces: list[str]  # In Base64. Each task gives one for each column.
+
+
+class JoinKeys(Keys):
+    column: int
 
 
 class RuntimeFilterColumns(TypedDict):

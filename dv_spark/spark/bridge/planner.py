@@ -12,26 +12,37 @@ import pyspark
 from dv_spark.errors import DvError
 from dv_spark.execution.aggregate.partials import counted
 from dv_spark.execution.metrics import Metrics
-from dv_spark.model.predicates import all_of
+from dv_spark.model.predicates import AllOf, Computed, all_of
 from dv_spark.model.schema import narrow, require_spark_types, spark_struct
 from dv_spark.options import Settings
+from dv_spark.planning.aggregation import Aggregation
 from dv_spark.planning.query import Query
 from dv_spark.planning.table_view import TableView, latest, with_columns_of
 from dv_spark.spark.batches import task_rdd
-from dv_spark.spark.bridge import wire
-from dv_spark.spark.bridge.aggregates import require_exact_averages, to_aggregation
+from dv_spark.spark.bridge import join_keys, wire
+from dv_spark.spark.bridge.aggregates import (
+    require_exact_averages,
+    split_aggregation,
+    to_aggregation,
+)
+from dv_spark.spark.bridge.computed import Verdict, to_expression, verdict
 from dv_spark.spark.bridge.expressions import Expression, Inexact, to_predicate
 from dv_spark.spark.bridge.messages import (
     AggregationTaken,
     FiltersTaken,
     InputFiles,
+    JoinKeys,
+    Keys,
     OfferedAggregation,
+    Partial,
     Partitions,
     Pushed,
     RuntimeFilterColumns,
     Statistics,
     TableDescription,
     Taken,
+    Verdicts,
+    Weight,
 )
 from dv_spark.spark.compat.callbacks import answering
 from dv_spark.spark.compat.jvm import JavaObject, active_context, as_raw_java_rdd
@@ -128,6 +139,37 @@ class TablePlanner(Callback):
             return {"taken": False}
         return {"taken": True, "schema": spark_struct(aggregation.outputs)}
 
+    def on_offer_conditions(
+        self, objects: JavaObject, pushed: Pushed, offered: list[Expression]
+    ) -> Verdicts:
+        settings = Settings.from_conf(pushed["settings"])
+        if not (settings.push_filters and settings.push_expressions):
+            return {"verdicts": [Verdict.REFUSED] * len(offered)}
+        return self.on_offer_operands(objects, pushed, offered)
+
+    def on_offer_operands(
+        self, objects: JavaObject, pushed: Pushed, offered: list[Expression]
+    ) -> Verdicts:
+        return {"verdicts": [verdict(each, self._view.all_columns) for each in offered]}
+
+    def on_offer_partial(
+        self, objects: JavaObject, pushed: Pushed, offered: Partial
+    ) -> AggregationTaken:
+        try:
+            return {"taken": True, "schema": spark_struct(self._split(offered, pushed).outputs)}
+        except Inexact:
+            return {"taken": False}
+
+    def on_weight(self, objects: JavaObject, pushed: Pushed) -> Weight:
+        filters = [to_predicate(each, self._view.all_columns) for each in pushed["filters"]]
+        everything = all_of([self._view.predicate, *filters, self._computed(pushed)])
+        return join_keys.weigh(self._scan(pushed), everything)
+
+    def on_keys(
+        self, objects: JavaObject, pushed: Pushed, keys: list[JoinKeys], columns: list[int]
+    ) -> Keys:
+        return join_keys.read_keys(self._joined(pushed, keys), columns, objects)
+
     def on_statistics(self, objects: JavaObject, pushed: Pushed, row_bytes: int) -> Statistics:
         if not Settings.from_conf(pushed["settings"]).push_statistics:
             return {}
@@ -147,14 +189,16 @@ class TablePlanner(Callback):
         names = (field["name"] for field in pushed["schema"]["fields"])
         return {"columns": [name for name in names if name in self._view.snapshot.partitioned_by]}
 
-    def on_partitions(self, objects: JavaObject, pushed: Pushed) -> Partitions:
-        query = self._scan(pushed)
+    def on_partitions(
+        self, objects: JavaObject, pushed: Pushed, keys: list[JoinKeys]
+    ) -> Partitions:
+        query = self._joined(pushed, keys)
         require_spark_types(query.spec.columns)
         aggregation = query.spec.aggregation
         if aggregation and not aggregation.groups:
             is_countable = aggregation.only_counts_rows or not query.files
             count = query.known_count if query.files else 0
-            if is_countable and count is not None:
+            if is_countable and count is not None and (count or aggregation.is_pushed_by_spark):
                 frame = wire.batch_frame(counted(aggregation, count), 1)
                 return {"batch": base64.b64encode(frame).decode()}
         if query.files:
@@ -178,11 +222,26 @@ class TablePlanner(Callback):
         return query.with_calendar_rules(calendar_rules(pushed["settings"], pyspark.__version__))
 
     def _scan(self, pushed: Pushed) -> Query:
-        query, columns = self._query(pushed), self._view.all_columns
+        query = self._query(pushed).narrowed(self._computed(pushed))
+        columns = self._view.all_columns
+        if "partial" in pushed:
+            return query.with_aggregation(self._split(pushed["partial"], pushed))
         if "aggregation" in pushed:
             return query.with_aggregation(to_aggregation(pushed["aggregation"], columns))
         query = query.with_columns(narrow(columns, pushed["schema"]))
         return query.with_limit(pushed["limit"]) if "limit" in pushed else query
+
+    def _joined(self, pushed: Pushed, keys: list[JoinKeys]) -> Query:
+        query = self._scan(pushed)
+        return query.pruned(join_keys.key_filters(query.spec, keys))
+
+    def _computed(self, pushed: Pushed) -> AllOf:
+        columns = self._view.all_columns
+        return all_of(Computed(to_expression(e, columns)) for e in pushed.get("computed", ()))
+
+    def _split(self, offered: Partial, pushed: Pushed) -> Aggregation:
+        columns = narrow(self._view.all_columns, pushed["schema"])
+        return split_aggregation(offered, columns, Settings.from_conf(pushed["settings"]))
 
 
 def input_files(query: Query) -> InputFiles:

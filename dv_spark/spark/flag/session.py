@@ -15,7 +15,7 @@ from dv_spark.spark.flag.stand_in import catalogs
 from dv_spark.spark.flag.stand_in.opening import StandInOpener
 from dv_spark.spark.flag.swap.decider import Decider
 
-_SWAP = Sources("swap", ("dv_spark.spark.compat", "dv_spark.spark.flag.swap"))
+_SWAP = Sources("swap", ("dv_spark.spark.flag.swap",))
 _STAND_INS = Sources("stand-ins", ("dv_spark.spark.flag.stand_in",), ("StandInSource$Delta",))
 
 _lock = threading.RLock()

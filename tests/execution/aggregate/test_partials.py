@@ -7,13 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from dv_spark.execution.aggregate import partials
+from dv_spark.execution.aggregate import fitted_sums, partials
 from dv_spark.execution.masked_rows import MaskedRows
+from dv_spark.model import lean
+from dv_spark.model.expressions.tree import Field
 from dv_spark.model.schema import Column, Reference
 from dv_spark.planning.aggregation import Aggregate, Aggregation, Function
 
 KINDS = {"tiny": "byte", "far": "long", "day": "date", "text": "string", "money": "decimal(3,1)"}
-COLUMNS = {name: Reference((Column(name, kind),)) for name, kind in KINDS.items()}
+COLUMNS = {name: Field(Reference((Column(name, kind),))) for name, kind in KINDS.items()}
 
 
 def random_batch(rng, length):
@@ -26,7 +28,7 @@ def random_batch(rng, length):
         "money": [Decimal(int(n)) / 10 for n in rng.integers(-300, 1000, length)],
     }
     return {
-        name: pa.array(values[name], COLUMNS[name].leaf.arrow_type, mask=rng.random(length) < 0.2)
+        name: pa.array(values[name], COLUMNS[name].arrow_type, mask=rng.random(length) < 0.2)
         for name in KINDS
     }
 
@@ -44,21 +46,31 @@ def merged(rows, keys, functions):
     }
 
 
-@pytest.mark.parametrize("most_groups", [2, 1000])
+@pytest.mark.parametrize("worth_hashing", [0, 1])
 @pytest.mark.parametrize("extreme", [[], [Aggregate(Function.MAX, COLUMNS["text"])]])
 @pytest.mark.parametrize("keys", [[], ["tiny"], ["far", "day"], ["text", "tiny"], ["money"]])
-def test_partials_merge_to_the_right_totals(monkeypatch, keys, extreme, most_groups):
-    monkeypatch.setattr(partials, "_MOST_GROUPS", most_groups)
+def test_partials_merge_to_the_right_totals(monkeypatch, keys, extreme, worth_hashing):
+    monkeypatch.setattr(partials, "_WORTH_HASHING", worth_hashing)
     monkeypatch.setattr(partials, "_MOST_BYTES", 20_000)
     monkeypatch.setattr(partials, "_OUTPUT_ROWS", 100)
+    monkeypatch.setattr(fitted_sums, "_OUTPUT_ROWS", 100)
     sums = [Aggregate(Function.SUM, COLUMNS[name]) for name in ("money", "tiny", "far")]
     counts = [Aggregate(Function.COUNT), Aggregate(Function.COUNT, COLUMNS["text"])]
-    aggregation = Aggregation(tuple(map(COLUMNS.get, keys)), (*sums, *counts, *extreme))
+    aggregation = Aggregation(
+        tuple(map(COLUMNS.get, keys)), (*sums, *counts, *extreme), is_pushed_by_spark=True
+    )
     rng, scanned, expected = np.random.default_rng(0), [], []
     for index in range(12):
         batch = {name: values[index % 3 :] for name, values in random_batch(rng, 900).items()}
+        if index % 4 == 3:  # Equal keys then lie side by side, and none is null.
+            whole = pa.table(batch).drop_null().sort_by([(k, "ascending") for k in KINDS])
+            batch = {name: whole[name].combine_chunks() for name in KINDS}
+            batch["far"] = pa.array(np.asarray(batch["far"]) * 1000)
         keep = rng.random(len(batch["day"])) < [0.9, 0.02, 1][index % 3]
         columns = [batch[reference.leaf.name] for reference in aggregation.inputs]
+        if index % 2:
+            columns = [c.dictionary_encode() if c.type == pa.string() else c for c in columns]
+            columns = list(map(lean.leanest, columns))
         mask = None if keep.all() else keep
         scanned.append(MaskedRows(None, columns, len(keep), mask, int(keep.sum())))
         for row in pa.table(batch).filter(keep).to_pylist():
@@ -66,13 +78,13 @@ def test_partials_merge_to_the_right_totals(monkeypatch, keys, extreme, most_gro
             expected.append((*values, 1, row["text"] is not None, *[row["text"]] * len(extreme)))
     found = []
     for columns in partials.partial_rows(aggregation, scanned):
-        tenths = columns[len(keys)]
-        assert tenths.type == pa.int32()
-        # This raises where a decimal has more digits than its type.
-        money = [None if n is None else Decimal(n) / 10 for n in tenths.to_pylist()]
-        columns[len(keys)] = pa.array(money, pa.decimal128(3, 1))
-        assert [c.type for c in columns] == [output.arrow_type for output in aggregation.outputs]
+        kinds = [output.arrow_type for output in aggregation.outputs]
+        assert columns[len(keys)].type in (pa.int32(), pa.null())
+        columns = list(map(lean.in_full, columns, kinds))
+        for column, kind in zip(columns, kinds, strict=True):
+            column.validate(full=True)  # It raises where a decimal has more digits than its type.
+            assert column.type in (kind, pa.null())
         found += zip(*(column.to_pylist() for column in columns), strict=True)
     functions = [sum] * 5 + [max] * len(extreme)
     assert merged(found, len(keys), functions) == merged(expected, len(keys), functions)
-    assert len(found) < len(expected)
+    assert len(found) < len(expected) or not worth_hashing

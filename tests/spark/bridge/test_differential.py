@@ -1,7 +1,9 @@
 """Seeded random queries, with pushdown on and off, against Spark's own scan of the live rows."""
 
 import math
+import os
 import random
+import re
 from datetime import date, datetime, timezone
 from decimal import Decimal
 
@@ -10,11 +12,21 @@ import pyarrow.parquet as pq
 import pytest
 
 import dv_spark
+from dv_spark.spark.bridge import join_keys
+from tests.support import random_sql
 from tests.support.delta import DeltaTable, struct
 from tests.support.reading import canonical, physical_plan
 
+# For a longer search, such as DIFFERENTIAL_SEEDS=50.
+SEEDS = int(os.environ.get("DIFFERENTIAL_SEEDS", "0"))
 UTC = timezone.utc
 FLOATS = [math.nan, -math.inf, -1.5, -0.0, 0.0, 0.5, 2.0, math.inf]
+
+
+def decimals(text):
+    return list(map(Decimal, text.split()))
+
+
 COLUMNS = {
     "b": ("boolean", pa.bool_(), [False, True]),
     "y": ("byte", pa.int8(), [-128, 0, 1, 127]),
@@ -42,6 +54,11 @@ COLUMNS = {
         [datetime(1969, 12, 31, 23, 59, 59, 999999, UTC), datetime(2024, 3, 10, 10, 0, 0, 1, UTC)],
     ),
     "p": ("integer", pa.int32(), [0, 1, 2]),
+    # With these, most arithmetic stays within what the scan computes itself.
+    "t": ("short", pa.int16(), [-7, -1, 0, 1, 2, 3, 12]),
+    "q": ("decimal(15,2)", pa.decimal128(15, 2), decimals("-0.05 0.00 0.15 2.50 -104.45 901.99")),
+    "r": ("decimal(30,4)", pa.decimal128(30, 4), decimals("-0.0005 0.4999 0.5000 3.0000 -99.9950")),
+    "z": ("string", pa.string(), ["aab", "ba", "a\nb", "aé", "éa_", "a.b", "b%", "%", "aba"]),
 }
 KINDS = ("filters", "limit", "aggregates", "statistics", "runtimeFilters")
 PUSHDOWN_OFF = {f"spark.dv.pushdown.{kind}": "false" for kind in KINDS}
@@ -100,9 +117,14 @@ def views(spark, tmp_path_factory):
     pq.write_table(pa.concat_tables(live), root / "live.parquet", write_statistics=False)
     dv_spark.read(spark, table.commit(*adds)).createOrReplaceTempView("ours")
     spark.read.parquet(str(root / "live.parquet")).createOrReplaceTempView("theirs")
+    small = DeltaTable(root / "small", struct(id="long", n=struct(i="integer"), **kinds))
+    small.commit(small.file(pa.concat_tables(live).take(list(range(0, 210, 4)))))
+    dv_spark.read(spark, small).createOrReplaceTempView("ours_small")
+    plain = spark.read.parquet(*map(str, (root / "small").glob("*.parquet")))
+    plain.createOrReplaceTempView("theirs_small")
 
 
-def assert_agree(spark, configured, queries):
+def assert_agree(spark, configured, queries, also_unpushed=True):
     def answer(view):
         parts = (
             f"SELECT {n} AS n, to_json(struct(*)) FROM ({q.format(view)})"
@@ -116,8 +138,9 @@ def assert_agree(spark, configured, queries):
         expected = answer("theirs")
     assert any(expected.values())
     assert answer("ours") == expected
-    with configured(PUSHDOWN_OFF):
-        assert answer("ours") == expected
+    if also_unpushed:
+        with configured(PUSHDOWN_OFF):
+            assert answer("ours") == expected
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -159,6 +182,71 @@ def test_aggregates(spark, configured, views, seed):
     settings["spark.sql.session.timeZone"] = ["UTC", "UTC", "Asia/Kolkata"][seed % 3]
     with configured(settings):
         assert_agree(spark, configured, queries)
+
+
+def computing(rng):
+    """A query that shows an expression's value for each row, or its total, or filters by it."""
+    kind = rng.choice([*random_sql.KINDS, "decimal", "whole"])
+    value, truth = random_sql.expression(rng, kind), random_sql.expression(rng, "truth", 2)
+    shapes = [f"SELECT id, max({value}) c FROM {{0}} GROUP BY id"] * 3
+    shapes.append(f"SELECT id FROM {{0}} WHERE {random_sql.expression(rng, 'truth')}")
+    shapes.append(f"SELECT {value} c, count(*) n FROM {{0}} WHERE {truth} GROUP BY 1")
+    if kind in ("whole", "decimal"):
+        shapes.append(f"SELECT z, sum({value}) c FROM {{0}} WHERE {truth} GROUP BY z")
+        shapes.append(f"SELECT count({value}) FILTER (WHERE {truth}) c FROM {{0}}")
+    if kind == "decimal":
+        shapes.append(f"SELECT p, avg(CAST({value} AS DECIMAL(20, 3))) c FROM {{0}} GROUP BY p")
+    return rng.choice(shapes)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS or 3))
+def test_expressions(spark, configured, views, seed):
+    rng = random.Random(seed)
+    queries = [computing(rng) for _ in range(20)]
+    settings = {"spark.sql.ansi.enabled": "false"}
+    settings["spark.sql.session.timeZone"] = ["UTC", "-08:00", "Asia/Kolkata"][seed % 3]
+    settings["spark.sql.decimalOperations.allowPrecisionLoss"] = str(seed % 4 != 2).lower()
+    with configured(settings):
+        plans = [physical_plan(spark.sql(query.format("ours"))) for query in queries]
+        assert sum(bool(re.search("Pushed(Aggregates|Expressions)", p)) for p in plans) >= 12
+        assert_agree(spark, configured, queries, also_unpushed=False)
+
+
+@pytest.mark.parametrize("seed", range(100, 100 + (SEEDS or 1)))
+def test_expressions_fail_where_sparks_do(spark, configured, views, seed):
+    def outcome(query):
+        try:
+            return canonical(
+                r[0] for r in spark.sql(query).selectExpr("to_json(struct(*))").collect()
+            )
+        except Exception as error:
+            # Of several faults, the one that is met first depends on the order of the files.
+            assert re.search(r"OVERFLOW|BY_ZERO|OUT_OF_RANGE|overflow", str(error)), query
+            return "error"
+
+    rng, outcomes = random.Random(seed), []
+    settings = {"spark.sql.ansi.enabled": "true", "spark.sql.parquet.filterPushdown": "false"}
+    with configured(settings):
+        for _ in range(24):
+            value = random_sql.expression(rng, rng.choice(["whole", "decimal", "truth"]), 2)
+            rows = f"id BETWEEN {(first := rng.randrange(150))} AND {first + rng.choice([9, 40])}"
+            query = f"SELECT id, max({value}) c FROM {{0}} WHERE {rows} GROUP BY id"
+            outcomes.append(outcome(query.format("theirs")))
+            assert outcome(query.format("ours")) == outcomes[-1], query
+    assert SEEDS or 0 < outcomes.count("error") < 12
+
+
+@pytest.mark.parametrize("seed", range(SEEDS or 2))
+def test_joins(spark, configured, views, monkeypatch, seed):
+    monkeypatch.setattr(join_keys, "LARGE_ROWS", 100)
+    rng = random.Random(seed)
+    queries = [random_sql.joins(rng) for _ in range(12)]
+    settings = {"spark.sql.adaptive.enabled": str(seed % 2 == 0).lower()}
+    settings["spark.sql.maxMetadataStringLength"] = "9999"
+    with configured(settings):
+        plans = "".join(physical_plan(spark.sql(query.format("ours"))) for query in queries)
+        assert SEEDS or ("JoinKeys" in plans and "partial" in plans)
+        assert_agree(spark, configured, queries, also_unpushed=False)
 
 
 ON_NO_ROWS = [

@@ -39,14 +39,14 @@ def test_a_decimal_sum_outgrows_its_column(frame_of, configured, ansi):
     frame = frame_of("decimal(3,1)", pa.array([Decimal("-99.9")] * 70_000 + [Decimal("-0.1")]))
     with configured({"spark.sql.ansi.enabled": ansi}):
         assert answer(frame, "sum(v)", "count(v)") == (Decimal("-6993000.1"), 70_001)
-        assert answer(frame, "avg(v)", pushed=False) == (Decimal("-99.89857"),)
+        assert answer(frame, "avg(v)") == (Decimal("-99.89857"),)
 
 
 def test_overflow_is_left_to_spark(frame_of, configured):
     frame = frame_of("long", pa.array([LONGEST, LONGEST]))
     with configured({"spark.sql.ansi.enabled": "false"}):
         assert answer(frame, "sum(v)") == (-2,)
-        assert answer(frame, "avg(v)", "count(*)", pushed=False) == (float(LONGEST), 2)
+        assert answer(frame, "avg(v)", "count(*)") == (float(LONGEST), 2)
     with configured({"spark.sql.ansi.enabled": "true"}):
         assert answer(frame, "try_sum(v)") == (None,)
         with pytest.raises(Exception, match="ARITHMETIC_OVERFLOW"):
@@ -54,11 +54,12 @@ def test_overflow_is_left_to_spark(frame_of, configured):
 
 
 @pytest.mark.parametrize("highest", [5, 2**53])
-def test_integers_are_averaged_where_statistics_show_it_exact(spark, tmp_path, highest):
+def test_integers_are_averaged_as_integers_where_that_is_exact(spark, tmp_path, highest):
     table = DeltaTable(tmp_path)
     stats = {"minValues": {"id": 0}, "maxValues": {"id": highest}}
     frame = dv_spark.read(spark, table.commit(table.file(ids(6), {0}, stats=stats)))
-    assert answer(frame, "avg(id)", pushed=highest == 5) == (3.0,)
+    assert answer(frame, "avg(id)") == (3.0,)
+    assert ("AS DOUBLE" in physical_plan(frame.selectExpr("avg(id)"))) == (highest != 5)
 
 
 def test_nan_is_highest_and_the_first_zero_wins(frame_of):

@@ -17,6 +17,8 @@ from dv_spark.model.schema import Column, Reference
 
 _SIZED = re.compile(r"(bucket|truncate)\[([1-9]\d*)\]")
 _NUMBER = Column("partition", "long")
+# Buckets and truncations are taken value by value, and a longer list hits most of them anyway.
+_LONGEST_LIST = 10_000
 _INCLUSIVE = {
     **dict.fromkeys(BELOW, Operator.LESS_EQUAL),
     **dict.fromkeys(ABOVE, Operator.GREATER_EQUAL),
@@ -116,7 +118,7 @@ def project(condition: Condition, transform: Transform) -> Predicate:
     if condition.operator is Operator.STARTS_WITH and kind is TransformKind.TRUNCATE:
         return Condition(target, Operator.STARTS_WITH, pa.array([values[0].as_py()[:size]]))
     operator = _INCLUSIVE.get(condition.operator)
-    if operator is None:
+    if operator is None or (len(values) > _LONGEST_LIST and kind not in _TIME_UNITS):
         return TRUE
     try:
         if kind is TransformKind.BUCKET:

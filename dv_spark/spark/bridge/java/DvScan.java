@@ -1,11 +1,14 @@
 package dvspark;
 
 import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ArrayNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.Base64;
 import java.util.List;
 import java.util.OptionalLong;
+import java.util.UUID;
 import org.apache.spark.Partition;
 import org.apache.spark.api.java.JavaRDD;
 import org.apache.spark.rdd.RDD;
@@ -16,6 +19,7 @@ import org.apache.spark.sql.connector.metric.CustomTaskMetric;
 import org.apache.spark.sql.connector.read.Batch;
 import org.apache.spark.sql.connector.read.InputPartition;
 import org.apache.spark.sql.connector.read.PartitionReaderFactory;
+import org.apache.spark.sql.connector.read.Scan;
 import org.apache.spark.sql.connector.read.Statistics;
 import org.apache.spark.sql.connector.read.SupportsReportStatistics;
 import org.apache.spark.sql.connector.read.SupportsRuntimeV2Filtering;
@@ -23,13 +27,16 @@ import org.apache.spark.sql.types.StructType;
 
 /** A scan with its pushdowns. Equal scans let Spark reuse caches and exchanges. */
 public final class DvScan implements Batch, SupportsReportStatistics, SupportsRuntimeV2Filtering {
-  private final DvTable table;
-  private final ObjectNode pushed;
+  final DvTable table;
+  final ObjectNode pushed;
   private final StructType schema;
   private final String description;
+  // The source of each entry of `join_keys` in `pushed`.
+  private final List keySources = new ArrayList();
   // Several plan nodes may share a scan, so a runtime filter must not change the scan itself.
   private final ThreadLocal runtimeFilters = new ThreadLocal();
   private Statistics statistics;
+  private JsonNode weight;
   private InputPartition[] partitions;
   private RDD workers;
   private volatile DvScan executed = this;
@@ -40,6 +47,53 @@ public final class DvScan implements Batch, SupportsReportStatistics, SupportsRu
     this.pushed = pushed;
     this.schema = schema;
     this.description = description;
+  }
+
+  DvScan refined(ObjectNode morePushed, StructType output, String shown) {
+    DvScan refined = new DvScan(table, morePushed, output, description + ", " + shown);
+    refined.keySources.addAll(keySources);
+    return refined;
+  }
+
+  /** The same scan, less the rows whose value in a column is none of the source's keys. */
+  DvScan filteredBy(int column, KeySource source, int sourceColumn, String shown) {
+    source.want(sourceColumn);
+    ObjectNode more = (ObjectNode) pushed.deepCopy();
+    ObjectNode filter = ((ArrayNode) more.withArray("join_keys")).addObject();
+    filter.put("column", column);
+    filter.put("source", source.scan.digest());
+    filter.put("source_column", sourceColumn);
+    DvScan filtered = refined(more, schema, shown);
+    filtered.keySources.add(source);
+    filtered.weight = weight;
+    return filtered;
+  }
+
+  private String digest() {
+    return UUID.nameUUIDFromBytes((table.identity + pushed).getBytes(StandardCharsets.UTF_8))
+        .toString();
+  }
+
+  /** Whether it gives all the rows that pass its filters, and nothing yet refers to its layout. */
+  boolean givesRows() {
+    return !pushed.has("aggregation")
+        && !pushed.has("partial")
+        && !pushed.has("limit")
+        && keySources.isEmpty();
+  }
+
+  JsonNode offer(String kind, JsonNode offered) {
+    ObjectNode arguments = arguments();
+    arguments.set("offered", offered);
+    return table.planner.call("offer_" + kind, arguments, new ArrayList());
+  }
+
+  /** The `Weight` of messages.py. */
+  synchronized JsonNode weight() {
+    if (weight == null) {
+      weight = call("weight", new ArrayList());
+    }
+    return weight;
   }
 
   public String pushedJson() {
@@ -100,8 +154,13 @@ public final class DvScan implements Batch, SupportsReportStatistics, SupportsRu
     }
     ObjectNode narrowed = (ObjectNode) pushed.deepCopy();
     narrowed.set("runtime", filters);
-    executed = new DvScan(table, narrowed, schema, description);
+    executed = refined(narrowed, schema, "RuntimeFiltered");
     return executed;
+  }
+
+  /** Spark would otherwise plan the partitions to find out, and so read keys for an EXPLAIN. */
+  public Scan.ColumnarSupportMode columnarSupportMode() {
+    return Scan.ColumnarSupportMode.SUPPORTED;
   }
 
   public synchronized InputPartition[] planInputPartitions() {
@@ -109,7 +168,7 @@ public final class DvScan implements Batch, SupportsReportStatistics, SupportsRu
       return partitions;
     }
     List objects = new ArrayList();
-    JsonNode reply = call("partitions", objects);
+    JsonNode reply = table.planner.call("partitions", argumentsWithKeys(), objects);
     List planned = new ArrayList();
     if (!objects.isEmpty()) {
       workers = ((JavaRDD) objects.get(0)).rdd();
@@ -145,6 +204,20 @@ public final class DvScan implements Batch, SupportsReportStatistics, SupportsRu
   private ObjectNode arguments() {
     ObjectNode arguments = Planner.JSON.createObjectNode();
     arguments.set("pushed", pushed);
+    return arguments;
+  }
+
+  /** It may run a job for each source. */
+  ObjectNode argumentsWithKeys() {
+    ObjectNode arguments = arguments();
+    ArrayNode keys = arguments.putArray("keys");
+    for (int i = 0; i < keySources.size(); i++) {
+      JsonNode filter = (JsonNode) pushed.get("join_keys").get(i);
+      KeySource source = (KeySource) keySources.get(i);
+      ObjectNode received = keys.addObject();
+      received.put("column", filter.get("column").asInt());
+      received.set("pieces", source.keysIn(filter.get("source_column").asInt()));
+    }
     return arguments;
   }
 

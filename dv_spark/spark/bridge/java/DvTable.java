@@ -33,10 +33,10 @@ public final class DvTable extends FileTable implements SupportsMetadataColumns 
 
   final Planner planner;
   final JsonNode metricLabels;
+  final String identity;
   private final SparkSession session;
   private final String name;
   private final String location;
-  private final String identity;
   private final boolean follows;
   private final StructType schema;
   private final StructType hidden;

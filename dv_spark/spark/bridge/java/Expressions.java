@@ -75,7 +75,7 @@ public final class Expressions {
   }
 
   /** Values keep Spark's internal form: days, microseconds, UTF-8 bytes. */
-  private static void putLiteral(ObjectNode node, Literal literal) {
+  static void putLiteral(ObjectNode node, Literal literal) {
     Object value = literal.value();
     if (value == null) {
       node.putNull("value");

@@ -80,6 +80,15 @@ final class Catalyst {
     return predicate.isDefined() ? predicate.get() : null;
   }
 
+  /** Those of its subqueries too. */
+  static List leavesOf(LogicalPlan plan) {
+    List leaves = list(plan.collectLeaves());
+    for (Object subquery : list(plan.subqueriesAll())) {
+      leaves.addAll(list(((LogicalPlan) subquery).collectLeaves()));
+    }
+    return leaves;
+  }
+
   /** The roots of these trees, and everything below them. */
   static List nodes(List roots) {
     List all = new ArrayList(roots);

@@ -73,7 +73,7 @@ final class DeltaLeaf extends Leaf {
     scala.Option active = (scala.Option) Reflect.get(transactions, "getActive");
     Object transaction = active.isDefined() ? active.get() : null;
     if (transaction != null && isChangingRows()) {
-      return SwapScans.CHANGES_ROWS;
+      return CHANGES_ROWS;
     }
     Object path = Reflect.get(log, "dataPath");
     if (transaction != null && path.equals(Reflect.get(transaction, "deltaLog.dataPath"))) {

@@ -7,7 +7,9 @@ import org.apache.hadoop.conf.Configuration;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 
 /** A connector's table in a plan. It fills in the `ResolvedTable` of swap/messages.py. */
-abstract class Leaf {
+public abstract class Leaf {
+  public static final String CHANGES_ROWS = "DELETE, UPDATE and MERGE are the connector's.";
+
   final ObjectNode table = Planner.JSON.createObjectNode();
   /** What the plan keeps if the scan stays the connector's. */
   LogicalPlan unswapped;

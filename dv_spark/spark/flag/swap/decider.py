@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pyarrow.compute as pc
+
 from dv_spark.errors import CorruptVectorError, DvError, UnsupportedTableError
 from dv_spark.model.predicates import TRUE, Predicate, all_of
 from dv_spark.model.schema import Matching
@@ -26,12 +28,18 @@ class Decider(Callback):
         self._tables = OpenTables()
 
     def on_offer(
-        self, objects: JavaObject, table: ResolvedTable, use: ScanUse, session: Session
+        self,
+        objects: JavaObject,
+        table: ResolvedTable,
+        use: ScanUse,
+        session: Session,
+        joined_bytes: int,
     ) -> TableDescription | None:
-        """None leaves the scan to the connector."""
+        """None leaves the scan to the connector. `joined_bytes` counts all the query's tables."""
         settings = Settings.from_conf(session["settings"])
+        has_company = joined_bytes >= settings.min_scan_bytes
         try:
-            planner = self._planner(table, use, session, settings)
+            planner = self._planner(table, use, session, settings, has_company)
         except CorruptVectorError:
             raise  # The connector might read such a table, and return deleted rows.
         except Exception as reason:
@@ -42,6 +50,10 @@ class Decider(Callback):
         objects.add(planner)
         return planner.describe()
 
+    def on_size(self, objects: JavaObject, table: ResolvedTable, session: Session) -> int:
+        sizes = self._tables.open(table, request_for(table, session)).files().sizes
+        return int(pc.sum(sizes, min_count=0).as_py())
+
     def on_leave(self, objects: JavaObject, table: NamedTable, reason: str) -> None:
         reports.left_to_connector(table["format"], table["name"], reason)
 
@@ -49,14 +61,20 @@ class Decider(Callback):
         reports.unknown_version(what)
 
     def _planner(
-        self, table: ResolvedTable, use: ScanUse, session: Session, settings: Settings
+        self,
+        table: ResolvedTable,
+        use: ScanUse,
+        session: Session,
+        settings: Settings,
+        has_company: bool,
     ) -> TablePlanner:
         """Raises now whatever a task would find once it is too late to choose the connector."""
         require_followed_settings(session["settings"])
         if use["wants_file_blocks"]:
             raise UnsupportedTableError("The query asks where the connector would split its files.")
         if settings.min_scan_bytes and not table["may_have_deletes"]:
-            _require_a_gain(use, table.get("bytes"), bool(use["filters"]), settings)
+            size = None if has_company else table.get("bytes")
+            _require_a_gain(use, size, bool(use["filters"]), settings)
         request = request_for(table, session)
         snapshot = self._tables.open(table, request)
         columns = matching_columns(snapshot, use["columns"])
@@ -64,7 +82,8 @@ class Decider(Callback):
         planner = _SwappedPlanner(view, table["name"], use, session)
         if settings.min_scan_bytes and not (table["may_have_deletes"] and snapshot.has_deletes):
             query = planner.planned
-            _require_a_gain(use, query.file_bytes, bool(query.spec.predicate.terms), settings)
+            size = None if has_company else query.file_bytes
+            _require_a_gain(use, size, bool(query.spec.predicate.terms), settings)
         require_readable_files(table, snapshot, planner.predicate)
         if not workers_have_package(active_context()):
             raise UnsupportedTableError("The executors' Python cannot import dv_spark.")

@@ -4,6 +4,7 @@ import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.TimeZone;
 import java.util.function.BiFunction;
 import org.apache.spark.sql.SparkSession;
@@ -15,8 +16,6 @@ import org.apache.spark.sql.internal.SQLConf;
 
 /** The optimizer rule. It describes each connector's leaf to Python, which may take it. */
 public final class SwapScans extends Rule {
-  static final String CHANGES_ROWS = "DELETE, UPDATE and MERGE are the connector's.";
-
   private static final Object BUILDER =
       new scala.runtime.AbstractFunction1() {
         public Object apply(Object session) {
@@ -48,25 +47,25 @@ public final class SwapScans extends Rule {
     if (Catalyst.isPlannedAgain(statement)) {
       return root;
     }
-    return swapBelow((LogicalPlan) root, new ArrayList(), !Catalyst.onlyReadsItsLeaves(statement));
+    return swapBelow((LogicalPlan) root, new ArrayList(), (LogicalPlan) statement);
   }
 
-  private TreeNode swapBelow(LogicalPlan node, List ancestors, boolean changesRows) {
+  private TreeNode swapBelow(LogicalPlan node, List ancestors, LogicalPlan statement) {
     List children = Catalyst.list(((TreeNode) node).children());
     if (children.isEmpty()) {
-      return swap(node, ancestors, changesRows);
+      return swap(node, ancestors, statement);
     }
     boolean isChanged = false;
     ancestors.add(node);
     for (int i = 0; i < children.size(); i++) {
-      TreeNode swapped = swapBelow((LogicalPlan) children.get(i), ancestors, changesRows);
+      TreeNode swapped = swapBelow((LogicalPlan) children.get(i), ancestors, statement);
       isChanged |= children.set(i, swapped) != swapped;
     }
     ancestors.remove(ancestors.size() - 1);
     return isChanged ? ((TreeNode) node).withNewChildren(Catalyst.seq(children)) : (TreeNode) node;
   }
 
-  private LogicalPlan swap(LogicalPlan node, List ancestors, boolean changesRows) {
+  private LogicalPlan swap(LogicalPlan node, List ancestors, LogicalPlan statement) {
     Leaf leaf = null;
     ScanUse use = null;
     try {
@@ -79,7 +78,8 @@ public final class SwapScans extends Rule {
         warnOfUnknown(leaf.table.get("format").asText() + " " + version);
         return node;
       }
-      String refusal = changesRows ? CHANGES_ROWS : leaf.resolve(DvTable.memoOfQuery());
+      boolean changesRows = !Catalyst.onlyReadsItsLeaves(statement);
+      String refusal = changesRows ? Leaf.CHANGES_ROWS : leaf.resolve(DvTable.memoOfQuery());
       if (refusal != null) {
         return leave(leaf, refusal);
       }
@@ -97,20 +97,58 @@ public final class SwapScans extends Rule {
       String reason = "Resolving it failed with " + failure.getClass().getSimpleName() + ".";
       return leaf == null ? node : leave(leaf, reason);
     }
-    return use == null ? node : offer(leaf, use);
+    return use == null ? node : offer(leaf, use, statement);
   }
 
-  private LogicalPlan offer(Leaf leaf, ScanUse use) {
+  private LogicalPlan offer(Leaf leaf, ScanUse use, LogicalPlan statement) {
     ObjectNode arguments = Planner.JSON.createObjectNode();
     arguments.set("table", leaf.table);
     arguments.set("use", use.described);
     arguments.set("session", describeSession());
+    arguments.put("joined_bytes", joinedBytes(statement));
     List objects = new ArrayList();
     JsonNode reply = python.call("offer", arguments, objects);
     if (reply.isNull()) {
       return leaf.unswapped;
     }
     return Catalyst.relation(new DvTable(session, objects.get(0), reply), use.columns);
+  }
+
+  /** A small table is served beside large ones, to which only a served scan can give its keys. */
+  private static long joinedBytes(LogicalPlan statement) {
+    Map memo = DvTable.memoOfQuery();
+    if (!memo.containsKey(SwapScans.class)) {
+      List leaves = Catalyst.leavesOf(statement);
+      long bytes = 0;
+      for (int i = 0; i < leaves.size() && leaves.size() > 1; i++) {
+        bytes += sizeOf((LogicalPlan) leaves.get(i), memo);
+      }
+      memo.put(SwapScans.class, Long.valueOf(bytes));
+    }
+    return ((Long) memo.get(SwapScans.class)).longValue();
+  }
+
+  private static long sizeOf(LogicalPlan node, Map memo) {
+    try {
+      Leaf leaf = Leaf.of(node);
+      if (leaf == null || !leaf.knows(leaf.connectorVersion()) || leaf.resolve(memo) != null) {
+        return 0;
+      }
+      if (leaf.table.has("bytes")) {
+        return leaf.table.get("bytes").asLong();
+      }
+      ObjectNode arguments = Planner.JSON.createObjectNode();
+      arguments.set("table", leaf.table);
+      arguments.set("session", describeSession());
+      return python.call("size", arguments, new ArrayList()).asLong();
+    } catch (InterruptedException cancelled) {
+      Thread.currentThread().interrupt();
+    } catch (Exception failure) {
+      // It is reported when that leaf has its turn.
+    } catch (LinkageError changed) {
+      // So is this.
+    }
+    return 0;
   }
 
   private static JsonNode describeSession() {

@@ -1,0 +1,1 @@
+"""Typed expressions, for filters and for the inputs of aggregates, and their evaluation."""

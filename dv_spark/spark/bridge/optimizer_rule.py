@@ -1,0 +1,32 @@
+"""Adds the rule of `optimizer/` to a session. Without it, scans take only what Spark offers."""
+
+import warnings
+from functools import cache
+
+from pyspark.sql import SparkSession
+
+from dv_spark.spark.bridge.jar import LOAD_ERRORS, Sources, load_jar, summary_of
+from dv_spark.spark.compat import connectors
+from dv_spark.spark.compat.jvm import JavaObject, gateway_of, java_session
+
+_RULE = Sources("optimizer", ("dv_spark.spark.compat", "dv_spark.spark.bridge.optimizer"))
+
+
+def add_to(spark: SparkSession) -> None:
+    if connectors.is_known_spark(spark.version) and (rule := _rule(gateway_of(spark.sparkContext))):
+        rule.install(java_session(spark))
+
+
+@cache
+def _rule(gateway: JavaObject) -> JavaObject:
+    try:
+        load_jar(gateway, _RULE)
+        return gateway.jvm.dvspark.RefineScans
+    except LOAD_ERRORS as error:
+        warnings.warn(
+            "dv_spark pushes no expressions or join keys into its scans, because its optimizer "
+            f"rule does not fit this build of Spark ({summary_of(error)}).",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        return None
