@@ -3,9 +3,9 @@
 The names in `__all__` are the whole public interface. Every submodule is private.
 """
 
-from dv_spark.api.plan import FileScan, Plan
-from dv_spark.api.reading import install, plan, read, verify
-from dv_spark.api.writing import delete, migrate, upsert
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from dv_spark.errors import (
     CommitConflictError,
     ConfigError,
@@ -15,6 +15,11 @@ from dv_spark.errors import (
     UnsupportedTableError,
 )
 from dv_spark.vectors.descriptor import DvDescriptor
+
+if TYPE_CHECKING:
+    from dv_spark.api.plan import FileScan, Plan
+    from dv_spark.api.reading import install, plan, read, verify
+    from dv_spark.api.writing import delete, migrate, upsert
 
 __all__ = [
     "CommitConflictError",
@@ -34,3 +39,20 @@ __all__ = [
     "upsert",
     "verify",
 ]
+
+# Every new worker imports this package, and needs neither the table formats nor the writers.
+_IMPORTED_WHEN_USED = {
+    **dict.fromkeys(("FileScan", "Plan"), "dv_spark.api.plan"),
+    **dict.fromkeys(("install", "plan", "read", "verify"), "dv_spark.api.reading"),
+    **dict.fromkeys(("delete", "migrate", "upsert"), "dv_spark.api.writing"),
+}
+
+if not TYPE_CHECKING:  # A type checker would take every misspelt name for one of these.
+
+    def __getattr__(name: str) -> object:
+        if name not in _IMPORTED_WHEN_USED:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_IMPORTED_WHEN_USED[name]), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

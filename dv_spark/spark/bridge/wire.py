@@ -23,6 +23,7 @@ from dv_spark.planning.calendar_rules import LegacyZones
 from dv_spark.planning.spec import ScanSpec
 from dv_spark.planning.tasks import unpack_tasks
 from dv_spark.spark.bridge.batch_frames import BatchEncoder, NewDictionary, whole_frame
+from dv_spark.spark.worker import collecting_seldom
 
 Frame: TypeAlias = bytes | pa.Buffer
 
@@ -56,7 +57,7 @@ def task_frames(spec: ScanSpec, tasks: Iterable[bytes]) -> Iterator[Frame]:
         spec = replace(spec, lean=True)
     files = unpack_tasks(list(tasks))
     try:
-        with closing(scan(spec, files, metrics)) as scanned:
+        with collecting_seldom(), closing(scan(spec, files, metrics)) as scanned:
             if spec.aggregation is None:
                 yield from _row_frames(scanned)
             else:

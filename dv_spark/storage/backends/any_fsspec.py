@@ -1,5 +1,7 @@
 """Any store that fsspec has a filesystem for. The other backends refine this one."""
 
+from __future__ import annotations
+
 import errno
 import os
 from collections.abc import Callable, Mapping
@@ -7,13 +9,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache, partial
-from typing import Any
-
-import fsspec
+from typing import TYPE_CHECKING, Any
 
 from dv_spark.storage import paths
 from dv_spark.storage.backends.contract import Backend, Fetch, Listed
-from dv_spark.storage.backends.loop_submitter import Submitter
+
+if TYPE_CHECKING:  # A scan of a disk needs neither fsspec nor asyncio, which are slow to import.
+    import fsspec
 
 _THREADS = 32
 # Timeouts catch a silent connection. This catches one that never stops trickling.
@@ -37,6 +39,8 @@ class FsspecBackend(Backend):
 
     def reader(self, filesystem: fsspec.AbstractFileSystem) -> StartRead:
         """How reads get under way. It is asked once for each filesystem."""
+        from dv_spark.storage.backends.loop_submitter import Submitter
+
         if filesystem.async_impl:
             return in_background(Submitter(filesystem.loop).submit, filesystem._cat_file)
         return in_background(_pool(os.getpid()).submit, filesystem.cat_file)
@@ -89,6 +93,8 @@ class FsspecBackend(Backend):
 
     def _connected(self) -> _Connection:
         if self._connection is None:
+            import fsspec
+
             # A cached listing would hide new commits.
             arguments = self.arguments() | {
                 "use_listings_cache": False,
