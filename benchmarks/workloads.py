@@ -4,10 +4,11 @@ import traceback
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import equality, flag, large_values, local, planning, remote, tpch, writes
+from benchmarks import equality, flag, large_values, local, planning, remote, star, tpch, writes
 
 WORKLOADS = {
     "tpch": tpch.run,
+    "star": star.run,
     "lookups": tpch.lookups,
     "sums": local.sums,
     "runs": local.runs,
