@@ -86,6 +86,15 @@ class Settings:
     push_dictionaries: bool = _setting(
         "pushdown.dictionaries", parse_boolean, "true", "Keep a file's dictionary of strings."
     )
+    push_late_decoding: bool = _setting(
+        "pushdown.lateDecoding", parse_boolean, "true", "Decode only pages with surviving rows."
+    )
+    push_page_indexes: bool = _setting(
+        "pushdown.pageIndexes", parse_boolean, "true", "Skip pages by Parquet's page indexes."
+    )
+    push_bloom_filters: bool = _setting(
+        "pushdown.bloomFilters", parse_boolean, "true", "Skip row groups by their Bloom filters."
+    )
     push_statistics: bool = _setting(
         "pushdown.statistics", parse_boolean, "true", "Report sizes, so small tables are broadcast."
     )

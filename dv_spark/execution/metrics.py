@@ -16,6 +16,7 @@ class Metrics:
     files_read: int = _counter("data files read")
     files_skipped: int = _counter("data files skipped")
     row_groups_skipped: int = _counter("row groups skipped")
+    values_decoded: int = _counter("values decoded")
     rows_deleted: int = _counter("rows deleted")
     vectors_read: int = _counter("vectors read")
     vector_bytes: int = _counter("vector bytes read")

@@ -83,3 +83,19 @@ def _write(protocol, kind, value):
         protocol.writeStructEnd()
     else:
         getattr(protocol, f"write{_NAMES[kind]}")(value)
+
+
+@contextmanager
+def edited_index(path, leaf, number):
+    """Of the first row group. The number 4 is an offset index, and 6 a column index."""
+    data = path.read_bytes()
+    with edited_footer(path) as footer:
+        chunk = footer[4][0][1][leaf]
+        index = _read(TCompactProtocol(TMemoryBuffer(data[chunk[number] :])), TType.STRUCT)
+        yield index
+        out = TMemoryBuffer()
+        _write(TCompactProtocol(out), TType.STRUCT, index)
+        start = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+        chunk[number], chunk[number + 1] = start, len(out.getvalue())
+    edited = path.read_bytes()
+    path.write_bytes(edited[:start] + out.getvalue() + edited[start:])

@@ -1,17 +1,36 @@
 """Turns deleted positions into a bitmap, and that into a mask over a run of rows."""
 
 from array import array
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap64
 
 from dv_spark.model.predicates import Mask
+from dv_spark.storage.ranges import Range
 from dv_spark.vectors.bitmap import CONTAINER_ROWS, container_bits
+
+# A shorter run of deleted rows is cheaper to decode than to look for.
+_RUN_ROWS = 8192
 
 
 def to_bitmap(positions: pa.Array | np.ndarray) -> BitMap64:
     return BitMap64(array("Q", np.asarray(positions, np.int64).tobytes()))
+
+
+def without_deleted_runs(ranges: Sequence[Range], deleted: BitMap64, base: int) -> list[Range]:
+    """The ranges count rows from the position `base`."""
+    left = []
+    for start, end in ranges:
+        has_enough = deleted.range_cardinality(base + start, base + end) >= _RUN_ROWS
+        for low in range(start, end, _RUN_ROWS) if has_enough else ():
+            high = min(low + _RUN_ROWS, end)
+            if deleted.contains_range(base + low, base + high):
+                left.append(Range(start, low))
+                start = high
+        left.append(Range(start, end))
+    return [rows for rows in left if rows.start < rows.end]
 
 
 def live_mask(deleted: BitMap64, first_row: int, length: int) -> Mask:

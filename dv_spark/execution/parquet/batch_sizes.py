@@ -4,7 +4,7 @@ A batch is as long as the one before suggests. That says nothing of large values
 so the pages of the row group set a limit too, before anything is decoded.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -26,52 +26,50 @@ _SKEW = 32
 _PREFIXED_ROWS = 2048
 
 
-def sized_batches(
-    open_reader: Callable[..., pq.ParquetReader],
-    row_group: int,
-    leaves: Sequence[int],
-    most_rows: int,
-    read: ReadAt,
-    is_streamed: bool,
-) -> Iterator[pa.RecordBatch]:
-    reader = open_reader()
-    group, schema = reader.metadata.row_group(row_group), reader.metadata.schema
-    varying = [leaf for leaf in leaves if not _is_short(schema.column(leaf))]
-    if not varying:
-        rows = max(1, min(_BATCH_BYTES // (_SHORT_VALUE * len(leaves)), most_rows))
-        yield from reader.iter_batches(rows, [row_group], leaves, use_threads=False)
-        return
-    most_rows = min(most_rows, group.num_rows)
-    chunks = (_Chunk(reader, open_reader, row_group, leaf, read, is_streamed) for leaf in varying)
-    share = _WORST_BATCH_BYTES / len(varying)
-    widest_row = sum(chunk.widest_row(group.num_rows, most_rows, share) for chunk in chunks)
-    widest_row += _SHORT_VALUE * len(leaves)  # Offsets, and the other columns.
-    safe_rows = max(1, min(int(_WORST_BATCH_BYTES / widest_row), most_rows))
-    first_rows = min(max(_PROBE_ROWS, int(_BATCH_BYTES / widest_row)), safe_rows)
-    waiting: list[pa.RecordBatch] = []
-    rows = size = 0
-    expansion = None
-    for batch in reader.iter_batches(first_rows, [row_group], leaves, use_threads=False):
-        # A consumer may spell out what a dictionary array holds as codes.
-        expansion = expansion_of_a_row(batch) if expansion is None else expansion
-        batch_size = max(batch.get_total_buffer_size() + expansion * batch.num_rows, 1)
-        fitting = _BATCH_BYTES * batch.num_rows // batch_size
-        reader.set_batch_size(max(1, min(fitting, safe_rows)))
-        waiting.append(batch)
-        rows, size = rows + batch.num_rows, size + batch_size
-        # One large value makes every batch short, and each costs the rest of the scan some time.
-        if size >= _SMALL_BATCH_BYTES or rows + safe_rows > most_rows:
-            yield _joined(waiting)
-            waiting, rows, size = [], 0, 0
-    if waiting:
-        yield _joined(waiting)
+class BatchSizes:
+    """For some columns of one row group, which may have `memory_share` of the worst batch."""
 
+    def __init__(
+        self,
+        reader: pq.ParquetReader,
+        open_reader: Callable[..., pq.ParquetReader],
+        row_group: int,
+        leaves: Sequence[int],
+        most_rows: int,
+        memory_share: float,
+        read: ReadAt,
+        is_streamed: bool,
+    ) -> None:
+        group, schema = reader.metadata.row_group(row_group), reader.metadata.schema
+        varying = [leaf for leaf in leaves if not _is_short(schema.column(leaf))]
+        self._is_fixed = not varying
+        self._expansion: int | None = None
+        widest_row: float = _SHORT_VALUE * len(leaves)  # Offsets, and the columns of fixed width.
+        if self._is_fixed:
+            self.safe_rows = self.next_rows = max(1, int(_BATCH_BYTES / widest_row))
+            return
+        most_rows, worst = min(most_rows, group.num_rows), _WORST_BATCH_BYTES * memory_share
+        for leaf in varying:
+            chunk = _Chunk(reader, open_reader, row_group, leaf, read, is_streamed)
+            widest_row += chunk.widest_row(group.num_rows, most_rows, worst / len(varying))
+        self.safe_rows = max(1, min(int(worst / widest_row), most_rows))
+        self.next_rows = min(max(_PROBE_ROWS, int(_BATCH_BYTES / widest_row)), self.safe_rows)
 
-def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
-    if len(batches) == 1:
-        return batches[0]
-    columns = zip(*(batch.columns for batch in batches), strict=True)
-    return pa.record_batch(list(map(pa.concat_arrays, columns)), schema=batches[0].schema)
+    def learn_from(self, batch: pa.RecordBatch) -> int:
+        """Sets `next_rows`, and returns the batch's size."""
+        if self._is_fixed:
+            return int(_SHORT_VALUE * batch.num_columns * batch.num_rows)
+        if self._expansion is None:
+            # A consumer may spell out what a dictionary array holds as codes.
+            self._expansion = expansion_of_a_row(batch)
+        size: int = max(batch.get_total_buffer_size() + self._expansion * batch.num_rows, 1)
+        self.next_rows = max(1, min(_BATCH_BYTES * batch.num_rows // size, self.safe_rows))
+        return size
+
+    @staticmethod
+    def is_small(size: int) -> bool:
+        """One large value makes every batch short, and each costs the scan time, so they join."""
+        return size < _SMALL_BATCH_BYTES
 
 
 def _is_short(column: pq.ColumnSchema) -> bool:

@@ -48,6 +48,10 @@ def gregorian_timestamps(micros: pa.Array, calendar: Calendar, int96: bool) -> p
     return _shifted(micros, *shifts)
 
 
+def without_early_dates(dates: pa.Array) -> pa.Array:
+    return pc.if_else(pc.greater_equal(dates.view(pa.int32()), _GREGORIAN_FROM_DAY), dates, None)
+
+
 def without_early_timestamps(micros: pa.Array) -> pa.Array:
     is_late = pc.greater_equal(micros.view(pa.int64()), _CALENDARS_AGREE_FROM + MICROS_PER_DAY)
     return pc.if_else(is_late, micros, None)

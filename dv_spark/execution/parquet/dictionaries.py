@@ -1,8 +1,5 @@
 """Keeps strings as the dictionary and the codes that a column chunk stores."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -36,24 +33,24 @@ def entries_worth_keeping(chunk: pq.ColumnChunkMetaData, read: ReadAt, is_stream
     return first.values if has_only_codes or all(page.uses_dictionary for page in pages) else 0
 
 
-def with_dictionaries(
-    decode: Callable[[Sequence[int]], Iterator[pa.RecordBatch]], entries: dict[int, int]
-) -> Iterator[pa.RecordBatch]:
-    """`decode` takes the leaves to keep as codes, and `entries` has their dictionaries' sizes."""
-    batches = decode(sorted(entries))
-    if not entries or (first := next(batches, None)) is None:
-        yield from batches
-        return
+def sound_leaves(batch: pa.RecordBatch, entries: dict[int, int]) -> list[int]:
+    """Those that may stay codes. `entries` has each dictionary's size, in the batch's order."""
     # Arrow drops an entry that repeats an earlier one, and leaves the codes as they were.
-    sound = [
+    return [
         leaf
-        for leaf, column in zip(sorted(entries), _coded_columns(first), strict=True)
-        if len(column.dictionary) == entries[leaf] and _longest_entry(column) <= _LONGEST_ENTRY
+        for (leaf, count), column in zip(entries.items(), _coded_columns(batch), strict=True)
+        if len(column.dictionary) == count and _longest_entry(column) <= _LONGEST_ENTRY
     ]
-    for batch in chain([first], batches) if len(sound) == len(entries) else decode(sound):
-        for column in _coded_columns(batch):
-            _check_codes(column)
-        yield batch
+
+
+def check_codes(batch: pa.RecordBatch) -> None:
+    """Arrow checks a code only when it looks it up."""
+    for column in _coded_columns(batch):
+        codes, entries = column.indices, len(column.dictionary)
+        slots = np.frombuffer(codes.buffers()[1], np.uint32, len(codes), 4 * codes.offset)
+        # The slot of a null may hold anything.
+        if slots.max() >= entries and (to_mask(codes.is_valid()) & (slots >= entries)).any():
+            raise ValueError("a code lies beyond its dictionary")
 
 
 def expansion_of_a_row(batch: pa.RecordBatch) -> int:
@@ -67,12 +64,3 @@ def _coded_columns(batch: pa.RecordBatch) -> list[pa.DictionaryArray]:
 
 def _longest_entry(column: pa.DictionaryArray) -> int:
     return int(pc.max(pc.binary_length(column.dictionary)).as_py() or 0)
-
-
-def _check_codes(column: pa.DictionaryArray) -> None:
-    """Arrow checks a code only when it looks it up."""
-    codes, entries = column.indices, len(column.dictionary)
-    slots = np.frombuffer(codes.buffers()[1], np.uint32, len(codes), 4 * codes.offset)
-    # The slot of a null may hold anything.
-    if slots.max(initial=0) >= entries and (to_mask(codes.is_valid()) & (slots >= entries)).any():
-        raise ValueError("a code lies beyond its dictionary")

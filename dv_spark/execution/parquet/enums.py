@@ -20,6 +20,11 @@ class PhysicalType(IntEnum):
         """None for a type that is newer than this list."""
         return cls.__members__.get(column.physical_type)
 
+    @property
+    def layout(self) -> str | None:
+        """How a number of this type is stored, as a format of the module `struct`."""
+        return {"INT32": "<i", "INT64": "<q", "FLOAT": "<f", "DOUBLE": "<d"}.get(self.name)
+
 
 class Repetition(IntEnum):
     REQUIRED = 0

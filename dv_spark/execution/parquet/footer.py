@@ -4,13 +4,15 @@ import re
 from collections import deque
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from thrift.Thrift import TType
 
 from dv_spark.execution.parquet import restated_schema, thrift_compact
-from dv_spark.execution.parquet.thrift_compact import Field, Items
+from dv_spark.execution.parquet.thrift_compact import Empty, Field, Items, Long
+from dv_spark.storage.ranges import Range
 
 MAGIC = b"PAR1"
 _SCHEMA = 2
@@ -55,16 +57,43 @@ def _opening_of(footer: bytes) -> _Opening:
     return opening
 
 
-class _Empty(thrift_compact.Excerpt):
-    pass
-
-
-class _ColumnOrder(thrift_compact.Excerpt, by_type=(1, _Empty)):
+class _ColumnOrder(thrift_compact.Excerpt, by_type=(1, Empty)):
     pass
 
 
 class _ColumnOrders(thrift_compact.Excerpt, orders=(7, [_ColumnOrder])):
     pass
+
+
+class _ChunkMetadata(thrift_compact.Excerpt, bloom_filter=(14, Long)):
+    pass
+
+
+class _Chunk(
+    thrift_compact.Excerpt,
+    metadata=(3, _ChunkMetadata),
+    offset_index=(4, Long),
+    offset_index_size=(5, int),
+    column_index=(6, Long),
+    column_index_size=(7, int),
+):
+    pass
+
+
+class _RowGroup(thrift_compact.Excerpt, chunks=(1, [_Chunk])):
+    pass
+
+
+class _RowGroups(thrift_compact.Excerpt, groups=(4, [_RowGroup])):
+    pass
+
+
+class IndexPlaces(NamedTuple):
+    """Where a column chunk's indexes lie, which Arrow does not show."""
+
+    offset_index: Range | None = None
+    column_index: Range | None = None
+    bloom_filter: int | None = None
 
 
 class Footer:
@@ -108,6 +137,27 @@ class Footer:
         except thrift_compact.MALFORMED:
             return [False] * self.metadata.num_columns
         return [order.by_type is not None for order in declared.orders] if declared.orders else None
+
+    def index_places(self, row_group: int, leaf: int) -> IndexPlaces:
+        try:
+            chunk = self._row_groups[row_group].chunks[leaf]
+        except thrift_compact.MALFORMED:
+            return IndexPlaces()
+        return IndexPlaces(
+            _place(chunk.offset_index, chunk.offset_index_size),
+            _place(chunk.column_index, chunk.column_index_size),
+            chunk.metadata and chunk.metadata.bloom_filter,
+        )
+
+    @cached_property
+    def _row_groups(self) -> Any:
+        parsed = _RowGroups()
+        parsed.parse(self._bytes)
+        return parsed.groups
+
+
+def _place(start: int | None, size: int | None) -> Range | None:
+    return Range(start, start + size) if start and size else None
 
 
 def framed(footer: bytes) -> bytes:

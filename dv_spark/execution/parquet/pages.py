@@ -19,7 +19,7 @@ from dv_spark.storage.ranges import Range
 # Takes a length and then an offset, as Arrow's `read_at` does.
 ReadAt = Callable[[int, int], bytes]
 
-_HEADER_GUESSES = (1 << 10, 32 << 10, 1 << 20, 16 << 20)
+_USUAL_HEADER, _LONG_HEADERS = 1 << 10, (32 << 10, 1 << 20, 16 << 20)
 
 
 class _Values(thrift_compact.Excerpt, count=(1, int), encoding=(2, int)):
@@ -53,6 +53,10 @@ class Page:
     crc: int | None
 
     @property
+    def end(self) -> int:
+        return self.start + self.stored_size
+
+    @property
     def uses_dictionary(self) -> bool:
         return self.encoding in (Encoding.PLAIN_DICTIONARY, Encoding.RLE_DICTIONARY)
 
@@ -74,10 +78,21 @@ def range_of(chunk: pq.ColumnChunkMetaData) -> Range:
 
 
 def pages_of(chunk: pq.ColumnChunkMetaData, read: ReadAt) -> Iterator[Page]:
+    return pages_in(range_of(chunk), read)
+
+
+def pages_in(span: Range, read: ReadAt) -> Iterator[Page]:
     """Ends early at a header that makes no sense, which is for the decoder to report."""
-    position, end = range_of(chunk)
+    (position, end), parser = span, thrift_compact.Parser(None)
     while 0 <= position < end:
-        header, length = _header_at(position, end, read)
+        try:
+            header = _Header()
+            length = header.parse(read(min(_USUAL_HEADER, end - position), position), parser)
+        except thrift_compact.MALFORMED:
+            (header, length), parser = (
+                _long_header(position, end, read),
+                thrift_compact.Parser(None),
+            )
         if header.size is None or header.stored_size is None:
             return
         start = position + length
@@ -89,8 +104,8 @@ def pages_of(chunk: pq.ColumnChunkMetaData, read: ReadAt) -> Iterator[Page]:
             yield Page(start, *sizes, values.encoding, header.dictionary is not None, header.crc)
 
 
-def _header_at(position: int, end: int, read: ReadAt) -> tuple[_Header, int]:
-    for guess in _HEADER_GUESSES:
+def _long_header(position: int, end: int, read: ReadAt) -> tuple[_Header, int]:
+    for guess in _LONG_HEADERS:
         header, data = _Header(), read(min(guess, end - position), position)
         try:
             return header, header.parse(data)

@@ -1,8 +1,10 @@
 """Binds the table's columns to one file's, by name or field id, at every depth."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from functools import partial
+from itertools import count, groupby
 from typing import Any
 
 import pyarrow as pa
@@ -98,6 +100,12 @@ class Projection:
     def coded_leaves(self) -> set[int]:
         """The strings that every getter would take as dictionary arrays."""
         return {leaf for leaf, takes_codes in self._takes_codes.items() if takes_codes}
+
+    def fields(self) -> list[tuple[int, ...]]:
+        """The leaves, in order, grouped by their top-level column."""
+        firsts = [field.leaf for field in self._fields]
+        columns = groupby(sorted(self.leaves), partial(bisect_right, firsts))
+        return [tuple(leaves) for _, leaves in columns]
 
     def getter(self, column: Column, lean: bool = False) -> Getter:
         get = self._field(column, self._fields, lean)

@@ -1,4 +1,4 @@
-"""Bounds of a file's row groups, from its Parquet footer."""
+"""Bounds of a file's row groups from its Parquet footer, and the same for pages."""
 
 import math
 from decimal import Decimal
@@ -11,7 +11,7 @@ from dv_spark.errors import DvError
 from dv_spark.execution.parquet.calendars import without_early_timestamps
 from dv_spark.execution.parquet.enums import PhysicalType
 from dv_spark.execution.parquet.footer import Footer
-from dv_spark.execution.parquet.projection import Projection
+from dv_spark.execution.parquet.projection import Projection, Stored
 from dv_spark.model.bounds import Bounds
 from dv_spark.model.column_kinds import Kind
 from dv_spark.model.schema import Reference
@@ -20,23 +20,43 @@ _BYTES = (PhysicalType.BYTE_ARRAY, PhysicalType.FIXED_LEN_BYTE_ARRAY)
 
 
 def row_group_bounds(footer: Footer, projection: Projection, reference: Reference) -> Bounds | None:
-    stored, metadata = projection.locate(reference), footer.metadata
-    if stored is None or stored.children or reference.leaf.kind is Kind.VOID:
+    if (stored := bounded_field(footer, projection, reference)) is None:
         return None
+    metadata = footer.metadata
     column = metadata.schema.column(stored.leaf)
-    physical_type = PhysicalType.of(column)
-    if stored.leaf in footer.int96_leaves or _is_miscounted(footer, physical_type):
-        return None
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
     chunks = [group.column(stored.leaf) for group in groups]
     # Arrow ends the process if it is asked for the statistics of a chunk of another type.
     stats = [c.statistics if c.physical_type == column.physical_type else None for c in chunks]
     nulls = np.array([s.null_count if s and s.has_null_count else -1 for s in stats])
-    is_ordered = _is_ordered(footer, stored.leaf, physical_type)
-    pairs: list[Any] = [
-        (s.min_raw, s.max_raw) if is_ordered and s and s.has_min_max else (None, None)
-        for s in stats
-    ]
+    pairs = [(s.min_raw, s.max_raw) if s and s.has_min_max else (None, None) for s in stats]
+    rows = np.array([group.num_rows for group in groups])
+    return bounds_from_raw(footer, projection, reference, stored, pairs, nulls, rows)
+
+
+def bounded_field(footer: Footer, projection: Projection, reference: Reference) -> Stored | None:
+    """The field that holds a reference's values, if what the file says about it can be used."""
+    stored = projection.locate(reference)
+    if stored is None or stored.children or reference.leaf.kind is Kind.VOID:
+        return None
+    physical_type = PhysicalType.of(footer.metadata.schema.column(stored.leaf))
+    is_usable = stored.leaf not in footer.int96_leaves and not _is_miscounted(footer, physical_type)
+    return stored if is_usable else None
+
+
+def bounds_from_raw(
+    footer: Footer,
+    projection: Projection,
+    reference: Reference,
+    stored: Stored,
+    pairs: list[Any],
+    nulls: np.ndarray,
+    rows: np.ndarray,
+) -> Bounds:
+    """For row groups or pages. `pairs` has values of the physical type, and -1 nulls is unknown."""
+    physical_type = PhysicalType.of(footer.metadata.schema.column(stored.leaf))
+    if not _is_ordered(footer, stored.leaf, physical_type):
+        pairs = [(None, None)] * len(pairs)
     try:
         if pa.types.is_floating(stored.type) and stored.type != pa.float16():
             pairs = [p if None in p or not any(map(math.isnan, p)) else (None, None) for p in pairs]
@@ -50,13 +70,8 @@ def row_group_bounds(footer: Footer, projection: Projection, reference: Referenc
                 # Rebasing does not keep the order of timestamps around a Julian leap day.
                 sides = list(map(without_early_timestamps, sides))
     except (DvError, ArithmeticError, ValueError, TypeError):
-        sides = [pa.nulls(len(groups))] * 2
-    return Bounds(
-        sides[0],
-        sides[1],
-        may_have_null=nulls != 0,
-        may_have_value=nulls != np.array([group.num_rows for group in groups]),
-    )
+        sides = [pa.nulls(len(pairs))] * 2
+    return Bounds(sides[0], sides[1], may_have_null=nulls != 0, may_have_value=nulls != rows)
 
 
 def _is_miscounted(footer: Footer, physical_type: PhysicalType | None) -> bool:

@@ -1,21 +1,19 @@
 """Reads one Parquet file: its footer first, then just the column chunks that are wanted."""
 
-import io
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from dv_spark.errors import Check, DvError, UnsupportedTableError, failing, out_of_memory
 from dv_spark.execution.metrics import Metrics
-from dv_spark.execution.parquet.batch_sizes import sized_batches
-from dv_spark.execution.parquet.dictionaries import entries_worth_keeping, with_dictionaries
+from dv_spark.execution.parquet.decoder import SPLICED_BUFFER, RowGroupBytes
 from dv_spark.execution.parquet.footer import MAGIC, Footer
+from dv_spark.execution.parquet.page_map import PageMap
 from dv_spark.execution.parquet.pages import ReadAt, pages_of, range_of
+from dv_spark.execution.parquet.spliced_file import SeekableFile
 from dv_spark.execution.parquet.thrift_compact import MALFORMED
 from dv_spark.storage import paths
 from dv_spark.storage.ranges import Range, coalesce
@@ -63,18 +61,18 @@ class ParquetSource:
         self, store: Store, path: str, recorded_size: int, metrics: Metrics, guess: TailGuess
     ) -> None:
         self.path = path
-        self._store, self._size, self._metrics = store, max(recorded_size, 0), metrics
-        self._is_local = paths.is_local(path)
-        self._guess, self._tail_start = guess, guess.start_in(self._size)
-        self._first_wanted = self._size
+        self._store, self.size, self._metrics = store, max(recorded_size, 0), metrics
+        self.is_local = paths.is_local(path)
+        self._guess, self._tail_start = guess, guess.start_in(self.size)
+        self._first_wanted = self.size
         self._tail: Fetch | None = None
         self._local_file: pa.NativeFile | None = None
-        self.cost = 0 if self._is_local else self._size - self._tail_start
+        self.cost = 0 if self.is_local else self.size - self._tail_start
 
     def start(self) -> None:
-        if not self._is_local:
+        if not self.is_local:
             # One byte more than expected shows a file that is longer than recorded.
-            self._tail = self.fetch(self._tail_start, self._size + 1)
+            self._tail = self.fetch(self._tail_start, self.size + 1)
 
     def cancel(self) -> None:
         if self._tail:
@@ -85,35 +83,35 @@ class ParquetSource:
 
     def open(self) -> None:
         """Waits for the footer, then sets `footer` and `metadata`."""
-        if self._is_local:
+        if self.is_local:
             with self._store.explained(self.path):
                 self._local_file = pa.OSFile(self.path)
-                self._size = self._local_file.size()
+                self.size = self._local_file.size()
         else:
             self._await_tail()
-        ending = self._read_end(min(_ENDING, self._size))
+        ending = self._read_end(min(_ENDING, self.size))
         if ending.endswith(b"PARE"):
             raise self._unreadable("it is encrypted, which dv_spark does not support")
         if len(ending) < _ENDING or not ending.endswith(MAGIC):
             raise self.damaged("it does not end as a Parquet file does")
         length = int.from_bytes(ending[:4], "little")
-        if length + _ENDING > self._size:
-            raise self.damaged(f"expected a footer of {length} bytes, found a file of {self._size}")
+        if length + _ENDING > self.size:
+            raise self.damaged(f"expected a footer of {length} bytes, found a file of {self.size}")
         stored = self._read_end(length + _ENDING)[:length]
-        with self._decoding():
+        with self.decoding():
             self.footer = Footer(stored)
         self.metadata = self.footer.metadata
 
     def _await_tail(self) -> None:
         assert self._tail is not None
-        if not self._size or len(self._tail.result()) != self._size - self._tail_start:
-            self._size = self._store.size(self.path)
-            self._tail_start = self._guess.start_in(self._size)
-            self._tail = self.fetch(self._tail_start, self._size + 1)
-            self.require_whole(self._tail.result(), self._size - self._tail_start)
+        if not self.size or len(self._tail.result()) != self.size - self._tail_start:
+            self.size = self._store.size(self.path)
+            self._tail_start = self._guess.start_in(self.size)
+            self._tail = self.fetch(self._tail_start, self.size + 1)
+            self.require_whole(self._tail.result(), self.size - self._tail_start)
 
     def _read_end(self, length: int) -> bytes:
-        start = self._size - length
+        start = self.size - length
         if self._local_file is not None:
             with self._store.explained(self.path):
                 return self.require_whole(self._local_file.read_at(length, start), length)
@@ -125,6 +123,15 @@ class ParquetSource:
     def read_at(self, length: int, start: int) -> bytes:
         return self.require_whole(self.fetch(start, start + length).result(), length)
 
+    def read_without_request(self, place: Range) -> bytes | None:
+        start, end = place
+        if self._local_file is not None:
+            with self._store.explained(self.path):
+                return self.require_whole(self._local_file.read_at(end - start, start), end - start)
+        assert self._tail is not None
+        base = self._tail_start
+        return self._tail.result()[start - base : end - base] if start >= base else None
+
     def require_whole(self, data: bytes, length: int) -> bytes:
         if len(data) != length:
             raise self._undelivered(f"expected {length} bytes of it, and got {len(data)}")
@@ -132,68 +139,42 @@ class ParquetSource:
 
     def spans(self, row_group: int, leaves: Sequence[int]) -> list[Range]:
         """The requests that these columns need beyond the bytes that came with the footer."""
-        if self._is_local or not self._tail_start:
+        if self.is_local or not self._tail_start:
             return []
         chunks = list(self._chunks(row_group, leaves))
         self._first_wanted = min([self._first_wanted, *(start for start, _ in chunks)])
-        self._guess.share = 1 - self._first_wanted / self._size
-        wanted = (chunk for chunk in chunks if chunk.start < self._tail_start)
-        return coalesce(wanted, _LARGEST_GAP, _LARGEST_REQUEST)
+        self._guess.share = 1 - self._first_wanted / self.size
+        return self.requests_for(chunks, _LARGEST_GAP)
+
+    def requests_for(self, places: Iterable[Range], largest_gap: int) -> list[Range]:
+        wanted = (place for place in places if place.start < self._tail_start)
+        return coalesce(wanted, largest_gap, _LARGEST_REQUEST)
 
     def _chunks(self, row_group: int, leaves: Sequence[int]) -> Iterator[Range]:
         group = self.metadata.row_group(row_group)
         return (range_of(group.column(leaf)) for leaf in leaves)
 
-    def batches(
-        self,
-        row_group: int,
-        leaves: Sequence[int],
-        most_rows: int,
-        held: Sequence[Held] | None,
-        coded_leaves: Collection[int] = (),
-    ) -> Iterator[pa.RecordBatch]:
-        """Without `held` chunks, the row group is streamed in small reads."""
+    def row_group(
+        self, index: int, held: Sequence[Held] | None, fetched_in_part: Mapping[int, PageMap]
+    ) -> RowGroupBytes:
+        """Without `held` ranges, a remote row group is streamed in small reads."""
         if self._local_file is not None:
-            source, buffer_size = self._local_file, _LOCAL_BUFFER
-            self._metrics.bytes_fetched += sum(b - a for a, b in self._chunks(row_group, leaves))
+            file, buffer_size = self._local_file, _LOCAL_BUFFER
         else:
             assert self._tail is not None
-            tail = Held(Range(self._tail_start, self._size), self._tail)
-            source = pa.PythonFile(_SparseFile(self, self._size, [tail, *(held or [])]), "r")
-            buffer_size = _REMOTE_BUFFER if held is None else 0
-        is_streamed = held is None and not self._is_local
-
-        def open_reader(read_dictionary: Sequence[int] | None = None) -> pq.ParquetReader:
-            # Unlike ParquetFile, this selects leaves by index, so a dot in a name is harmless.
-            reader = pq.ParquetReader()
-            reader.open(
-                source,
-                metadata=self.metadata,
-                read_dictionary=read_dictionary,
-                buffer_size=buffer_size,
-                pre_buffer=False,
-                page_checksum_verification=True,
+            tail = Held(Range(self._tail_start, self.size), self._tail)
+            file = pa.PythonFile(_SparseFile(self, self.size, [tail, *(held or [])]), "r")
+            # Without a buffer, Arrow asks for a whole chunk at once.
+            buffer_size = (
+                _REMOTE_BUFFER if held is None else SPLICED_BUFFER if fetched_in_part else 0
             )
-            return reader
-
-        def decode(coded: Sequence[int]) -> Iterator[pa.RecordBatch]:
-            opener = partial(open_reader, read_dictionary=coded)
-            return sized_batches(opener, row_group, leaves, most_rows, source.read_at, is_streamed)
-
-        group = self.metadata.row_group(row_group)
-        try:
-            with self._decoding():
-                entries = {
-                    leaf: entries_worth_keeping(group.column(leaf), source.read_at, is_streamed)
-                    for leaf in coded_leaves
-                }
-                yield from with_dictionaries(decode, {k: n for k, n in entries.items() if n})
-        except UnsupportedTableError as failure:
-            with self._store.explained(self.path):
-                raise self._proven_fault(row_group, leaves, source.read_at) or failure from None
+        is_at_hand = self.is_local or (held is not None and not fetched_in_part)
+        return RowGroupBytes(
+            self.metadata, index, file, buffer_size, self.is_local, is_at_hand, fetched_in_part
+        )
 
     @contextmanager
-    def _decoding(self) -> Iterator[None]:
+    def decoding(self) -> Iterator[None]:
         """Arrow fails alike for damage and for what it does not support, so that proves neither."""
         try:
             yield
@@ -206,13 +187,17 @@ class ParquetSource:
             cause = " ".join(f"{type(error).__name__}: {error}".split()).rstrip(".:")
             raise self._unreadable(f"dv_spark could not decode it ({cause})") from None
 
-    def _proven_fault(self, row_group: int, leaves: Sequence[int], read: ReadAt) -> DvError | None:
+    def proven_fault(self, row_group: int, leaves: Sequence[int], read: ReadAt) -> DvError | None:
+        with self._store.explained(self.path):
+            return self._first_fault(row_group, leaves, read)
+
+    def _first_fault(self, row_group: int, leaves: Sequence[int], read: ReadAt) -> DvError | None:
         group = self.metadata.row_group(row_group)
         for chunk in map(group.column, leaves):
             start, end = range_of(chunk)
-            if not 0 <= start <= end <= self._size:
+            if not 0 <= start <= end <= self.size:
                 return self.damaged(
-                    f"expected a column at bytes {start} to {end}, found a file of {self._size}"
+                    f"expected a column at bytes {start} to {end}, found a file of {self.size}"
                 )
             for page in pages_of(chunk, read):
                 if page.fails_checksum(read):
@@ -246,29 +231,14 @@ def count_rows(store: Store, path: str, recorded_size: int) -> int:
     return int(source.metadata.num_rows)
 
 
-class _SparseFile(io.RawIOBase):
+class _SparseFile(SeekableFile):
     """A remote file of which some ranges are at hand. The rest is fetched when read."""
 
     def __init__(self, source: ParquetSource, size: int, held: Sequence[Held]) -> None:
-        self._source, self._size, self._held = source, size, held
-        self._position = 0
+        super().__init__(size)
+        self._source, self._held = source, held
 
-    def readable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        return bytes(self.read_buffer(size if size >= 0 else self._size))
-
-    def read_buffer(self, size: int) -> memoryview:
-        start = self._position
-        end = self._position = min(start + size, self._size)
+    def bytes_in(self, start: int, end: int) -> memoryview:
         for (first, last), fetch in self._held:
             if first <= start and end <= last:
                 data = self._source.require_whole(fetch.result(), min(last, self._size) - first)

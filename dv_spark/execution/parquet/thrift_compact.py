@@ -101,7 +101,7 @@ class Excerpt(TBase):  # type: ignore[misc]
     thrift_spec: ClassVar[tuple[Any, ...]] = ()
 
     def __init_subclass__(cls, **fields: tuple[int, Any]) -> None:
-        """Each field has a number, and is an `int`, an Excerpt or a list of one."""
+        """Each field has a number, and is an Excerpt, a type in `_PLAIN` or a list of either."""
         spec: list[Any] = [None] * (1 + max((n for n, _ in fields.values()), default=0))
         for name, (number, kind) in fields.items():
             code, arguments = _described(kind)
@@ -111,25 +111,44 @@ class Excerpt(TBase):  # type: ignore[misc]
 
     def __init__(self, **values: Any) -> None:
         """Older versions of the library give a nested struct its values this way."""
-        for name, value in values.items():
-            setattr(self, name, value)
+        self.__dict__.update(values)
 
-    def parse(self, data: bytes) -> int:
+    def parse(self, data: bytes, parser: "Parser | None" = None) -> int:
         """Sets the fields, and returns the struct's length."""
-        transport = TMemoryBuffer(data)
-        self.read(_Protocol(transport))
+        # A damaged length would otherwise be allocated.
+        parser = parser or Parser(None, container_length_limit=len(data))
+        parser.trans = transport = TMemoryBuffer(data)
+        self.read(parser)
         return int(transport.cstringio_buf.tell())
 
 
+class Long(int):
+    """Marks a field of 64 bits."""
+
+
+_PLAIN = {
+    int: (TType.I32, None),
+    Long: (TType.I64, None),
+    bool: (TType.BOOL, None),
+    bytes: (TType.STRING, "BINARY"),
+}
+
+
 def _described(kind: Any) -> tuple[int, Any]:
-    if kind is int:
-        return TType.I32, None
     if isinstance(kind, list):
         return TType.LIST, (*_described(kind[0]), False)
+    if kind in _PLAIN:
+        return _PLAIN[kind]
     return TType.STRUCT, [kind, kind.thrift_spec]
 
 
-class _Protocol(TCompactProtocolAccelerated):  # type: ignore[misc]
+class Empty(Excerpt):
+    pass
+
+
+class Parser(TCompactProtocolAccelerated):  # type: ignore[misc]
+    """Making one costs as much as parsing a small struct. It is of no use after a failure."""
+
     def readString(self) -> bytes:
         """Without its C code, the library would decode the binary bounds that it skips."""
         return bytes(self.readBinary())

@@ -1,0 +1,64 @@
+"""Which rows each data page of a column chunk holds, and where it lies."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import pyarrow.parquet as pq
+
+from dv_spark.execution.parquet.pages import ReadAt, pages_in, pages_of, range_of
+from dv_spark.storage.ranges import Range
+
+
+@dataclass(frozen=True)
+class PageMap:
+    """For a column that is not repeated. Each list ends with the value for the chunk's end."""
+
+    dictionary: Range  # Empty if there is none.
+    offsets: Sequence[int]  # Of the headers.
+    first_rows: Sequence[int]  # Within the row group.
+    coded_pages: int  # No page after so many needs the dictionary.
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def page_of(self, row: int) -> int:
+        return bisect_right(self.first_rows, row) - 1
+
+    def dictionary_for(self, page: int) -> Range:
+        """What a decoder must see before it starts at that page."""
+        start = self.dictionary.start
+        return self.dictionary if page < self.coded_pages else Range(start, start)
+
+    def bytes_of(self, rows: Range) -> Range:
+        pages = self._pages_of(rows)
+        return Range(self.offsets[pages.start], self.offsets[pages.stop])
+
+    def agrees_with_headers(self, wanted: Iterable[Range] | None, read: ReadAt) -> bool:
+        """Checks every page, or those of the wanted rows and the last, where any drift shows."""
+        every = range(len(self))
+        runs = [every] if wanted is None else [*map(self._pages_of, wanted), every[-1:]]
+        return all(self._agrees(run, read) for run in runs)
+
+    def _agrees(self, run: range, read: ReadAt) -> bool:
+        offsets, rows = self.offsets, self.first_rows
+        pages = pages_in(Range(offsets[run.start], offsets[run.stop]), read)
+        found = [(page.end, page.values, page.is_dictionary) for page in pages]
+        return found == [(offsets[n + 1], rows[n + 1] - rows[n], False) for n in run]
+
+    def _pages_of(self, rows: Range) -> range:
+        return range(self.page_of(rows.start), bisect_left(self.first_rows, rows.end))
+
+
+def walked_map(chunk: pq.ColumnChunkMetaData, rows: int, read: ReadAt) -> PageMap | None:
+    """From the pages' own headers. These have no checksum, so their counts must add up."""
+    pages = list(pages_of(chunk, read))
+    start = end = range_of(chunk).start
+    if pages and pages[0].is_dictionary:
+        end = pages.pop(0).end
+    first_rows = [0, *accumulate(page.values for page in pages)]
+    if first_rows[-1] != rows or any(page.is_dictionary or page.values < 0 for page in pages):
+        return None
+    coded = max((n for n, page in enumerate(pages, 1) if page.uses_dictionary), default=0)
+    return PageMap(Range(start, end), [end, *(page.end for page in pages)], first_rows, coded)

@@ -1,0 +1,113 @@
+"""Fetches a row group: its wanted column chunks, or only the pages that its indexes point to."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from dv_spark.errors import UnsupportedTableError
+from dv_spark.execution.parquet.decoder import (
+    CAN_BUFFER,
+    SPLICED_BUFFER,
+    Field,
+    RowGroupBytes,
+    TooFewRowsError,
+    is_flat,
+)
+from dv_spark.execution.parquet.index_reader import IndexReader
+from dv_spark.execution.parquet.page_index import WantedRows, indexed_map
+from dv_spark.execution.parquet.page_map import PageMap
+from dv_spark.execution.parquet.pages import range_of
+from dv_spark.execution.parquet.source import Held, ParquetSource
+from dv_spark.execution.parquet.spliced_file import can_be_spliced
+from dv_spark.storage.ranges import Range
+
+# Pages take more requests than chunks do, so they must leave most of the bytes out.
+_LARGEST_PART = 1 / 4
+_PAGE_GAP = 256 << 10
+# Arrow reads ahead, for a page's header and to fill its buffer.
+_MARGIN = 2 * SPLICED_BUFFER
+
+
+class RowGroupFetch:
+    def __init__(
+        self,
+        source: ParquetSource,
+        index: int,
+        fields: Sequence[Field],
+        wanted: WantedRows | None,
+        indexes: IndexReader | None,
+        budget: int,
+    ) -> None:
+        self._source, self._index, self._wanted = source, index, wanted
+        self._group = source.metadata.row_group(index)
+        self._leaves = [leaf for field in fields for leaf in field]
+        self._spans = source.spans(index, self._leaves)
+        self._maps: dict[int, PageMap] = {}
+        if wanted and indexes and indexes.may_request:
+            self._narrow(fields, wanted.ranges, indexes, budget)
+        self.cost = _size(self._spans)
+        self._is_streamed = self.cost > budget
+        self._held: list[Held] = []
+
+    def _narrow(
+        self, fields: Sequence[Field], rows: Sequence[Range], indexes: IndexReader, budget: int
+    ) -> None:
+        chunks = {leaf: range_of(self._group.column(leaf)) for leaf in self._leaves}
+        if _size(rows) > _LARGEST_PART * self._group.num_rows:
+            return
+        if not CAN_BUFFER or not can_be_spliced(chunks.values()):
+            return
+        flat = [field[0] for field in fields if is_flat(field, self._source.metadata)]
+        maps = {leaf: pages for leaf in flat if (pages := indexed_map(indexes, leaf))}
+        if len(maps) < len(flat):
+            return
+        needed = [chunk for leaf, chunk in chunks.items() if leaf not in maps]
+        for pages in maps.values():
+            last_header = Range(pages.offsets[-2], pages.offsets[-2])
+            for start, end in (pages.dictionary, *map(pages.bytes_of, rows), last_header):
+                needed.append(Range(start, min(end + _MARGIN, pages.offsets[-1])))
+        spans = self._source.requests_for(needed, _PAGE_GAP)
+        if _size(spans) <= min(_size(self._spans) / 2, budget):
+            self._spans, self._maps = spans, maps
+
+    def start(self) -> None:
+        if not self._is_streamed:
+            self._held = [Held(span, self._source.fetch(*span)) for span in self._spans]
+
+    def cancel(self) -> None:
+        for held in self._held:
+            held.fetch.cancel()
+
+    def result(self) -> tuple[RowGroupBytes, list[Range]]:
+        """The bytes, which it hands over, and the rows among them that may be wanted."""
+        held, self._held = self._held, []
+        source, wanted, everything = self._source, self._wanted, [Range(0, self._group.num_rows)]
+        stored = source.row_group(self._index, None if self._is_streamed else held, self._maps)
+        if wanted is None:
+            return stored, everything
+        checked = None if stored.is_at_hand else wanted.ranges
+        with self.decoding(stored):
+            maps = (wanted.relies_on | self._maps).values()
+            if all(pages.agrees_with_headers(checked, stored.file.read_at) for pages in maps):
+                return stored, wanted.ranges
+        # The pages are what counts, so a wrong index costs only time.
+        return source.row_group(self._index, None, {}) if self._maps else stored, everything
+
+    @contextmanager
+    def decoding(self, stored: RowGroupBytes) -> Iterator[None]:
+        """Says what a failure to decode proves about the file."""
+        try:
+            with self._source.decoding():
+                yield
+        except TooFewRowsError:
+            # Otherwise every later position would name the wrong row.
+            raise self._source.damaged(
+                f"row group {self._index} does not have the {self._group.num_rows} rows that "
+                "the footer gives it"
+            ) from None
+        except UnsupportedTableError as failure:
+            fault = self._source.proven_fault(self._index, self._leaves, stored.file.read_at)
+            raise fault or failure from None
+
+
+def _size(ranges: Sequence[Range]) -> int:
+    return sum(end - start for start, end in ranges)

@@ -1,0 +1,100 @@
+"""Reads the wanted rows of one row group: the filter's columns first, and the others after."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from dv_spark.execution.deletes.masks import without_deleted_runs
+from dv_spark.execution.masked_rows import MaskedRows
+from dv_spark.execution.metrics import Metrics
+from dv_spark.execution.parquet.decoder import Decoder, Field, RowGroupBytes, side_by_side
+from dv_spark.execution.parquet.row_group_fetch import RowGroupFetch
+from dv_spark.execution.row_selector import SPARSE, RowSelector
+from dv_spark.model.predicates import Mask
+from dv_spark.options import Settings
+from dv_spark.storage.ranges import Range
+
+# Survivors that are closer than this are decoded in one go, with the rows between them.
+_SHORTEST_GAP = 8192
+
+
+class RowGroupReader:
+    """Rows are numbered within the row group here. Its first has the position `first_row`."""
+
+    def __init__(
+        self,
+        fetch: RowGroupFetch,
+        first_row: int,
+        selector: RowSelector,
+        settings: Settings,
+        metrics: Metrics,
+        file_cost: int,
+    ) -> None:
+        self._fetch, self._first_row, self._selector = fetch, first_row, selector
+        self._settings, self._metrics = settings, metrics
+        self.cost = file_cost + fetch.cost
+
+    def start(self) -> None:
+        self._fetch.start()
+
+    def cancel(self) -> None:
+        self._fetch.cancel()
+
+    def rows(self) -> Iterator[MaskedRows]:
+        selector, batch_rows = self._selector, self._settings.batch_rows
+        stored, ranges = self._fetch.result()
+        self._metrics.row_groups_skipped += not ranges
+        if self._settings.push_late_decoding:
+            ranges = without_deleted_runs(ranges, selector.deleted, self._first_row)
+        early, late = self._decoder(stored, selector.early), self._decoder(stored, selector.late)
+        for start, end in ranges:
+            while start < end:
+                length = min(batch_rows, end - start)
+                batch = self._read(early, start, length) if early else None
+                length = length if batch is None else batch.num_rows
+                keep = selector.survivors(batch, self._first_row + start, length)
+                if late:
+                    yield from self._completed(batch, late, start, length, keep)
+                elif rows := selector.rows(batch, self._first_row + start, length, keep):
+                    yield rows
+                start += length
+
+    def _completed(
+        self, early: pa.RecordBatch | None, late: Decoder, base: int, length: int, keep: Mask | None
+    ) -> Iterator[MaskedRows]:
+        for start, end in _stretches(keep, length):
+            while start < end:
+                batch = self._read(late, base + start, end - start)
+                count = batch.num_rows
+                if early is not None:
+                    batch = side_by_side([early.slice(start, count), batch])
+                kept = None if keep is None else keep[start : start + count]
+                if rows := self._selector.rows(batch, self._first_row + base + start, count, kept):
+                    yield rows
+                start += count
+                if keep is not None and start < end:
+                    start += int(keep[start:end].argmax())  # Wide rows make short pages.
+
+    def _decoder(self, stored: RowGroupBytes, fields: Sequence[Field]) -> Decoder | None:
+        if not fields:
+            return None
+        selector, rows = self._selector, self._settings.batch_rows
+        share = 0.5 if selector.early and selector.late else 1
+        return Decoder(stored, fields, selector.coded_leaves, rows, share, self._metrics)
+
+    def _read(self, decoder: Decoder, start: int, most: int) -> pa.RecordBatch:
+        with self._fetch.decoding(decoder.stored):
+            return decoder.read(start, most)
+
+
+def _stretches(keep: Mask | None, length: int) -> Sequence[Range]:
+    """Runs of rows that together hold every survivor."""
+    if keep is None or np.count_nonzero(keep) > SPARSE * length:
+        return [Range(0, length)]
+    rows = np.flatnonzero(keep)
+    if not len(rows):
+        return []
+    gaps = np.flatnonzero(np.diff(rows) > _SHORTEST_GAP)
+    starts, ends = rows[[0, *gaps + 1]], rows[[*gaps, -1]] + 1
+    return list(map(Range, starts.tolist(), ends.tolist()))
