@@ -18,6 +18,7 @@ class Metrics:
     row_groups_skipped: int = _counter("row groups skipped")
     values_decoded: int = _counter("values decoded")
     rows_deleted: int = _counter("rows deleted")
+    rows_in_doubt: int = _counter("rows left to Spark to evaluate")
     vectors_read: int = _counter("vectors read")
     vector_bytes: int = _counter("vector bytes read")
     delete_files_read: int = _counter("delete files read")

@@ -9,14 +9,14 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dv_spark.model import decimals, value_lists
+from dv_spark.model import decimals, lean, value_lists
 from dv_spark.model.expressions.evaluation import Evaluator
 from dv_spark.model.expressions.tree import Doubt, Expression, fields_of
 from dv_spark.model.schema import Reference
@@ -95,6 +95,12 @@ class Condition:
         values = self.values if self.operator is Operator.IN else None
         is_long = values is not None and len(values) > _LONGEST_SHORT_LIST
         return is_long and value_lists.is_whole(self.reference.leaf.arrow_type)
+
+    @cached_property
+    def number(self) -> np.signedinteger:
+        """The one value, for a column that holds whole numbers."""
+        first: np.signedinteger = value_lists.stored_numbers(lean.leanest(self.values))[0]
+        return first
 
     @cached_property
     def numbers(self) -> value_lists.WholeNumbers:
@@ -184,11 +190,19 @@ def fold(
 
 def evaluate(predicate: Predicate, length: int, column: Callable[[Reference], pa.Array]) -> Mask:
     """The columns may be in their lean forms."""
+    column = cache(column)
 
     def test(condition: Condition) -> Mask:
         values = column(condition.reference)
+        if condition.operator is Operator.IS_NOT_NULL and not values.null_count:
+            return np.ones(length, np.bool_)
         if condition.lists_many_numbers:
             return condition.numbers.holds(values)
+        if condition.operator in COMPARISONS and value_lists.is_whole(values.type):
+            # numpy gives the mask itself, where Arrow gives bits that must be unpacked.
+            compare = getattr(np, COMPARISONS[condition.operator])
+            passed: Mask = compare(value_lists.stored_numbers(values), condition.number)
+            return passed & to_mask(values.is_valid()) if values.null_count else passed
         return to_mask(_holds(condition, values))
 
     def compute(expression: Expression) -> Mask:

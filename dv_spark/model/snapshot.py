@@ -9,10 +9,11 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from dv_spark.errors import DvError
+from dv_spark.model.bounds import Bounds
 from dv_spark.model.delete_files import DeleteKind, DeleteRules
 from dv_spark.model.files import FileSet, origins_of
 from dv_spark.model.predicates import TRUE, AllOf, Predicate
-from dv_spark.model.schema import Column, Matching
+from dv_spark.model.schema import Column, Matching, Reference
 from dv_spark.model.transaction import Intent, Transaction
 from dv_spark.storage.store import Store
 
@@ -77,6 +78,10 @@ class Snapshot(ABC):
     @abstractmethod
     def candidate_files(self, predicate: Predicate) -> pa.Table:
         """The live files that statistics cannot rule out, in the columns of a `FileSet`."""
+
+    def bounds(self, reference: Reference, predicate: Predicate) -> Bounds | None:
+        """A column's statistics in some of the live files, among them all that may match."""
+        return None
 
     def files(self, predicate: Predicate = TRUE) -> FileSet:
         """The live files that may hold a matching row, in the order of the metadata."""

@@ -21,11 +21,13 @@ class Query:
     view: TableView
     spec: ScanSpec
     files: FileSet
+    selected_by: Predicate = TRUE  # The whole filter, of which the spec has what is left to do.
 
     @classmethod
     def of(cls, view: TableView, settings: Settings, predicate: Predicate = TRUE) -> "Query":
         snapshot = view.snapshot
-        files, residual = snapshot.select(all_of([view.predicate, predicate]))
+        predicate = all_of([view.predicate, predicate])
+        files, residual = snapshot.select(predicate)
         spec = ScanSpec(
             snapshot.store,
             snapshot.matching,
@@ -34,7 +36,7 @@ class Query:
             residual,
             delete_rules=snapshot.delete_rules,
         )
-        return cls(view, spec, files).with_calendar_rules(CalendarRules())
+        return cls(view, spec, files, predicate).with_calendar_rules(CalendarRules())
 
     def with_calendar_rules(self, rules: CalendarRules) -> "Query":
         if not self.view.snapshot.rebases_dates:
@@ -59,14 +61,14 @@ class Query:
             return self
         files, residual = self.files.meeting(predicate)
         spec = replace(self.spec, predicate=all_of([self.spec.predicate, residual]))
-        return Query(self.view, spec, files)
+        return Query(self.view, spec, files, all_of([self.selected_by, predicate]))
 
     def pruned(self, predicate: AllOf) -> "Query":
         """The same, with statistics. That takes as long as picking the files did."""
         query = self.narrowed(predicate)
         if len(query.files) < 2 or not predicate.terms:
             return query
-        possible = self.view.snapshot.files(predicate).paths
+        possible = self.view.snapshot.files(query.selected_by).paths
         return replace(query, files=query.files.filter(pc.is_in(query.files.paths, possible)))
 
     @property
@@ -91,11 +93,12 @@ class Query:
 
     def with_limit(self, limit: int) -> "Query":
         files = self.files if self.spec.predicate.terms else enough_for(self.files, limit)
-        return Query(self.view, replace(self.spec, limit=limit, may_stop_early=True), files)
+        return replace(self, spec=replace(self.spec, limit=limit, may_stop_early=True), files=files)
 
     @property
     def share_read(self) -> float:
-        filtered = [reference.leaf for reference in references(self.spec.predicate)]
+        names = {column.name for column in self.spec.columns}
+        filtered = [r.leaf for r in references(self.spec.predicate) if r.path[0] not in names]
         read = _stored_leaves([*self.spec.columns, *filtered])
         return min(1.0, read / max(1, _stored_leaves(self.view.snapshot.columns)))
 

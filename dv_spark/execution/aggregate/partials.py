@@ -12,6 +12,7 @@ import pyarrow as pa
 from dv_spark.execution.aggregate.batch_partials import Batch, Columns, Operand, raw_rows
 from dv_spark.execution.aggregate.fitted_sums import fitted
 from dv_spark.execution.masked_rows import MaskedRows
+from dv_spark.execution.metrics import Metrics
 from dv_spark.model import lean
 from dv_spark.model.column_kinds import FLOATS, INTEGERS, Kind
 from dv_spark.model.expressions.tree import Doubt
@@ -25,7 +26,9 @@ _OUTPUT_ROWS = 16_384
 _LARGEST_SUM = (1 << 63) - 1
 
 
-def partial_rows(aggregation: Aggregation, scanned: Iterable[MaskedRows]) -> Iterator[Columns]:
+def partial_rows(
+    aggregation: Aggregation, scanned: Iterable[MaskedRows], metrics: Metrics
+) -> Iterator[Columns]:
     """Decimals stay unscaled. A column that is all null may have no type."""
     totals = _Totals(aggregation)
     for rows in scanned:
@@ -34,6 +37,7 @@ def partial_rows(aggregation: Aggregation, scanned: Iterable[MaskedRows]) -> Ite
         except Doubt:
             if not aggregation.may_doubt:
                 raise
+            metrics.rows_in_doubt += rows.kept
             yield from totals.give_up_order()
             yield raw_rows(aggregation, rows)
         else:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property, lru_cache
 
 import pyarrow as pa
 
@@ -19,10 +19,10 @@ from dv_spark.formats.delta.scan.partitions import parse_partition_values
 from dv_spark.formats.delta.scan.stats import FileStats
 from dv_spark.formats.delta.write.transaction import DeltaTransaction
 from dv_spark.formats.failures import blaming
-from dv_spark.model.bounds import may_hold
+from dv_spark.model.bounds import Bounds, may_hold
 from dv_spark.model.files import FILE_SCHEMA, FileSet, as_constants, constant_column
 from dv_spark.model.predicates import Condition, Mask, Predicate, evaluate, fold
-from dv_spark.model.schema import Matching
+from dv_spark.model.schema import Matching, Reference
 from dv_spark.model.snapshot import Commit, Protocol, Snapshot
 from dv_spark.model.transaction import Intent, Transaction
 
@@ -123,8 +123,16 @@ class DeltaSnapshot(Snapshot):
         self.columns = table_columns(self.location, replay.protocol, metadata, replay.properties)
         self.partitioned_by = {c.name for c in self.columns if c.constant_key is not None}
 
+    @cached_property
+    def _bounds_of(self) -> Callable[[Reference], Bounds | None]:
+        """Each look parses every file's statistics, and one query takes several."""
+        return lru_cache(maxsize=8)(self._stats.bounds)
+
+    def bounds(self, reference: Reference, predicate: Predicate) -> Bounds | None:
+        return self._bounds_of(reference) if self._files.num_rows else None
+
     def candidate_files(self, predicate: Predicate) -> pa.Table:
-        count, bounds_of = self._files.num_rows, cache(self._stats.bounds)
+        count, bounds_of = self._files.num_rows, cache(self._bounds_of)
 
         def test(condition: Condition) -> Mask:
             values = FileSet(self._files).constants(condition.reference.leaf.constant_key)

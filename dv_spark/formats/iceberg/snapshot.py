@@ -44,13 +44,18 @@ from dv_spark.formats.iceberg.scan.deletes import (
     require_complete,
     require_readable,
 )
-from dv_spark.formats.iceberg.scan.pruning import files_that_may_match, manifests_that_may_match
+from dv_spark.formats.iceberg.scan.pruning import (
+    file_bounds,
+    files_that_may_match,
+    manifests_that_may_match,
+)
 from dv_spark.formats.iceberg.write.transaction import IcebergTransaction
+from dv_spark.model.bounds import Bounds
 from dv_spark.model.delete_files import DeleteKind, DeleteRules
 from dv_spark.model.files import as_constants, constant_column, origins_of
 from dv_spark.model.pending_change import Partition
 from dv_spark.model.predicates import Mask, Predicate
-from dv_spark.model.schema import Matching
+from dv_spark.model.schema import Matching, Reference
 from dv_spark.model.snapshot import Commit, Protocol, Snapshot
 from dv_spark.model.transaction import Intent, Transaction
 from dv_spark.storage.store import Store
@@ -160,6 +165,13 @@ class IcebergSnapshot(Snapshot):
             for manifest in self._read(self._may_name_files_of(data, ruled_out)):
                 deletes.append(_filtered(manifest, names_one_file(manifest.entries)))
             return self._file_table(data, _merged_by_spec(deletes))
+
+    def bounds(self, reference: Reference, predicate: Predicate) -> Bounds | None:
+        with reading(self.metadata.path):
+            listed = [m.entries for m in self._read(self._manifests_for(predicate)[0])]
+            entries = pa.concat_tables([ENTRY_SCHEMA.empty_table(), *listed])
+            data = entries.filter(pc.equal(entries["content"], Content.DATA))
+            return file_bounds(data, reference) if data.num_rows else None
 
     def readable_origins(self, predicate: Predicate) -> frozenset[str]:
         with reading(self.metadata.path):

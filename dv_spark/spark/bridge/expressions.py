@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any, TypedDict
 
+import numpy as np
 import pyarrow as pa
 
 from dv_spark.errors import ConfigError
@@ -29,6 +30,7 @@ class Expression(TypedDict, total=False):
     function: str  # By Spark's name, of which each version has more.
     arguments: list["Expression"]
     distinct: bool
+    numbers: str  # All the values of a long IN list, as big-endian longs in Base64.
     escape: str
     zone_seconds: int
     type: str | dict[str, Any]
@@ -86,6 +88,12 @@ def to_predicate(
         )
     if function == "BOOLEAN_EXPRESSION":
         return to_predicate(arguments[0], columns, negated)
+    if "numbers" in expression:
+        reference = to_reference(arguments[0], columns)
+        kind = _literals(arguments[1:], reference.leaf).type
+        numbers = np.frombuffer(base64.b64decode(expression["numbers"]), ">i8")
+        values = pa.array(np.sort(numbers).astype(f"i{kind.byte_width}")).view(kind)
+        return Condition(reference, Operator.NOT_IN if negated else Operator.IN, values)
     if function in _OPERATORS:
         return _comparison(function, arguments, columns, negated)
     return _comparison("=", [expression, {"type": "boolean", "value": True}], columns, negated)

@@ -9,8 +9,9 @@ from dv_spark.execution.join_keys import collect, key_filter
 from dv_spark.model.column_kinds import INTEGERS, Kind
 from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.expressions.tree import Field
-from dv_spark.model.predicates import AllOf, Condition, Operator, Predicate, all_of
+from dv_spark.model.predicates import AllOf, Condition, Operator, Predicate, all_of, conjuncts
 from dv_spark.model.schema import Reference
+from dv_spark.model.value_lists import is_whole
 from dv_spark.planning.query import Query
 from dv_spark.planning.spec import ScanSpec
 from dv_spark.planning.tasks import unpack_tasks
@@ -26,16 +27,30 @@ _SMALL_BYTES, _FEW_FILES = 4 << 20, 16
 _KEY_KINDS = (*INTEGERS, Kind.DATE, Kind.STRING, Kind.DECIMAL, Kind.TIMESTAMP, Kind.TIMESTAMP_NTZ)
 
 
-def weigh(query: Query, filters: AllOf) -> Weight:
+def weigh(query: Query) -> Weight:
     rows = query.most_rows
     is_on = query.spec.settings.push_runtime_filters and query.spec.settings.push_join_keys
     is_usable = is_on and rows is not None and query.spec.limit is None
     return {
         "rows": rows or 0,
         "is_large": (rows or 0) >= LARGE_ROWS,
-        "is_filtered": not all(map(_only_drops_nulls, filters.terms)),
+        "is_filtered": not all(map(_only_drops_nulls, conjuncts(query.selected_by))),
+        "partitioned_by": list(query.view.snapshot.partitioned_by),
         "keys": [is_usable and _is_key(column) for column in _plain_outputs(query.spec)],
     }
+
+
+def runtime_filter_columns(query: Query) -> list[str]:
+    """Those that Spark is to filter by the keys of a broadcast, as it does for any other source."""
+    spec, weight = query.spec, weigh(query)
+    if not spec.settings.push_runtime_filters or spec.aggregation or spec.limit is not None:
+        return []
+    return [
+        column.name
+        for column, is_key in zip(spec.columns, weight["keys"], strict=True)
+        if column.name in weight["partitioned_by"]
+        or (is_key and weight["is_large"] and is_whole(column.arrow_type))
+    ]
 
 
 def _only_drops_nulls(term: Predicate) -> bool:

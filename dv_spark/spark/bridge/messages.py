@@ -39,7 +39,7 @@ class Pushed(_AlwaysPushed, total=False):
     limit: int
     aggregation: OfferedAggregation
     schema: StructJson  # Once the scan is built.
-    runtime: list[Expression]  # Filters by a join's keys. They were never offered.
+    runtime: list[Expression]  # Filters by the keys of a broadcast. They were never offered.
     # The optimizer rule adds these two, in Catalyst's terms.
     computed: list[Expression]
     partial: Partial
@@ -71,9 +71,16 @@ class AggregationTaken(Taken, total=False):
     schema: StructJson
 
 
+class ColumnStatistics(TypedDict):
+    lowest: int
+    highest: int
+    distinct: int
+
+
 class Statistics(TypedDict, total=False):
     rows: int
     bytes: int
+    columns: dict[str, ColumnStatistics]
 
 
 class Verdicts(TypedDict):
@@ -84,6 +91,7 @@ class Weight(TypedDict):
     rows: int  # Before filters on rows. It is 0 where that is not known.
     is_large: bool
     is_filtered: bool
+    partitioned_by: list[str]
     keys: list[bool]  # For each column, whether it can give join keys and be filtered by them.
 
 

@@ -4,6 +4,7 @@ import base64
 import json
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import fields
 from functools import lru_cache, partial
 
@@ -44,6 +45,7 @@ from dv_spark.spark.bridge.messages import (
     Verdicts,
     Weight,
 )
+from dv_spark.spark.bridge.statistics import statistics
 from dv_spark.spark.compat.callbacks import answering
 from dv_spark.spark.compat.jvm import JavaObject, active_context, as_raw_java_rdd
 from dv_spark.spark.conf import calendar_rules
@@ -161,33 +163,23 @@ class TablePlanner(Callback):
             return {"taken": False}
 
     def on_weight(self, objects: JavaObject, pushed: Pushed) -> Weight:
-        filters = [to_predicate(each, self._view.all_columns) for each in pushed["filters"]]
-        everything = all_of([self._view.predicate, *filters, self._computed(pushed)])
-        return join_keys.weigh(self._scan(pushed), everything)
+        return join_keys.weigh(self._scan(pushed))
 
     def on_keys(
         self, objects: JavaObject, pushed: Pushed, keys: list[JoinKeys], columns: list[int]
     ) -> Keys:
         return join_keys.read_keys(self._joined(pushed, keys), columns, objects)
 
-    def on_statistics(self, objects: JavaObject, pushed: Pushed, row_bytes: int) -> Statistics:
-        if not Settings.from_conf(pushed["settings"]).push_statistics:
-            return {}
-        query = self._scan(pushed)
-        rows = query.most_rows
-        if rows is None:
-            return {}
-        # Spark takes every string for 20 bytes, so the files' own size is the safer guess at times.
-        return {"rows": rows, "bytes": min(max(rows * row_bytes, query.stored_bytes), 2**62)}
+    def on_statistics(
+        self, objects: JavaObject, pushed: Pushed, row_bytes: int, by_column: bool
+    ) -> Statistics:
+        is_enabled = Settings.from_conf(pushed["settings"]).push_statistics
+        return statistics(self._scan(pushed), row_bytes, by_column) if is_enabled else {}
 
     def on_runtime_filter_columns(
         self, objects: JavaObject, pushed: Pushed
     ) -> RuntimeFilterColumns:
-        is_enabled = Settings.from_conf(pushed["settings"]).push_runtime_filters
-        if not is_enabled or "aggregation" in pushed or "limit" in pushed:
-            return {"columns": []}
-        names = (field["name"] for field in pushed["schema"]["fields"])
-        return {"columns": [name for name in names if name in self._view.snapshot.partitioned_by]}
+        return {"columns": join_keys.runtime_filter_columns(self._scan(pushed))}
 
     def on_partitions(
         self, objects: JavaObject, pushed: Pushed, keys: list[JoinKeys]
@@ -216,9 +208,8 @@ class TablePlanner(Callback):
         return True
 
     def _query(self, pushed: Pushed) -> Query:
-        # Spark still applies a runtime filter's join, so ignoring one loses nothing.
-        filters = pushed["filters"] + list(filter(self._is_exact, pushed.get("runtime", ())))
-        query = self._filtered(Settings.from_conf(pushed["settings"]), json.dumps(filters))
+        settings = Settings.from_conf(pushed["settings"])
+        query = self._filtered(settings, json.dumps(pushed["filters"]))
         return query.with_calendar_rules(calendar_rules(pushed["settings"], pyspark.__version__))
 
     def _scan(self, pushed: Pushed) -> Query:
@@ -233,7 +224,11 @@ class TablePlanner(Callback):
 
     def _joined(self, pushed: Pushed, keys: list[JoinKeys]) -> Query:
         query = self._scan(pushed)
-        return query.pruned(join_keys.key_filters(query.spec, keys))
+        filters = [join_keys.key_filters(query.spec, keys)]
+        for expression in pushed.get("runtime", ()):
+            with suppress(Inexact):  # Spark still applies the join, so ignoring one loses nothing.
+                filters.append(all_of([to_predicate(expression, self._view.all_columns)]))
+        return query.pruned(all_of(filters))
 
     def _computed(self, pushed: Pushed) -> AllOf:
         columns = self._view.all_columns

@@ -62,7 +62,7 @@ def task_frames(spec: ScanSpec, tasks: Iterable[bytes]) -> Iterator[Frame]:
                 yield from _row_frames(scanned)
             else:
                 encoder = BatchEncoder()
-                for columns in partial_rows(spec.aggregation, scanned):
+                for columns in partial_rows(spec.aggregation, scanned, metrics):
                     yield from _announced(encoder.frames(columns, len(columns[0])))
     except DvError as error:
         yield _note({"error": describe_error(error)})

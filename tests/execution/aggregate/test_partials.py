@@ -9,6 +9,7 @@ import pytest
 
 from dv_spark.execution.aggregate import fitted_sums, partials
 from dv_spark.execution.masked_rows import MaskedRows
+from dv_spark.execution.metrics import Metrics
 from dv_spark.model import lean
 from dv_spark.model.expressions.tree import Field
 from dv_spark.model.schema import Column, Reference
@@ -77,7 +78,7 @@ def test_partials_merge_to_the_right_totals(monkeypatch, keys, extreme, worth_ha
             values = [row[name] for name in (*keys, "money", "tiny", "far")]
             expected.append((*values, 1, row["text"] is not None, *[row["text"]] * len(extreme)))
     found = []
-    for columns in partials.partial_rows(aggregation, scanned):
+    for columns in partials.partial_rows(aggregation, scanned, Metrics()):
         kinds = [output.arrow_type for output in aggregation.outputs]
         assert columns[len(keys)].type in (pa.int32(), pa.null())
         columns = list(map(lean.in_full, columns, kinds))

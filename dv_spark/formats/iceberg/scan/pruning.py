@@ -59,7 +59,7 @@ def files_that_may_match(
     """The column `partition` of `entries` points into `partitions`."""
     count, partition_of = entries.num_rows, np.asarray(entries["partition"])
     constant = {field.source_id for field in spec if field.transform == IDENTITY}
-    bounds_of = cache(partial(_file_bounds, entries))
+    bounds_of = cache(partial(file_bounds, entries))
 
     def by_value(index: int, projected: Predicate) -> Mask:
         stored = [partition[index] for partition in partitions]
@@ -77,7 +77,7 @@ def files_that_may_match(
     return fold(predicate, count, test)
 
 
-def _file_bounds(entries: pa.Table, reference: Reference) -> Bounds | None:
+def file_bounds(entries: pa.Table, reference: Reference) -> Bounds | None:
     column = reference.leaf
     if not column.is_primitive or column.derived:
         return None

@@ -33,7 +33,8 @@ public final class DvReaderFactory implements PartitionReaderFactory {
       return new DvReader(scala.Option.apply(partition.batch).iterator(), schema);
     }
     describeLegacyZones(TaskContext.get().getLocalProperties());
-    return new DvReader(workers.iterator(partition.task, TaskContext.get()), schema);
+    RDD function = partition.workers == null ? workers : partition.workers;
+    return new DvReader(function.iterator(partition.task, TaskContext.get()), schema);
   }
 
   /** Python then rebases old timestamps as this very JVM would. wire.py reads the two keys. */

@@ -7,7 +7,6 @@ import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.Base64;
 import java.util.List;
-import java.util.OptionalLong;
 import java.util.UUID;
 import org.apache.spark.Partition;
 import org.apache.spark.api.java.JavaRDD;
@@ -23,6 +22,7 @@ import org.apache.spark.sql.connector.read.Scan;
 import org.apache.spark.sql.connector.read.Statistics;
 import org.apache.spark.sql.connector.read.SupportsReportStatistics;
 import org.apache.spark.sql.connector.read.SupportsRuntimeV2Filtering;
+import org.apache.spark.sql.internal.SQLConf;
 import org.apache.spark.sql.types.StructType;
 
 /** A scan with its pushdowns. Equal scans let Spark reuse caches and exchanges. */
@@ -37,6 +37,7 @@ public final class DvScan implements Batch, SupportsReportStatistics, SupportsRu
   private final ThreadLocal runtimeFilters = new ThreadLocal();
   private Statistics statistics;
   private JsonNode weight;
+  private volatile NamedReference[] filterable;
   private InputPartition[] partitions;
   private RDD workers;
   private volatile DvScan executed = this;
@@ -111,34 +112,24 @@ public final class DvScan implements Batch, SupportsReportStatistics, SupportsRu
   public synchronized Statistics estimateStatistics() {
     if (statistics == null) {
       ObjectNode arguments = arguments();
-      arguments.put("row_bytes", 8 + schema.defaultSize());
-      final JsonNode reply = table.planner.call("statistics", arguments, new ArrayList());
-      statistics =
-          new Statistics() {
-            public OptionalLong sizeInBytes() {
-              return optional(reply.get("bytes"));
-            }
-
-            public OptionalLong numRows() {
-              return optional(reply.get("rows"));
-            }
-          };
+      arguments.put("row_bytes", Math.max(schema.defaultSize(), 8));
+      arguments.put("by_column", SQLConf.get().cboEnabled());
+      JsonNode reply = table.planner.call("statistics", arguments, new ArrayList());
+      statistics = new DvStatistics(reply, schema);
     }
     return statistics;
   }
 
-  static OptionalLong optional(JsonNode number) {
-    return number == null ? OptionalLong.empty() : OptionalLong.of(number.asLong());
-  }
-
   public NamedReference[] filterAttributes() {
-    JsonNode names = call("runtime_filter_columns", new ArrayList()).get("columns");
-    NamedReference[] columns = new NamedReference[names.size()];
-    for (int i = 0; i < columns.length; i++) {
-      String quoted = "`" + ((JsonNode) names.get(i)).asText().replace("`", "``") + "`";
-      columns[i] = org.apache.spark.sql.connector.expressions.Expressions.column(quoted);
+    if (filterable == null) {
+      JsonNode names = call("runtime_filter_columns", new ArrayList()).get("columns");
+      NamedReference[] columns = new NamedReference[names.size()];
+      for (int i = 0; i < columns.length; i++) {
+        columns[i] = Expressions.column(((JsonNode) names.get(i)).asText());
+      }
+      filterable = columns;
     }
-    return columns;
+    return filterable;
   }
 
   /** Applies to the next {@code toBatch()} on this thread, which Spark calls straight away. */
@@ -173,12 +164,13 @@ public final class DvScan implements Batch, SupportsReportStatistics, SupportsRu
     if (!objects.isEmpty()) {
       workers = ((JavaRDD) objects.get(0)).rdd();
       for (Partition task : workers.partitions()) {
-        planned.add(new DvPartition(task, null));
+        planned.add(new DvPartition(task, pushed.has("runtime") ? workers : null, null));
       }
     }
     planningMetrics = DvMetric.all((JsonNode) reply.path("metrics"));
     if (reply.has("batch")) {
-      planned.add(new DvPartition(null, Base64.getDecoder().decode(reply.get("batch").asText())));
+      byte[] batch = Base64.getDecoder().decode(reply.get("batch").asText());
+      planned.add(new DvPartition(null, null, batch));
     }
     partitions = (InputPartition[]) planned.toArray(new InputPartition[0]);
     return partitions;

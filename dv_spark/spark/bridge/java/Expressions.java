@@ -3,6 +3,7 @@ package dvspark;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ArrayNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.nio.ByteBuffer;
 import org.apache.spark.sql.connector.expressions.Expression;
 import org.apache.spark.sql.connector.expressions.GeneralScalarExpression;
 import org.apache.spark.sql.connector.expressions.Literal;
@@ -19,11 +20,17 @@ import org.apache.spark.unsafe.types.UTF8String;
 public final class Expressions {
   // Anything deeper is written as unknown, and so stays with Spark.
   private static final int DEEPEST = 32;
+  private static final int LONGEST_PLAIN_LIST = 12;
 
   static ArrayNode toJson(Expression[] expressions) {
     ArrayNode nodes = Planner.JSON.createArrayNode();
     addAll(nodes, expressions, null, 0);
     return nodes;
+  }
+
+  static NamedReference column(String name) {
+    String quoted = "`" + name.replace("`", "``") + "`";
+    return org.apache.spark.sql.connector.expressions.Expressions.column(quoted);
   }
 
   /** A chain of ANDs or of ORs becomes one list, however long it is. */
@@ -53,7 +60,11 @@ public final class Expressions {
     } else if (expression instanceof GeneralScalarExpression) {
       String name = ((GeneralScalarExpression) expression).name();
       node.put("function", name);
-      addAll(node.putArray("arguments"), expression.children(), name, depth + 1);
+      Expression[] arguments = expression.children();
+      if (name.equals("IN") && putNumbers(node, arguments)) {
+        arguments = new Expression[] {arguments[0], arguments[1]};
+      }
+      addAll(node.putArray("arguments"), arguments, name, depth + 1);
     } else if (expression instanceof Literal) {
       putLiteral(node, (Literal) expression);
     } else if (expression instanceof CountStar) {
@@ -66,6 +77,22 @@ public final class Expressions {
       putAggregate(node, expression instanceof Min ? "MIN" : "MAX", false, expression);
     }
     return node;
+  }
+
+  /** A broadcast may have a million keys. The first also stays an argument, and gives the type. */
+  private static boolean putNumbers(ObjectNode node, Expression[] arguments) {
+    ByteBuffer numbers = ByteBuffer.allocate(8 * (arguments.length - 1));
+    for (int i = 1; i < arguments.length; i++) {
+      Object value = arguments[i] instanceof Literal ? ((Literal) arguments[i]).value() : null;
+      if (!(value instanceof Long || value instanceof Integer)) {
+        return false;
+      }
+      numbers.putLong(((Number) value).longValue());
+    }
+    if (arguments.length > LONGEST_PLAIN_LIST) {
+      node.put("numbers", numbers.array());
+    }
+    return node.has("numbers");
   }
 
   private static void putAggregate(ObjectNode node, String name, boolean distinct, Expression of) {

@@ -1,10 +1,17 @@
 package dvspark;
 
+import com.fasterxml.jackson.databind.JsonNode;
+import java.util.ArrayList;
 import java.util.HashSet;
+import java.util.List;
 import java.util.Set;
+import org.apache.spark.sql.catalyst.expressions.Attribute;
 import org.apache.spark.sql.catalyst.expressions.DynamicPruningSubquery;
 import org.apache.spark.sql.catalyst.expressions.SubqueryExpression;
+import org.apache.spark.sql.catalyst.plans.logical.Filter;
+import org.apache.spark.sql.catalyst.plans.logical.Join;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
+import org.apache.spark.sql.catalyst.plans.logical.Project;
 import org.apache.spark.sql.catalyst.trees.TreeNode;
 import org.apache.spark.sql.catalyst.trees.TreePattern;
 
@@ -28,7 +35,8 @@ final class Subqueries extends Trees.Rewriter {
               return rewrite(expression);
             }
           };
-      return ((LogicalPlan) rewriteChildren(node)).mapExpressions(inExpression);
+      return ((LogicalPlan) rewriteChildren(withoutNeedlessPruning(node)))
+          .mapExpressions(inExpression);
     }
     if (!(node instanceof SubqueryExpression)) {
       return null;
@@ -40,5 +48,48 @@ final class Subqueries extends Trees.Rewriter {
       copiedScans.addAll(RefineScans.scansOf(refined));
     }
     return refined == plan ? node : (Object) ((SubqueryExpression) node).withNewPlan(refined);
+  }
+
+  /** A served scan gives its keys without a broadcast, and leaves the way free for aggregates. */
+  private static Object withoutNeedlessPruning(Object node) {
+    DvScan scan = node instanceof Filter ? Nodes.scanOf(((Filter) node).child()) : null;
+    if (scan == null) {
+      return node;
+    }
+    List conjuncts = Trees.conjuncts(((Filter) node).condition());
+    List left = new ArrayList();
+    for (Object conjunct : conjuncts) {
+      if (!(conjunct instanceof DynamicPruningSubquery)
+          || !isNeedless((DynamicPruningSubquery) conjunct, scan)) {
+        left.add(conjunct);
+      }
+    }
+    LogicalPlan relation = ((Filter) node).child();
+    if (left.isEmpty()) {
+      return relation;
+    }
+    return left.size() == conjuncts.size() ? node : new Filter(Trees.allOf(left), relation);
+  }
+
+  private static boolean isNeedless(DynamicPruningSubquery pruning, DvScan scan) {
+    for (Object column : Catalyst.list(pruning.pruningKey().references())) {
+      for (Object name : scan.weight().get("partitioned_by")) {
+        if (((JsonNode) name).asText().equalsIgnoreCase(((Attribute) column).name())) {
+          return false;
+        }
+      }
+    }
+    for (Object node : Trees.nodes(new ComputedFilters().rewrite(pruning.buildQuery()))) {
+      DvScan below = node instanceof Filter ? Nodes.scanOf(((Filter) node).child()) : null;
+      boolean isOurs =
+          node instanceof Project
+              || node instanceof Join
+              || Nodes.scanOf(node) != null
+              || (below != null && below.pushed.has("computed"));
+      if (!isOurs) {
+        return false;
+      }
+    }
+    return true;
   }
 }

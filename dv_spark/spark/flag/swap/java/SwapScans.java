@@ -3,6 +3,7 @@ package dvspark;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.ArrayList;
+import java.util.IdentityHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.TimeZone;
@@ -117,15 +118,17 @@ public final class SwapScans extends Rule {
   /** A small table is served beside large ones, to which only a served scan can give its keys. */
   private static long joinedBytes(LogicalPlan statement) {
     Map memo = DvTable.memoOfQuery();
-    if (!memo.containsKey(SwapScans.class)) {
+    memo.putIfAbsent(SwapScans.class, new IdentityHashMap());
+    Map known = (Map) memo.get(SwapScans.class);
+    if (!known.containsKey(statement)) {
       List leaves = Catalyst.leavesOf(statement);
       long bytes = 0;
       for (int i = 0; i < leaves.size() && leaves.size() > 1; i++) {
         bytes += sizeOf((LogicalPlan) leaves.get(i), memo);
       }
-      memo.put(SwapScans.class, Long.valueOf(bytes));
+      known.put(statement, Long.valueOf(bytes));
     }
-    return ((Long) memo.get(SwapScans.class)).longValue();
+    return ((Long) known.get(statement)).longValue();
   }
 
   private static long sizeOf(LogicalPlan node, Map memo) {
