@@ -113,8 +113,15 @@ def made_active(spark: SparkSession) -> Iterator[None]:
 
 
 def as_raw_java_rdd(frames: RDD[Any]) -> JavaObject:
+    _remember_rdd_classes(frames.ctx._jvm)
     frames._jrdd_deserializer = RawFrames()
     return frames._jrdd
+
+
+def _remember_rdd_classes(jvm: JavaObject) -> None:
+    """For each RDD, pyspark has py4j search every imported package of every jar for these."""
+    for name in ("PythonRDD", "PythonUtils", "SimplePythonFunction"):
+        setattr(jvm, name, getattr(jvm, name))
 
 
 def has_class(spark: SparkSession, name: str) -> bool:
