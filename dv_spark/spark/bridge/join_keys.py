@@ -8,8 +8,16 @@ from functools import partial
 from dv_spark.execution.join_keys import collect, key_filter
 from dv_spark.model.column_kinds import INTEGERS, Kind
 from dv_spark.model.delete_files import DeleteKind
-from dv_spark.model.expressions.tree import Field
-from dv_spark.model.predicates import AllOf, Condition, Operator, Predicate, all_of, conjuncts
+from dv_spark.model.expressions.tree import Call, Field, Op, nodes
+from dv_spark.model.predicates import (
+    AllOf,
+    Computed,
+    Condition,
+    Operator,
+    Predicate,
+    all_of,
+    conjuncts,
+)
 from dv_spark.model.schema import Reference
 from dv_spark.model.value_lists import is_whole
 from dv_spark.planning.query import Query
@@ -55,6 +63,9 @@ def runtime_filter_columns(query: Query) -> list[str]:
 
 def _only_drops_nulls(term: Predicate) -> bool:
     """Spark adds such a filter for every join key."""
+    if isinstance(term, Computed):
+        ops = [node.op for node in nodes(term.expression) if isinstance(node, Call)]
+        return ops == [Op.NOT, Op.IS_NULL]
     return isinstance(term, Condition) and term.operator is Operator.IS_NOT_NULL
 
 

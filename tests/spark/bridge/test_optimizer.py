@@ -164,7 +164,10 @@ def test_the_keys_of_any_broadcast_skip_row_groups(spark, configured, tmp_path, 
     with configured({"spark.sql.adaptive.enabled": adaptive}):
         frame = dv_spark.read(spark, table).join(chosen.hint("broadcast"), "day")
         assert sorted(r.day for r in frame.collect()) == [date(1970, 1, n) for n in range(2, 32)]
-    assert scan_metrics(frame)["row_groups_skipped"] == 19
+        total = frame.groupBy("month").count()
+        assert "PushedAggregates" in physical_plan(total)
+        assert total.collect() == [(1, 30)]
+    assert [scan_metrics(each)["row_groups_skipped"] for each in (frame, total)] == [19, 19]
 
 
 def test_an_aggregate_begins_below_its_joins(spark, configured, star):

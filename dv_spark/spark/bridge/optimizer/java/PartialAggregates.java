@@ -2,6 +2,7 @@ package dvspark;
 
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Set;
 import org.apache.spark.sql.catalyst.plans.logical.Aggregate;
 import org.apache.spark.sql.catalyst.plans.logical.Filter;
 import org.apache.spark.sql.catalyst.plans.logical.Join;
@@ -10,6 +11,13 @@ import org.apache.spark.sql.catalyst.plans.logical.Project;
 
 /** Looks below each aggregate for a scan that could begin it, and tries the largest first. */
 final class PartialAggregates extends Trees.Rewriter {
+  private final Set copiedScans;
+
+  /** Below a join, those scans must stay equal to their copies. */
+  PartialAggregates(Set copiedScans) {
+    this.copiedScans = copiedScans;
+  }
+
   Object replace(Object node) {
     if (!(node instanceof Aggregate)) {
       return null;
@@ -31,13 +39,15 @@ final class PartialAggregates extends Trees.Rewriter {
     return aggregate;
   }
 
-  private static void explore(Route route, LogicalPlan node, List routes) {
+  private void explore(Route route, LogicalPlan node, List routes) {
     DvScan scan = Nodes.scanOf(node);
     if (!Trees.isDeterministic(node)) {
       return;
     }
     if (scan != null) {
-      boolean isWorthIt = !route.crossesAJoin || scan.weight().get("is_large").asBoolean();
+      boolean isWorthIt =
+          !route.crossesAJoin
+              || (scan.weight().get("is_large").asBoolean() && !copiedScans.contains(scan));
       if (scan.givesRows() && isWorthIt) {
         routes.add(route.endingAt(node));
       }

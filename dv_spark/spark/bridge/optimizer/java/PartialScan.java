@@ -27,6 +27,8 @@ import org.apache.spark.sql.types.StructType;
 final class PartialScan {
   /** The scan's new columns that only the aggregate uses. */
   final List carried = new ArrayList();
+  /** Spark's runtime filters on its groups, which must stay right above it. */
+  final List prunings = new ArrayList();
 
   private final LogicalPlan relation;
   private final Offers offers;
@@ -135,10 +137,11 @@ final class PartialScan {
 
   LogicalPlan plan() {
     LogicalPlan partials = Nodes.withScan(relation, scan, output);
-    return condition == null
-        ? partials
-        : (LogicalPlan)
-            new Filter(either(condition, Nodes.literal(true, DataTypes.BooleanType)), partials);
+    List conjuncts = new ArrayList(prunings);
+    if (condition != null) {
+      conjuncts.add(either(condition, Nodes.literal(true, DataTypes.BooleanType)));
+    }
+    return conjuncts.isEmpty() ? partials : new Filter(Trees.allOf(conjuncts), partials);
   }
 
   Expression group(Expression original) {

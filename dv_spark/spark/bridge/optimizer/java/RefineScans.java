@@ -48,7 +48,8 @@ public final class RefineScans extends Rule {
       return plan;
     }
     Comet.acceptScans(SQLConf.get());
-    plan = (LogicalPlan) new PartialAggregates().rewrite(new ComputedFilters().rewrite(plan));
+    plan = (LogicalPlan) new ComputedFilters().rewrite(plan);
+    plan = (LogicalPlan) new PartialAggregates(subqueries.copiedScans).rewrite(plan);
     return addsKeys ? JoinKeyFilters.addTo(plan, subqueries.copiedScans) : plan;
   }
 

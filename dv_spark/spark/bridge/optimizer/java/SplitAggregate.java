@@ -7,6 +7,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import org.apache.spark.sql.catalyst.expressions.Attribute;
+import org.apache.spark.sql.catalyst.expressions.DynamicPruningSubquery;
 import org.apache.spark.sql.catalyst.expressions.Expression;
 import org.apache.spark.sql.catalyst.expressions.aggregate.AggregateExpression;
 import org.apache.spark.sql.catalyst.plans.logical.Filter;
@@ -106,14 +107,30 @@ final class SplitAggregate {
       } else if (step instanceof Join) {
         needed.addAll(Trees.idsOf(Catalyst.list(((LogicalPlan) step).references())));
       } else {
-        // Python refuses the whole scan if it cannot evaluate this.
-        scan.setCondition(((Filter) step).condition());
+        divide((Filter) step);
       }
     }
     for (Object column : Trees.output(route.relation)) {
       if (needed.contains(Trees.idOf(column))) {
         scan.addGroup((Expression) column);
       }
+    }
+  }
+
+  /** Python refuses the whole scan if it cannot evaluate the condition. */
+  private void divide(Filter filter) {
+    List conditions = new ArrayList();
+    for (Object conjunct : Trees.conjuncts(filter.condition())) {
+      if (conjunct instanceof DynamicPruningSubquery) {
+        Set keys = Trees.references(conjunct);
+        isFiner |= needed.addAll(keys);
+        scan.prunings.add(conjunct);
+      } else {
+        conditions.add(conjunct);
+      }
+    }
+    if (!conditions.isEmpty()) {
+      scan.setCondition(Trees.allOf(conditions));
     }
   }
 
