@@ -8,7 +8,7 @@ import pyarrow as pa
 from dv_spark.execution.deletes.masks import without_deleted_runs
 from dv_spark.execution.masked_rows import MaskedRows
 from dv_spark.execution.metrics import Metrics
-from dv_spark.execution.parquet.decoder import Decoder, Field, RowGroupBytes, side_by_side
+from dv_spark.execution.parquet.decoder import Decoder, RowGroupBytes, side_by_side
 from dv_spark.execution.parquet.row_group_fetch import RowGroupFetch
 from dv_spark.execution.row_selector import SPARSE, RowSelector
 from dv_spark.model.predicates import Mask
@@ -47,7 +47,7 @@ class RowGroupReader:
         self._metrics.row_groups_skipped += not ranges
         if self._settings.push_late_decoding:
             ranges = without_deleted_runs(ranges, selector.deleted, self._first_row)
-        early, late = self._decoder(stored, selector.early), self._decoder(stored, selector.late)
+        early, late = self._decoders(stored)
         for start, end in ranges:
             while start < end:
                 length = min(batch_rows, end - start)
@@ -68,7 +68,8 @@ class RowGroupReader:
                 batch = self._read(late, base + start, end - start)
                 count = batch.num_rows
                 if early is not None:
-                    batch = side_by_side([early.slice(start, count), batch])
+                    part = early if count == length else early.slice(start, count)
+                    batch = side_by_side([part, batch])
                 kept = None if keep is None else keep[start : start + count]
                 if rows := self._selector.rows(batch, self._first_row + base + start, count, kept):
                     yield rows
@@ -76,12 +77,16 @@ class RowGroupReader:
                 if keep is not None and start < end:
                     start += int(keep[start:end].argmax())  # Wide rows make short pages.
 
-    def _decoder(self, stored: RowGroupBytes, fields: Sequence[Field]) -> Decoder | None:
-        if not fields:
-            return None
+    def _decoders(self, stored: RowGroupBytes) -> list[Decoder | None]:
         selector, rows = self._selector, self._settings.batch_rows
-        share = 0.5 if selector.early and selector.late else 1
-        return Decoder(stored, fields, selector.coded_leaves, rows, share, self._metrics)
+        early, late = selector.early, selector.late
+        if late and not stored.is_worth_putting_off(late):
+            early, late = sorted(early + late), []
+        coded, share = selector.coded_leaves, 0.5 if early and late else 1
+        return [
+            Decoder(stored, fields, coded, rows, share, self._metrics) if fields else None
+            for fields in (early, late)
+        ]
 
     def _read(self, decoder: Decoder, start: int, most: int) -> pa.RecordBatch:
         with self._fetch.decoding(decoder.stored):
@@ -91,6 +96,9 @@ class RowGroupReader:
 def _stretches(keep: Mask | None, length: int) -> Sequence[Range]:
     """Runs of rows that together hold every survivor."""
     if keep is None or np.count_nonzero(keep) > SPARSE * length:
+        return [Range(0, length)]
+    blocks = keep[: length - length % _SHORTEST_GAP].reshape(-1, _SHORTEST_GAP)
+    if len(blocks) and blocks.any(axis=1).all():
         return [Range(0, length)]
     rows = np.flatnonzero(keep)
     if not len(rows):

@@ -10,7 +10,7 @@ from pyroaring import BitMap64
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.execution.deletes.delete_loader import KeyDeletes
 from dv_spark.execution.deletes.masks import live_mask
-from dv_spark.execution.masked_rows import MaskedRows, to_arrow_mask
+from dv_spark.execution.masked_rows import MaskedRows
 from dv_spark.execution.metrics import Metrics
 from dv_spark.execution.parquet.decoder import side_by_side
 from dv_spark.execution.parquet.projection import Projection
@@ -142,4 +142,4 @@ def _passing(
 
 
 def _only(batch: pa.RecordBatch | None, keep: Mask) -> pa.RecordBatch | None:
-    return None if batch is None else batch.filter(to_arrow_mask(keep))
+    return None if batch is None else batch.take(np.flatnonzero(keep))

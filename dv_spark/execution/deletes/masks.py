@@ -23,12 +23,11 @@ def without_deleted_runs(ranges: Sequence[Range], deleted: BitMap64, base: int) 
     """The ranges count rows from the position `base`."""
     left = []
     for start, end in ranges:
-        has_enough = deleted.range_cardinality(base + start, base + end) >= _RUN_ROWS
-        for low in range(start, end, _RUN_ROWS) if has_enough else ():
-            high = min(low + _RUN_ROWS, end)
-            if deleted.contains_range(base + low, base + high):
+        for low in range(start, end - _RUN_ROWS + 1, _RUN_ROWS):
+            # The first test is much the cheaper.
+            if base + low in deleted and deleted.contains_range(base + low, base + low + _RUN_ROWS):
                 left.append(Range(start, low))
-                start = high
+                start = low + _RUN_ROWS
         left.append(Range(start, end))
     return [rows for rows in left if rows.start < rows.end]
 

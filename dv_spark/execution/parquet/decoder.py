@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, chain
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -20,8 +21,9 @@ CAN_BUFFER = int(pa.__version__.partition(".")[0]) > 18
 # Little is read beyond a page, since the next is seldom wanted. Later versions have a like fault
 # unless this exceeds the 16 KiB that they read for a page's header.
 SPLICED_BUFFER = 32 << 10
-# Work is counted in decompressed bytes. Each value adds some, and so does starting a column anew.
-_VALUE_WORK, _RESTART_WORK = 4, 32 << 10
+# Work is counted in decompressed bytes. Each value adds some, and so does starting a column anew,
+# or a decoder.
+_VALUE_WORK, _RESTART_WORK, _DECODER_WORK = 4, 32 << 10, 128 << 10
 
 # The leaves that are wanted from one top-level column.
 Field = tuple[int, ...]
@@ -43,6 +45,12 @@ class RowGroupBytes:
     is_at_hand: bool  # Otherwise a look at a page's header may cost a request.
     # Set if only some pages of these leaves were fetched.
     fetched_in_part: Mapping[int, PageMap]
+
+    def is_worth_putting_off(self, fields: Sequence[Field]) -> bool:
+        """Whether decoding them costs more than a decoder of their own does."""
+        chunks = map(self.metadata.row_group(self.index).column, chain.from_iterable(fields))
+        work = (chunk.total_uncompressed_size + _VALUE_WORK * chunk.num_values for chunk in chunks)
+        return any(total > _DECODER_WORK for total in accumulate(work))
 
 
 class Decoder:

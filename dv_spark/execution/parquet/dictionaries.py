@@ -2,7 +2,6 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dv_spark.execution.parquet.enums import Encoding
@@ -63,4 +62,6 @@ def _coded_columns(batch: pa.RecordBatch) -> list[pa.DictionaryArray]:
 
 
 def _longest_entry(column: pa.DictionaryArray) -> int:
-    return int(pc.max(pc.binary_length(column.dictionary)).as_py() or 0)
+    entries = column.dictionary
+    offsets = np.frombuffer(entries.buffers()[1], np.int32, len(entries) + 1, 4 * entries.offset)
+    return int((offsets[1:] - offsets[:-1]).max(initial=0))

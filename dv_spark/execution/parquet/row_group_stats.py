@@ -14,6 +14,7 @@ from dv_spark.execution.parquet.footer import Footer
 from dv_spark.execution.parquet.projection import Projection, Stored
 from dv_spark.model.bounds import Bounds
 from dv_spark.model.column_kinds import Kind
+from dv_spark.model.lean import in_full
 from dv_spark.model.schema import Reference
 
 _BYTES = (PhysicalType.BYTE_ARRAY, PhysicalType.FIXED_LEN_BYTE_ARRAY)
@@ -92,8 +93,10 @@ def _is_ordered(footer: Footer, leaf: int, physical_type: PhysicalType | None) -
 
 def _typed(raw: tuple[Any, ...], kind: pa.DataType) -> pa.Array:
     """Raises TypeError where the order of the raw values is not known to be Spark's."""
+    if pa.types.is_decimal(kind) and bytes not in map(type, raw):
+        return in_full(pa.array(raw, pa.int64()), kind)
     if pa.types.is_decimal(kind):
-        unscaled = (int.from_bytes(v, "big", signed=True) if type(v) is bytes else v for v in raw)
+        unscaled = (v if v is None else int.from_bytes(v, "big", signed=True) for v in raw)
         return pa.array([v if v is None else Decimal(f"{v}e{-kind.scale}") for v in unscaled], kind)
     if pa.types.is_signed_integer(kind) or kind == pa.date32():
         return pa.array(raw, kind)

@@ -1,5 +1,6 @@
 """Pages without a wanted row stay undecoded, and every row keeps its position."""
 
+from dataclasses import replace
 from datetime import date, timedelta
 from decimal import Decimal
 from itertools import pairwise
@@ -11,7 +12,15 @@ import pyarrow.parquet as pq
 import pytest
 
 from dv_spark import DvError
+from dv_spark.execution.deletes.key_passes import POSITION
+from dv_spark.execution.parquet import decoder
 from dv_spark.execution.parquet.pages import pages_of
+from dv_spark.execution.scan import scan_batches
+from dv_spark.formats.table_request import TableRequest
+from dv_spark.options import Settings
+from dv_spark.planning.query import Query
+from dv_spark.planning.table_view import open_table
+from dv_spark.planning.tasks import unpack_tasks
 from tests.execution.parquet.test_large_values import LARGEST_BATCH, late
 from tests.support.delta import DeltaTable, flip_bit, struct
 from tests.support.footers import edited_footer, edited_index
@@ -154,13 +163,23 @@ def test_long_runs_of_deleted_rows(tmp_path, content):
     assert (metrics.values_decoded < ROWS / 2, metrics.rows_deleted) == (True, ROWS - 200)
 
 
-def test_equality_deletes_beside_a_filter(tmp_path):
+def test_equality_deletes_beside_a_filter(tmp_path, monkeypatch):
+    monkeypatch.setattr(decoder, "_DECODER_WORK", 0)
     columns = [column(1, "id", "long"), column(2, "key", "long"), column(3, "other", "long")]
     table, id = IcebergTable(tmp_path, columns), np.arange(200)
     table.commit(table.data(rows(id_1=id, key_2=id % 50, other_3=-id)))
     table.commit(table.keys(rows(id_1=[57]), [1]))
     found, _ = scan_tasks(table, filters=[("key", "=", 7)], columns=["other"])
     assert found["other"].to_pylist() == [-7, -107, -157]
+
+
+def test_positions_beside_late_columns(tmp_path, content):
+    table = table_of(tmp_path, content, deleted={9}, **SMALL_PAGES)
+    query = Query.of(open_table(TableRequest(table, filters=keys_of(9, 10, 170_000))), Settings())
+    spec = replace(query.spec, columns=(POSITION, query.spec.columns[0]))
+    batches = scan_batches(spec, unpack_tasks(query.tasks(1)))
+    found = pa.Table.from_batches(batches).to_pydict()
+    assert found == {"position": [10, 170_000], "id": [10, 170_000]}
 
 
 def test_large_values_in_late_columns(tmp_path):
