@@ -82,7 +82,8 @@ class RowGroupFetch:
         held, self._held = self._held, []
         source, wanted, everything = self._source, self._wanted, [Range(0, self._group.num_rows)]
         stored = source.row_group(self._index, None if self._is_streamed else held, self._maps)
-        if wanted is None:
+        # A stream cannot skip, and would spend a request on each header that it checks.
+        if wanted is None or (self._is_streamed and wanted.ranges):
             return stored, everything
         checked = None if stored.is_at_hand else wanted.ranges
         with self.decoding(stored):

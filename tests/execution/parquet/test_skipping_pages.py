@@ -315,6 +315,12 @@ def test_a_wrong_index_on_a_store(tmp_path, heavy, remote, leaf, spoil):
     assert_rows(scan_tasks(remote(), filters=[("id", "=", 150_001)])[0], heavy[0], [150_001])
 
 
+def test_a_stream_spends_no_request_on_each_page(tmp_path, content, remote):
+    table_of(tmp_path, content, **INDEXED)
+    found, metrics = scan_tasks(remote(), {"prefetch_bytes": 0}, filters=[("id", ">=", 5000)])
+    assert (len(found), metrics.requests < 20) == (ROWS - 5000, True)
+
+
 def test_a_small_file_costs_no_more_requests(tmp_path, content, remote):
     table_of(tmp_path, content, **INDEXED)
     url, filters = remote(), [("id", "=", 123_456)]
