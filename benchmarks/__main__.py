@@ -17,7 +17,7 @@ from benchmarks.workloads import WORKLOADS, run_workload
 @click.option("--data", type=Path, default=".cache/benchmark", help="Holds tables and results.")
 @click.option("--rounds", default=5, show_default=True)
 def main(workloads: tuple[str, ...], data: Path, rounds: int) -> None:
-    """Run the named workloads, or all of them. The chart shows the latest run of each."""
+    """Run the named workloads, or all of them. tpch also draws the chart."""
     results = data.absolute() / "results"
     results.mkdir(parents=True, exist_ok=True)
     click.echo("| Workload | Query | Arm | Cache | Median seconds (range) | Peak memory | Note |")
@@ -27,9 +27,9 @@ def main(workloads: tuple[str, ...], data: Path, rounds: int) -> None:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             figures = pool.submit(run_workload, name, results.parent, rounds).result()
         (results / f"{name}.json").write_text(json.dumps(figures))
-    kept = [row for file in results.glob("*.json") for row in json.loads(file.read_text())]
-    chart.draw([Figure(**row) for row in kept], results / "benchmark.svg")
-    click.echo(f"\nThe chart is {results / 'benchmark.svg'}")
+        if name == "tpch":
+            chart.draw([Figure(**row) for row in figures], results / "benchmark.svg")
+            click.echo(f"The chart is {results / 'benchmark.svg'}", err=True)
 
 
 if __name__ == "__main__":

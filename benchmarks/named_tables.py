@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from operator import add
 from pathlib import Path
 
 from pyspark.sql import DataFrame, SparkSession
@@ -14,6 +15,7 @@ from benchmarks.session import COMET_CONF, spark_session
 from benchmarks.tables import built_once
 
 OURS_COMET = "dv_spark, Delta, under Comet"
+ALL_QUERIES = "all"
 
 _DELTA, _ICEBERG = "spark_catalog.default", "files.db"
 # The only departure from the connectors' defaults: a DELETE is to write vectors.
@@ -86,6 +88,7 @@ def compare(
     spark: SparkSession, workload: str, queries: Mapping[str, str], rounds: int
 ) -> Iterator[Figure]:
     """Each query's answer comes from delta-spark. Every arm first runs it once, off the clock."""
+    totals = {name: [0.0] * rounds for name in SETUPS}
     for query, text in queries.items():
         SETUPS[DELTA].apply(spark)
         expected = _in_any_order(_collect(spark, text))
@@ -97,7 +100,10 @@ def compare(
             )
             for name, setup in SETUPS.items()
         }
-        yield from alternate(workload, query, arms, rounds, "warm", skip=1)
+        for figure in alternate(workload, query, arms, rounds, "warm", skip=1):
+            totals[figure.arm] = list(map(add, totals[figure.arm], figure.seconds))
+            yield figure
+    yield from (Figure(workload, ALL_QUERIES, arm, "warm", sums) for arm, sums in totals.items())
 
 
 def _collect(spark: SparkSession, text: str) -> list:

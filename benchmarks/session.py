@@ -11,12 +11,8 @@ from tests.support import jars
 
 CORES = 2
 _S3A = ["org.apache.hadoop:hadoop-aws:3.4.2", "software.amazon.awssdk:bundle:2.29.52"]
-_COMET = ["org.apache.datafusion:comet-spark-spark4.1_2.13:1.2.0"]
 COMET_CONF = {
-    "spark.plugins": "org.apache.spark.CometPlugin",
-    "spark.shuffle.manager": "org.apache.spark.sql.comet.execution.shuffle.CometShuffleManager",
-    "spark.memory.offHeap.enabled": "true",
-    "spark.memory.offHeap.size": "2g",
+    **jars.COMET_CONF,
     "spark.comet.enabled": "false",
     "spark.comet.scan.icebergNative.enabled": "true",
 }
@@ -32,7 +28,7 @@ def spark_session(
         **jars.CONNECTOR_CONF,
         # Iceberg's AWS SDK is the newer one, so it goes first.
         "spark.driver.extraClassPath": jars.class_path(
-            [*jars.DELTA, *jars.ICEBERG, *_S3A, *_COMET]
+            [*jars.DELTA, *jars.ICEBERG, *_S3A, jars.COMET]
         ),
         "spark.driver.memory": "8g",
         "spark.default.parallelism": str(CORES),

@@ -17,8 +17,8 @@ from tests.support import random_sql
 from tests.support.delta import DeltaTable, struct
 from tests.support.reading import canonical, physical_plan
 
-# For a longer search, such as DIFFERENTIAL_SEEDS=50.
-SEEDS = int(os.environ.get("DIFFERENTIAL_SEEDS", "0"))
+# For a longer search, such as DV_SPARK_SEEDS=50.
+SEEDS = int(os.environ.get("DV_SPARK_SEEDS", "0"))
 UTC = timezone.utc
 FLOATS = [math.nan, -math.inf, -1.5, -0.0, 0.0, 0.5, 2.0, math.inf]
 
