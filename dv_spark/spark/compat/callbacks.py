@@ -1,6 +1,5 @@
 """Mends py4j's calls from the JVM to Python, which lack a password and leave sockets open."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -12,9 +11,6 @@ from dv_spark.spark.compat.jvm import JavaObject, accessible_field
 
 _LOOPBACK = "127.0.0.1"
 
-_this_thread = threading.local()
-_callers: dict[JavaClient, JavaObject] = {}  # Callers.java, for each JVM.
-
 
 def start_callback_server(gateway: JavaObject) -> None:
     """A server that pyspark has started already, as for `foreachBatch`, gets the token too."""
@@ -25,8 +21,7 @@ def start_callback_server(gateway: JavaObject) -> None:
     # The JVM's client has been copied to learn the port, and the copy has lost the token.
     client = Proxy("GATEWAY_SERVER", gateway._gateway_client).getCallbackClient()
     accessible_field(client, "authToken").set(client, token)
-    if isinstance(gateway._gateway_client, JavaClient):
-        _callers[gateway._gateway_client] = gateway.jvm.dvspark.Callers(client)
+    gateway.jvm.dvspark.Callers.setClient(client)
 
 
 @contextmanager
@@ -38,9 +33,6 @@ def answering(argument: JavaObject) -> Iterator[None]:
         return
     connection = client.get_thread_connection()
     try:
-        if not connection.initiated_from_client and not hasattr(_this_thread, "is_known"):
-            _this_thread.is_known = True
-            _callers[client].replaceEnded()
         yield
     finally:
         # A call back into the JVM lists the connection as idle, and so will the call that is

@@ -1,31 +1,39 @@
 package dvspark;
 
-import java.util.HashMap;
-import java.util.Map;
+import java.util.function.BiFunction;
 import py4j.ClientServerConnection;
 import py4j.PythonClient;
 
 /**
- * The threads that have connected to Python. py4j keeps their connections for ever, and Spark's
- * pools renew their threads. A pool has hundreds, which are too many to ask after from Python.
+ * Calls Python from any thread. py4j would keep a socket and a Python thread for each thread that
+ * has ever called, and Spark's pools have hundreds and renew them.
  */
 public final class Callers {
-  private final PythonClient python;
-  private final Map connections = new HashMap();
+  private static volatile PythonClient pinned; // Null where threads share their connections.
 
-  public Callers(PythonClient python) {
-    this.python = python;
+  public static void setClient(Object client) {
+    pinned = client instanceof PythonClient ? (PythonClient) client : null;
   }
 
-  /** Notes this thread's connection, and closes those of the threads that have ended. */
-  public synchronized void replaceEnded() {
-    connections.put(Thread.currentThread(), python.getPerThreadConnection());
-    for (Object thread : connections.keySet().toArray()) {
-      if (!((Thread) thread).isAlive()) {
-        ClientServerConnection connection = (ClientServerConnection) connections.remove(thread);
-        connection.shutdown();
-        python.connectionStopped(connection);
+  /** A connection that the thread had before belongs to a call that is still under way. */
+  static Object call(BiFunction python, Object first, Object second) {
+    PythonClient client = pinned;
+    boolean connects = client != null && client.getPerThreadConnection() == null;
+    try {
+      return python.apply(first, second);
+    } finally {
+      if (connects) {
+        hangUp(client);
       }
+    }
+  }
+
+  private static void hangUp(PythonClient client) {
+    ClientServerConnection connection = client.getPerThreadConnection();
+    if (connection != null) {
+      client.setPerThreadConnection(null);
+      connection.shutdown();
+      client.connectionStopped(connection);
     }
   }
 }

@@ -62,7 +62,7 @@ public final class Planner {
     ObjectNode request = JSON.createObjectNode();
     request.put("call", name);
     request.set("arguments", arguments);
-    JsonNode reply = parse(((String) python.apply(request.toString(), objects)));
+    JsonNode reply = parse((String) Callers.call(python, request.toString(), objects));
     if (reply.has("error")) {
       // PySpark shows this kind of exception as its message alone.
       throw new IllegalArgumentException(reply.get("error").asText());
