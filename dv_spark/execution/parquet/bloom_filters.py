@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from xxhash import xxh64_intdigest
 
 from dv_spark.execution.parquet.calendars import without_early_dates, without_early_timestamps
 from dv_spark.execution.parquet.enums import PhysicalType
@@ -12,7 +13,6 @@ from dv_spark.execution.parquet.index_reader import IndexReader
 from dv_spark.execution.parquet.projection import Projection
 from dv_spark.execution.parquet.row_group_stats import bounded_field
 from dv_spark.execution.parquet.thrift_compact import MALFORMED, Empty, Excerpt
-from dv_spark.execution.parquet.xxh64 import xxh64
 from dv_spark.model.predicates import Condition, Operator, Predicate, conjuncts
 from dv_spark.storage.ranges import Range
 
@@ -111,7 +111,7 @@ def _look_up(values: Sequence[bytes], indexes: IndexReader, start: int) -> list[
         return None
     if not header.size or header.size < 0 or header.size % _BLOCK_BYTES:
         return None
-    hashes, blocks = list(map(xxh64, values)), header.size // _BLOCK_BYTES
+    hashes, blocks = list(map(xxh64_intdigest, values)), header.size // _BLOCK_BYTES
     offsets = [start + _BLOCK_BYTES * ((each >> 32) * blocks >> 32) for each in hashes]
     read = indexes.read_each([Range(offset, offset + _BLOCK_BYTES) for offset in offsets])
     return None if read is None else list(map(_is_in_block, hashes, read))

@@ -16,10 +16,8 @@ from dv_spark.execution.parquet.pages import range_of
 from dv_spark.execution.parquet.spliced_file import SplicedFile, can_be_spliced
 from dv_spark.storage.ranges import Range
 
-# Arrow 18 writes past its read buffer near a chunk's end. Without a buffer it reads whole chunks.
-CAN_BUFFER = int(pa.__version__.partition(".")[0]) > 18
-# Little is read beyond a page, since the next is seldom wanted. Later versions have a like fault
-# unless this exceeds the 16 KiB that they read for a page's header.
+# Little is read beyond a page, since the next is seldom wanted. Arrow writes past its buffer near a
+# chunk's end unless this exceeds the 16 KiB that it reads for a page's header.
 SPLICED_BUFFER = 32 << 10
 # Work is counted in decompressed bytes. Each value adds some, and so does starting a column anew,
 # or a decoder.
@@ -153,7 +151,7 @@ class Decoder:
     @cached_property
     def _can_skip(self) -> bool:
         chunks = (range_of(self._chunk(leaf)) for leaf in self._leaves)
-        return CAN_BUFFER and self.stored.is_at_hand and can_be_spliced(chunks)
+        return self.stored.is_at_hand and can_be_spliced(chunks)
 
     def _saving(self, leaf: int, position: int, row: int) -> float:
         if (pages := self._map(leaf)) is None:
@@ -216,7 +214,7 @@ class Decoder:
             file,
             metadata=self.stored.metadata,
             read_dictionary=coded,
-            buffer_size=buffer if CAN_BUFFER else 0,
+            buffer_size=buffer,
             pre_buffer=False,
             page_checksum_verification=True,
         )

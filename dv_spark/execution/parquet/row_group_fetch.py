@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.execution.parquet.decoder import (
-    CAN_BUFFER,
     SPLICED_BUFFER,
     Field,
     RowGroupBytes,
@@ -54,7 +53,7 @@ class RowGroupFetch:
         chunks = {leaf: range_of(self._group.column(leaf)) for leaf in self._leaves}
         if _size(rows) > _LARGEST_PART * self._group.num_rows:
             return
-        if not CAN_BUFFER or not can_be_spliced(chunks.values()):
+        if not can_be_spliced(chunks.values()):
             return
         flat = [field[0] for field in fields if is_flat(field, self._source.metadata)]
         maps = {leaf: pages for leaf in flat if (pages := indexed_map(indexes, leaf))}

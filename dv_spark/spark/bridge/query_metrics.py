@@ -18,6 +18,7 @@ class ScanMetrics(TypedDict, total=False):
     files_skipped: int
     row_groups_skipped: int
     rows_deleted: int
+    values_decoded: int
     rows_in_doubt: int
     vectors_read: int
     vector_bytes: int
