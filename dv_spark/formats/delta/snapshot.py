@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cache
 
 import pyarrow as pa
 
@@ -123,16 +123,11 @@ class DeltaSnapshot(Snapshot):
         self.columns = table_columns(self.location, replay.protocol, metadata, replay.properties)
         self.partitioned_by = {c.name for c in self.columns if c.constant_key is not None}
 
-    @cached_property
-    def _bounds_of(self) -> Callable[[Reference], Bounds | None]:
-        """Each look parses every file's statistics, and one query takes several."""
-        return lru_cache(maxsize=8)(self._stats.bounds)
-
     def bounds(self, reference: Reference, predicate: Predicate) -> Bounds | None:
-        return self._bounds_of(reference) if self._files.num_rows else None
+        return self._stats.bounds(reference) if self._files.num_rows else None
 
     def candidate_files(self, predicate: Predicate) -> pa.Table:
-        count, bounds_of = self._files.num_rows, cache(self._bounds_of)
+        count, bounds_of = self._files.num_rows, cache(self._stats.bounds)
 
         def test(condition: Condition) -> Mask:
             values = FileSet(self._files).constants(condition.reference.leaf.constant_key)

@@ -5,6 +5,7 @@ Writers round, truncate and mistype these values, so each bound is widened until
 
 import json
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,8 @@ class FileStats:
         self._parsed_rows = parsed_rows
         self._parsed = parsed
         self.num_rows = self._count_rows()
+        # Each look parses every file's statistics, and one query takes several.
+        self.bounds = lru_cache(maxsize=8)(self._bounds)
 
     def _count_rows(self) -> pa.Array:
         leading = pc.extract_regex(self._texts, r'^\{"numRecords":(?P<n>\d{1,18})[,}]')
@@ -44,7 +47,7 @@ class FileStats:
             (counts,) = _from_json(self._texts, [(("numRecords",), pa.int64())])
         return pc.coalesce(counts, self._from_parsed(("numRecords",), pa.int64()))
 
-    def bounds(self, reference: Reference) -> Bounds | None:
+    def _bounds(self, reference: Reference) -> Bounds | None:
         # Writers disagree on what the null count of a nested value counts.
         if not reference.leaf.is_primitive or reference.leaf.derived:
             return None
