@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dv_spark.model import decimals, lean, value_lists
-from dv_spark.model.expressions.evaluation import Evaluator
+from dv_spark.model.expressions.evaluation import Evaluator, may_doubt
 from dv_spark.model.expressions.tree import Doubt, Expression, fields_of
 from dv_spark.model.schema import Reference
 
@@ -208,7 +208,9 @@ def evaluate(predicate: Predicate, length: int, column: Callable[[Reference], pa
     def compute(expression: Expression) -> Mask:
         try:
             return to_mask(Evaluator(length, column).array(expression))
-        except Doubt:
+        except Doubt as doubt:
+            if not may_doubt(expression):
+                raise doubt.unforeseen() from None
             return np.ones(length, np.bool_)
 
     return fold(predicate, length, test, compute)

@@ -34,9 +34,9 @@ def partial_rows(
     for rows in scanned:
         try:
             batch = Batch.of(aggregation, rows)
-        except Doubt:
+        except Doubt as doubt:
             if not aggregation.may_doubt:
-                raise
+                raise doubt.unforeseen() from None
             metrics.rows_in_doubt += rows.kept
             yield from totals.give_up_order()
             yield raw_rows(aggregation, rows)

@@ -1,7 +1,8 @@
 """Evaluates expressions on a batch, to exactly Spark's values or else to a `Doubt`."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -26,8 +27,10 @@ from dv_spark.model.schema import Reference
 class Evaluator:
     """`column` may give lean forms. A string that comes out may be a dictionary array too."""
 
-    def __init__(self, length: int, column: Callable[[Reference], pa.Array]) -> None:
-        self._length, self._column = length, column
+    def __init__(
+        self, length: int, column: Callable[[Reference], pa.Array], is_retry: bool = False
+    ) -> None:
+        self._length, self._column, self._is_retry = length, column, is_retry
         self._known: dict[Expression, Values] = {}
 
     def array(self, expression: Expression) -> pa.Array:
@@ -94,17 +97,18 @@ class Evaluator:
         return result
 
     def _where(self, is_needed: Values, expression: Expression) -> Values:
-        """The other rows get any value. They are left out only once they may be why it fails."""
-        try:
-            return _decoded(self._values(expression))
-        except Doubt:
-            needed = np.asarray(self._spread(is_needed))
-            if needed.all():
-                raise
+        """The other rows get any value. They are left out only once they may be why it fails.
+
+        A retry leaves them out at once, or each level of nesting would double the work.
+        """
+        if not self._is_retry:
+            with suppress(Doubt):
+                return _decoded(self._values(expression))
+        needed = np.asarray(self._spread(is_needed))
         rows = pa.array(np.flatnonzero(needed))
         if not len(rows):
             return pa.scalar(None, expression.computed_type)
-        fewer = Evaluator(len(rows), lambda reference: self._column(reference).take(rows))
+        fewer = Evaluator(len(rows), cache(lambda each: self._column(each).take(rows)), True)
         places = pa.array(np.cumsum(needed) - 1, mask=~needed)
         return _decoded(fewer.array(expression)).take(places)
 

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
+from dv_spark.errors import DvError, UnsupportedTableError
 from dv_spark.model.column_kinds import Kind, primitive_type
 from dv_spark.model.schema import Reference
 
@@ -19,6 +20,13 @@ class Doubt(Exception):
 
     So the scan never needs to know whether Spark would wrap, give null or raise.
     """
+
+    def unforeseen(self) -> DvError:
+        """For an expression that was taken from Spark as one that raises no doubt."""
+        return UnsupportedTableError(
+            "dv_spark cannot evaluate an expression of this query on the table's values. "
+            "Set spark.dv.pushdown.expressions to false."
+        )
 
 
 class Op(Enum):

@@ -20,6 +20,7 @@ ORDERED = (
     *(Kind.BOOLEAN, Kind.STRING, Kind.BINARY, Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMP_NTZ),
 )
 _TRUTH = Kind.BOOLEAN.value
+_LONGEST_PATTERN = 1000  # RE2 has a limit on a pattern's size.
 
 
 class Verdict(str, Enum):
@@ -145,22 +146,24 @@ def _number(expression: Expression) -> int:
     return expression.value
 
 
-def _text(expression: Expression) -> bytes:
+def _pattern(expression: Expression) -> bytes:
     is_text = isinstance(expression, Literal) and expression.kind is Kind.STRING
     if not is_text or not isinstance(value := getattr(expression, "value", None), bytes):
+        raise Inexact
+    if len(value) > _LONGEST_PATTERN:
         raise Inexact
     return value
 
 
 def _matching(before: bytes, after: bytes) -> Callable[..., Call]:
     def build(_: Written, __: str, text: Expression, part: Expression) -> Call:
-        return Call(Op.LIKE, _TRUTH, (text, Literal("binary", before + _text(part) + after)))
+        return Call(Op.LIKE, _TRUTH, (text, Literal("binary", before + _pattern(part) + after)))
 
     return build
 
 
 def _like(written: Written, _: str, text: Expression, pattern: Expression) -> Call:
-    escape, characters, parts = written["escape"], iter(_text(pattern).decode()), []
+    escape, characters, parts = written["escape"], iter(_pattern(pattern).decode()), []
     wildcards = {"%": texts.ANY_TEXT, "_": texts.ANY_CHARACTER}
     for character in characters:
         if character == escape:

@@ -1,6 +1,7 @@
 """Adds the rule of `optimizer/` to a session. Without it, scans take only what Spark offers."""
 
 import warnings
+from contextlib import suppress
 from functools import cache
 
 from pyspark.sql import SparkSession
@@ -14,7 +15,8 @@ _RULE = Sources("optimizer", ("dv_spark.spark.compat", "dv_spark.spark.bridge.op
 
 def add_to(spark: SparkSession) -> None:
     if connectors.is_known_spark(spark.version) and (rule := _rule(gateway_of(spark.sparkContext))):
-        rule.install(java_session(spark))
+        with suppress(*LOAD_ERRORS):  # A vendor's Spark may keep its rules elsewhere.
+            rule.install(java_session(spark))
 
 
 @cache

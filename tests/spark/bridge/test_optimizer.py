@@ -79,6 +79,42 @@ def test_a_doubt_gets_sparks_own_answer_or_error(spark, configured, view):
     assert scan_metrics(exact)["rows_in_doubt"] == 2
 
 
+def test_a_guard_stays_before_what_it_guards(spark, configured, view):
+    view("t", a=("long", [1, 6, 8, 2**40]), b=("long", [1, 3, 0, 2]), s=("string", list("7x9y")))
+    with configured({ANSI: "true"}):
+        for condition, expected in {
+            "try_divide(a, b) > 0 AND a / b > 1": [2, 3],
+            "try_cast(a AS INT) > 0 AND CAST(a AS INT) % 2 = 0": [0, 3],
+            "s RLIKE '[0-9]' AND (CAST(s AS INT) > 8 OR a < b)": [0],
+        }.items():
+            query = f"SELECT b FROM t WHERE {condition}"
+            assert rows_of(spark, query) == [(b,) for b in expected]
+            assert rows_of(spark, f"SELECT sum(b) FROM t WHERE {condition}") == [(sum(expected),)]
+            assert rows_of(spark, f"SELECT (SELECT sum(b) FROM ({query}))") == [(sum(expected),)]
+
+
+def test_a_doubt_deep_in_branches_ends(spark, configured, view):
+    view("t", k=("long", np.arange(400) % 50), b=("long", np.arange(400) % 7))
+    nested = "k / b"
+    for depth in range(30):
+        nested = f"IF(k = {depth}, {depth}D, {nested})"
+    with configured({ANSI: "false"}):
+        assert rows_of(spark, f"SELECT max({nested}) FROM t", "PushedAggregates") == [(49.0,)]
+
+
+def test_a_huge_pattern_is_left_to_spark(spark, view):
+    view("t", s=("string", ["ab", "x"]))
+    assert rows_of(spark, f"SELECT * FROM t WHERE s LIKE '%{'ab' * 400_000}%x'") == []
+
+
+def test_an_average_keeps_the_mode_of_its_view(spark, configured, view):
+    view("t", m=("decimal(38,0)", pa.array([Decimal("9e37")] * 2, pa.decimal128(38, 0))))
+    with configured({ANSI: "false"}):
+        spark.sql("CREATE OR REPLACE TEMP VIEW v AS SELECT avg(m) FROM t")
+    with configured({ANSI: "true"}):
+        assert rows_of(spark, "SELECT * FROM v") == [(None,)]
+
+
 def test_a_decimal_sum_outgrows_a_long(spark, configured, view):
     largest = Decimal("9999999999999999.99")
     view("t", a=("decimal(18,2)", pa.array([largest] * 1000, pa.decimal128(18, 2))))
@@ -193,6 +229,14 @@ def test_a_correlated_aggregate_is_pushed(spark, star):
     count = "SELECT count(*) FROM sales WHERE item = o"
     query = f"SELECT o, ({count}) FROM VALUES (9L), (999L) AS v(o)"
     assert rows_of(spark, query, "PushedAggregates") == [(9, 29), (999, 0)]
+
+
+def test_a_recursive_query(spark, star):
+    if spark.version < "4.1":
+        pytest.skip("Recursion came with Spark 4.1")
+    step = "SELECT amount + 40 FROM r JOIN sales ON n = amount WHERE n < 200"
+    query = f"WITH RECURSIVE r(n) AS (SELECT 101L UNION ALL {step}) SELECT * FROM r"
+    assert rows_of(spark, query) == [(101,), (141,), (181,), (221,)]
 
 
 def test_a_streams_aggregate_keeps_its_state(spark, star, tmp_path):

@@ -47,9 +47,16 @@ final class Merge {
       boolean holdsAnyLong =
           total instanceof DecimalType && ((DecimalType) total).precision() >= DIGITS_OF_A_LONG;
       return !function.prettyName().startsWith("try")
+          && !isInAnotherMode(function)
           && (holdsAnyLong || total.equals(DataTypes.LongType) || isDouble(total));
     }
     return function instanceof Count || isExtreme(function);
+  }
+
+  /** A view keeps the ANSI mode that it was made in, and a new sum would have the session's. */
+  private static boolean isInAnotherMode(Expression function) {
+    return function instanceof Average
+        && !((Average) function).evalMode().equals(new Average(function).evalMode());
   }
 
   static boolean isExtreme(Object function) {

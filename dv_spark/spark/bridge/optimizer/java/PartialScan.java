@@ -138,8 +138,9 @@ final class PartialScan {
   LogicalPlan plan() {
     LogicalPlan partials = Nodes.withScan(relation, scan, output);
     List conjuncts = new ArrayList(prunings);
-    if (condition != null) {
-      conjuncts.add(either(condition, Nodes.literal(true, DataTypes.BooleanType)));
+    // One by one, since a filter stops at a conjunct that is null, and an AND goes on.
+    for (Object test : condition == null ? (List) new ArrayList() : Trees.conjuncts(condition)) {
+      conjuncts.add(either((Expression) test, Nodes.literal(true, DataTypes.BooleanType)));
     }
     return conjuncts.isEmpty() ? partials : new Filter(Trees.allOf(conjuncts), partials);
   }

@@ -21,7 +21,8 @@ public final class RefineScans extends Rule {
   // Spark repeats the rule until nothing changes.
   private static final ThreadLocal LAST_RESULT = new ThreadLocal();
 
-  public static synchronized void install(SparkSession session) {
+  public static synchronized void install(SparkSession session) throws Exception {
+    Catalyst.inject(session, ConjunctOrder.BUILDER);
     ExperimentalMethods methods = session.experimental();
     List rules = Catalyst.list(methods.extraOptimizations());
     if (!rules.contains(RULE)) {
@@ -32,8 +33,12 @@ public final class RefineScans extends Rule {
 
   public TreeNode apply(TreeNode root) {
     WeakReference last = (WeakReference) LAST_RESULT.get();
-    // A subquery is optimised by itself first. Its turn here comes with its statement's.
-    if (root instanceof Subquery || (last != null && last.get() == root)) {
+    if (last != null && last.get() == root) {
+      return root;
+    }
+    root = (TreeNode) new ConjunctOrder.Restorer().rewrite(root);
+    // A subquery is optimised by itself first. Its turn for the rest comes with its statement's.
+    if (root instanceof Subquery) {
       return root;
     }
     TreeNode refined = (TreeNode) refine((LogicalPlan) root, true);

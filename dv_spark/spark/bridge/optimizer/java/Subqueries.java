@@ -20,6 +20,9 @@ final class Subqueries extends Trees.Rewriter {
   /** Spark prunes partitions only while the subquery for that equals a side of the join. */
   final Set copiedScans = new HashSet();
 
+  // Spark analyses a recursive query's step again for each round, and fails at any pruning in it.
+  private int enclosingLoops;
+
   LogicalPlan refineIn(LogicalPlan plan) {
     return (LogicalPlan) rewrite(plan);
   }
@@ -35,8 +38,11 @@ final class Subqueries extends Trees.Rewriter {
               return rewrite(expression);
             }
           };
-      return ((LogicalPlan) rewriteChildren(withoutNeedlessPruning(node)))
-          .mapExpressions(inExpression);
+      int loops = node.getClass().getSimpleName().equals("UnionLoop") ? 1 : 0;
+      enclosingLoops += loops;
+      LogicalPlan rewritten = (LogicalPlan) rewriteChildren(withoutNeedlessPruning(node));
+      enclosingLoops -= loops;
+      return rewritten.mapExpressions(inExpression);
     }
     if (!(node instanceof SubqueryExpression)) {
       return null;
@@ -51,7 +57,7 @@ final class Subqueries extends Trees.Rewriter {
   }
 
   /** A served scan gives its keys without a broadcast, and leaves the way free for aggregates. */
-  private static Object withoutNeedlessPruning(Object node) {
+  private Object withoutNeedlessPruning(Object node) {
     DvScan scan = node instanceof Filter ? Nodes.scanOf(((Filter) node).child()) : null;
     if (scan == null) {
       return node;
@@ -60,7 +66,7 @@ final class Subqueries extends Trees.Rewriter {
     List left = new ArrayList();
     for (Object conjunct : conjuncts) {
       if (!(conjunct instanceof DynamicPruningSubquery)
-          || !isNeedless((DynamicPruningSubquery) conjunct, scan)) {
+          || !(enclosingLoops > 0 || isNeedless((DynamicPruningSubquery) conjunct, scan))) {
         left.add(conjunct);
       }
     }
