@@ -1,8 +1,8 @@
 """Range reads from S3 for a fraction of the CPU time that s3fs and botocore take.
 
 Nothing is configured here. A request that s3fs made successfully is the model for the URL, region
-and headers, and s3fs's own client supplies the credentials and the settings for connections.
-Whatever does not succeed at once is handed to s3fs, with its retries and its errors.
+and headers, and s3fs's own client supplies the credentials and the connections. Whatever does not
+succeed at once is handed to s3fs, with its retries and its errors.
 """
 
 import asyncio
@@ -14,16 +14,15 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
-from ssl import SSLContext, create_default_context
-from urllib.parse import SplitResult, quote, urlsplit
+from urllib.parse import quote, urlsplit
 
 from aiobotocore.client import AioBaseClient
 from aiobotocore.credentials import AioCredentials
+from aiohttp import ClientSession
 from botocore.awsrequest import AWSPreparedRequest
 from botocore.credentials import ReadOnlyCredentials
 from s3fs import S3FileSystem
-
-from dv_spark.storage.backends.range_client import RangeClient, Server
+from yarl import URL
 
 _REGION = re.compile(r"AWS4-HMAC-SHA256 Credential=[^/]+/\d{8}/([^/]+)/s3/aws4_request")
 _OWN_HEADERS = re.compile(
@@ -33,7 +32,6 @@ _OWN_HEADERS = re.compile(
 _EMPTY_SHA256 = hashlib.sha256().hexdigest()
 _REFUSALS = (301, 307, 400, 403)
 _MOST_REFUSALS = 256  # In a row. Then the model must be wrong.
-_MOST_CONNECTIONS = 1024  # Where the settings give no limit.
 
 # Each read is a task with a context of its own, so none takes another's request for its model.
 _sent: ContextVar[AWSPreparedRequest | None] = ContextVar("sent", default=None)
@@ -41,11 +39,12 @@ _sent: ContextVar[AWSPreparedRequest | None] = ContextVar("sent", default=None)
 
 @dataclass(frozen=True, repr=False)
 class _Model:
+    origin: str
     folder: str  # The URL's path up to the key.
     headers: Mapping[str, str]
     region: str | None  # None for anonymous requests.
     credentials: AioCredentials
-    http: RangeClient
+    http: ClientSession
 
 
 class S3Reads:
@@ -89,12 +88,17 @@ class S3Reads:
         try:
             if model.region:
                 _sign(path, headers, model.region, await model.credentials.get_frozen_credentials())
-            headers["accept-encoding"] = "identity"
-            status, data = await model.http.get(path, headers, start, end)
+            headers |= {"range": f"bytes={start}-{end - 1}", "accept-encoding": "identity"}
+            url = URL(model.origin + path, encoded=True)
+            async with model.http.get(url, headers=headers, allow_redirects=False) as response:
+                self._refusals = self._refusals + 1 if response.status in _REFUSALS else 0
+                if response.status != 206:
+                    return None
+                data = await response.read()
         except Exception:
             return None
-        self._refusals = self._refusals + 1 if status in _REFUSALS else 0
-        return data
+        span = f"bytes {start}-{start + len(data) - 1}/"
+        return data if response.headers.get("Content-Range", "").startswith(span) else None
 
 
 def _note(request: AWSPreparedRequest, **_: object) -> None:
@@ -114,44 +118,21 @@ def _model_of(sent: AWSPreparedRequest | None, key: str, client: AioBaseClient) 
         return None
     headers = {k.lower(): v.decode() if type(v) is bytes else v for k, v in sent.headers.items()}
     region = _REGION.match(headers.get("authorization", ""))
-    server = _server_of(url, client)
+    connections = getattr(getattr(client, "_endpoint", None), "http_session", None)
+    # Sessions are kept by proxy, so behind a proxy there is none here.
+    http = (getattr(connections, "_sessions", None) or {}).get(None)
     credentials = getattr(getattr(client, "_request_signer", None), "_credentials", None)
-    if server is None or ("authorization" in headers and not (region and credentials)):
+    if http is None or ("authorization" in headers and not (region and credentials)):
         return None
     copied = {name: value for name, value in headers.items() if not _OWN_HEADERS.fullmatch(name)}
     return _Model(
+        f"{url.scheme}://{url.netloc}",
         url.path.removesuffix(key),
         {**copied, "host": url.netloc},
         region[1] if region else None,
         credentials,
-        RangeClient(server),
+        http,
     )
-
-
-def _server_of(url: SplitResult, client: AioBaseClient) -> Server | None:
-    """None unless the client connects straight to it, in the usual way."""
-    connections = getattr(getattr(client, "_endpoint", None), "http_session", None)
-    # Sessions are kept by proxy, so behind a proxy there is none here.
-    http = (getattr(connections, "_sessions", None) or {}).get(None)
-    connector = getattr(http, "connector", None)
-    customised = set(getattr(connections, "_connector_args", None) or ()) - {"keepalive_timeout"}
-    if http is None or connector is None or customised or not url.hostname:
-        return None
-    tls = None
-    if url.scheme != "http":
-        tls = _tls_of(getattr(connector, "_ssl", None))
-        if tls is None:
-            return None
-    port = url.port or (443 if tls else 80)
-    timeouts = http.timeout.sock_connect, http.timeout.sock_read
-    return Server(url.hostname, port, tls, connector.limit or _MOST_CONNECTIONS, *timeouts)
-
-
-def _tls_of(setting: object) -> SSLContext | None:
-    """Older versions of aiobotocore leave aiohttp to make the default context."""
-    if setting is True:
-        return create_default_context()
-    return setting if isinstance(setting, SSLContext) else None
 
 
 def _sign(
