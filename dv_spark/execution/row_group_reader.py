@@ -59,6 +59,9 @@ class RowGroupReader:
                 elif rows := selector.rows(batch, self._first_row + start, length, keep):
                     yield rows
                 start += length
+        with self._fetch.decoding(stored):
+            for decoder in filter(None, (early, late)):
+                decoder.finish()
 
     def _completed(
         self, early: pa.RecordBatch | None, late: Decoder, base: int, length: int, keep: Mask | None

@@ -39,6 +39,7 @@ class BatchSizes:
         memory_share: float,
         read: ReadAt,
         is_streamed: bool,
+        fetched_pages: Callable[[int], list[Page] | None],
     ) -> None:
         group, schema = reader.metadata.row_group(row_group), reader.metadata.schema
         varying = [leaf for leaf in leaves if not _is_short(schema.column(leaf))]
@@ -50,7 +51,9 @@ class BatchSizes:
             return
         most_rows, worst = min(most_rows, group.num_rows), _WORST_BATCH_BYTES * memory_share
         for leaf in varying:
-            chunk = _Chunk(reader, open_reader, row_group, leaf, read, is_streamed)
+            chunk = _Chunk(
+                reader, open_reader, row_group, leaf, read, is_streamed, fetched_pages(leaf)
+            )
             widest_row += chunk.widest_row(group.num_rows, most_rows, worst / len(varying))
         self.safe_rows = max(1, min(int(worst / widest_row), most_rows))
         self.next_rows = min(max(_PROBE_ROWS, int(_BATCH_BYTES / widest_row)), self.safe_rows)
@@ -88,7 +91,9 @@ class _Chunk:
         leaf: int,
         read: ReadAt,
         is_streamed: bool,
+        only_pages: list[Page] | None,
     ) -> None:
+        self._only_pages = only_pages  # Set where no others will be decoded.
         self._reader, self._open, self._place = reader, open_reader, ([row_group], [leaf])
         self._read, self._is_streamed = read, is_streamed
         self._metadata = reader.metadata.row_group(row_group).column(leaf)
@@ -137,10 +142,10 @@ class _Chunk:
         """For the values that a page spells out."""
         if self._size <= share and not Encoding.DELTA_BYTE_ARRAY.is_in(self._metadata):
             return self._size / batch_values
-        if self._is_streamed:
+        if self._is_streamed and self._only_pages is None:
             return _SKEW * self._size / max(self._values, 1)
-        pages = (page for page in pages_of(self._metadata, self._read) if not page.is_dictionary)
-        return max((_value_size(page, share) for page in pages), default=0)
+        pages = self._only_pages or pages_of(self._metadata, self._read)
+        return max((_value_size(p, share) for p in pages if not p.is_dictionary), default=0)
 
     def _widest_repeated(self, batch_values: float, share: float) -> float:
         """For the values that come from the dictionary."""

@@ -12,7 +12,7 @@ from dv_spark.execution.metrics import Metrics
 from dv_spark.execution.parquet import dictionaries
 from dv_spark.execution.parquet.batch_sizes import BatchSizes
 from dv_spark.execution.parquet.page_map import PageMap, walked_map
-from dv_spark.execution.parquet.pages import range_of
+from dv_spark.execution.parquet.pages import Page, pages_in, range_of
 from dv_spark.execution.parquet.spliced_file import SplicedFile, can_be_spliced
 from dv_spark.storage.ranges import Range
 
@@ -43,6 +43,13 @@ class RowGroupBytes:
     is_at_hand: bool  # Otherwise a look at a page's header may cost a request.
     # Set if only some pages of these leaves were fetched.
     fetched_in_part: Mapping[int, PageMap]
+    fetched_rows: Sequence[Range] = ()
+
+    def fetched_pages(self, leaf: int) -> list[Page] | None:
+        if (pages := self.fetched_in_part.get(leaf)) is None:
+            return None
+        spans = map(pages.bytes_of, self.fetched_rows)
+        return [page for span in spans for page in pages_in(span, self.file.read_at)]
 
     def is_worth_putting_off(self, fields: Sequence[Field]) -> bool:
         """Whether decoding them costs more than a decoder of their own does."""
@@ -82,6 +89,20 @@ class Decoder:
             dictionaries.check_codes(batch)
         return _joined(batches)
 
+    def finish(self) -> None:
+        """Raises if a wrong count in a page's header may have shifted the rows that were read.
+
+        Headers have no checksum. Such a fault shows only in their sum, or at the column's end.
+        """
+        end = self._group.num_rows
+        for cursor in self._cursors:
+            is_far = end - cursor.position > self._most_rows
+            can_add_up = is_far and self.stored.is_at_hand and cursor.leaves[0] in self._flat
+            if cursor.is_spliced or (can_add_up and all(map(self._map, cursor.leaves))):
+                continue
+            while cursor.position < end:
+                cursor.read(min(end - cursor.position, self._sizes.safe_rows))
+
     def _first(self, start: int, most: int) -> pa.RecordBatch:
         stored = self.stored
         read, is_streamed = stored.file.read_at, not stored.is_at_hand
@@ -100,6 +121,7 @@ class Decoder:
             self._memory_share,
             read,
             is_streamed,
+            stored.fetched_pages,
         )
         batch = self._exactly(start, most)
         # Only flat fields are coded, and those come first and in order.

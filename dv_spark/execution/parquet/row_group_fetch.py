@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.execution.parquet.decoder import (
@@ -88,7 +89,7 @@ class RowGroupFetch:
         with self.decoding(stored):
             maps = (wanted.relies_on | self._maps).values()
             if all(pages.agrees_with_headers(checked, stored.file.read_at) for pages in maps):
-                return stored, wanted.ranges
+                return replace(stored, fetched_rows=wanted.ranges), wanted.ranges
         # The pages are what counts, so a wrong index costs only time.
         return source.row_group(self._index, None, {}) if self._maps else stored, everything
 

@@ -144,16 +144,44 @@ def test_a_skipped_page_is_not_even_checked(tmp_path, content):
         scan_tasks(table, filters=keys_of(*range(3, ROWS, 200)))
 
 
-def test_a_wrong_count_in_a_skipped_header_shifts_no_row(tmp_path):
+@pytest.mark.parametrize(
+    ("deleted", "key"),
+    [((), ROWS - 1), ((), ROWS // 2), ((), 2000), ({5000, *range(ROWS // 2, ROWS)}, None)],
+    ids=["last", "middle", "early", "before a deleted run"],
+)
+def test_a_wrong_count_in_a_header_shifts_no_row(tmp_path, deleted, key):
     ids = pa.table({"id": np.arange(ROWS), "key": np.arange(ROWS)})
     options = {"use_dictionary": False, "compression": "none", "write_statistics": False}
     options |= {"data_page_version": "1.0"}
-    table = table_of(tmp_path, ids, struct(id="long", key="long"), **options, **SMALL_PAGES)
+    table = table_of(
+        tmp_path, ids, struct(id="long", key="long"), deleted=deleted, **options, **SMALL_PAGES
+    )
     path, count = tmp_path / "f.parquet", b"\x2c\x15\xd0\x0f"  # A page of 1,000 values.
     assert count in path.read_bytes()
     path.write_bytes(path.read_bytes().replace(count, b"\x2c\x15\xce\x0f", 1))
-    with pytest.raises(DvError, match="does not have the 200000 rows"):
-        scan_tasks(table, filters=[("key", "=", ROWS - 1)])
+    with pytest.raises(
+        DvError, match="does not have the 200000 rows|columns do not have the same size"
+    ):
+        scan_tasks(table, filters=key and [("key", "=", key)])
+
+
+def test_large_values_in_pages_that_are_fetched_alone(tmp_path):
+    lengths = np.zeros(1_000_000, np.int32)
+    lengths[500_000:500_300] = 300_000
+    offsets = np.append(0, np.cumsum(lengths)).astype(np.int32)
+    texts = pa.StringArray.from_buffers(
+        len(lengths), pa.py_buffer(offsets), pa.py_buffer(b"x" * int(offsets[-1]))
+    )
+    noise = np.random.default_rng(0).integers(1 << 62, size=len(lengths))
+    table = DeltaTable(tmp_path, struct(id="long", n="long", s="string"))
+    options = {"use_dictionary": False, "write_page_index": True, "write_batch_size": 4}
+    content = pa.table({"id": np.arange(len(lengths)), "n": noise, "s": texts})
+    table.commit(table.file(content, compression="zstd", **options))
+    url = f"memory://{tmp_path.name}"
+    fsspec.filesystem("memory").put(str(tmp_path), url, recursive=True)
+    found, metrics = scan_tasks(url, filters=[("id", ">=", 490_000), ("id", "<", 510_000)])
+    assert (found.num_rows, metrics.bytes_fetched < noise.nbytes / 2) == (20_000, True)
+    assert max(chunk.nbytes for chunk in found["s"].chunks) <= LARGEST_BATCH
 
 
 def test_long_runs_of_deleted_rows(tmp_path, content):

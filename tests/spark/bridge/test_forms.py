@@ -8,8 +8,11 @@ import pytest
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import IllegalArgumentException
 
+import dv_spark
 from dv_spark.spark.bridge import wire
 from dv_spark.spark.bridge.batch_frames import BatchEncoder, NewDictionary
+from tests.support.delta import DeltaTable, struct
+from tests.support.user_types import Shouted
 
 
 def encoded(*batches):
@@ -129,3 +132,10 @@ def test_an_index_outside_its_dictionary_is_an_error(spark, index):
     column = pa.DictionaryArray.from_arrays(pa.array([index], "int32"), ["a"], safe=False)
     with pytest.raises(IllegalArgumentException, match="outside its dictionary"):
         received(spark, "s string", encoded(([column], None)))
+
+
+def test_a_user_defined_type_may_be_a_dictionary(spark, tmp_path):
+    table = DeltaTable(tmp_path, struct(word=Shouted().jsonValue()))
+    table.commit(table.file(pa.table({"word": ["a", "b"] * 50}), {1}))
+    words = [row.word for row in dv_spark.read(spark, table).collect()]
+    assert words == ["A", *["A", "B"] * 49]

@@ -64,6 +64,7 @@ public final class BatchDecoder {
     ColumnVector[] columns = new ColumnVector[fields.length];
     for (int i = 0; i < columns.length; i++) {
       DataType type = fields[i].dataType();
+      type = type instanceof UserDefinedType ? ((UserDefinedType) type).sqlType() : type;
       if (length == 0 || forms[i] == ALL_NULL) {
         nextNode++;
         columns[i] = new NullVector(type, count);
