@@ -129,6 +129,18 @@ def test_size_counts_after_pruning(oracle, configured, tmp_path):
         assert ["DvScan" in physical_plan(frame.where(f"p = {p}")) for p in (0, 1)] == [False, True]
 
 
+def test_a_small_table_is_served_beside_a_large_one(oracle, configured, tmp_path):
+    def loaded(name, rows):
+        table = DeltaTable(tmp_path / name)
+        return oracle.read.load(str(table.commit(table.file(ids(rows)))), "delta")
+
+    small, other, large = loaded("small", 3), loaded("other", 5), loaded("large", 9000)
+    with configured({**FLAG, "spark.dv.minScanBytes": "8k"}):
+        joins = [small.join(each, "id") for each in (other, large)]
+        assert [physical_plan(join).count("DvScan") for join in joins] == [0, 2]
+        assert [sorted(row.id for row in join.collect()) for join in joins] == [[0, 1, 2]] * 2
+
+
 def test_an_unknown_spark_gets_one_warning(oracle, monkeypatch, said):
     monkeypatch.setattr(oracle, "version", "9.0.0")
     for _ in range(2):

@@ -160,7 +160,7 @@ def test_a_wrong_count_in_a_header_shifts_no_row(tmp_path, deleted, key):
     assert count in path.read_bytes()
     path.write_bytes(path.read_bytes().replace(count, b"\x2c\x15\xce\x0f", 1))
     with pytest.raises(
-        DvError, match="does not have the 200000 rows|columns do not have the same size"
+        DvError, match=r"does not have the 200000 rows|columns do not have the same size"
     ):
         scan_tasks(table, filters=key and [("key", "=", key)])
 

@@ -177,6 +177,15 @@ def test_keys_pass_along_a_chain_of_joins(spark, configured, star, monkeypatch):
         assert largest_scan() == 2900
 
 
+def test_keys_reach_a_table_that_is_joined_with_itself(spark, star):
+    query = f"""
+        SELECT amount FROM {JOINED} WHERE name = 'k3' AND amount > item
+        AND NOT EXISTS (SELECT 1 FROM sales s WHERE s.amount = sales.amount AND s.item > 50)
+    """
+    found = rows_of(spark, query, "JoinKeys: amount IN amount")
+    assert sorted(amount for (amount,) in found) == [n for n in OF_KIND_3 if n % 100 <= 50]
+
+
 def test_explaining_reads_no_keys(spark, star, monkeypatch):
     monkeypatch.setattr(join_keys, "read_keys", None)
     query = spark.sql(f"SELECT amount FROM {JOINED} WHERE name = 'k3'")

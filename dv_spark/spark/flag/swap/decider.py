@@ -17,10 +17,14 @@ from dv_spark.spark.compat.jvm import JavaObject, active_context
 from dv_spark.spark.flag import reports
 from dv_spark.spark.flag.session_settings import require_followed_settings
 from dv_spark.spark.flag.swap.columns import matching_columns
-from dv_spark.spark.flag.swap.messages import NamedTable, ResolvedTable, ScanUse, Session
+from dv_spark.spark.flag.swap.messages import NamedTable, ResolvedTable, ScanUse, Session, TooSmall
 from dv_spark.spark.flag.swap.open_tables import OpenTables
 from dv_spark.spark.flag.swap.stores import request_for, require_readable_files
 from dv_spark.spark.worker import workers_have_package
+
+
+class _NoGain(UnsupportedTableError):
+    pass
 
 
 class Decider(Callback):
@@ -33,16 +37,17 @@ class Decider(Callback):
         table: ResolvedTable,
         use: ScanUse,
         session: Session,
-        joined_bytes: int,
-    ) -> TableDescription | None:
-        """None leaves the scan to the connector. `joined_bytes` counts all the query's tables."""
+        has_company: bool | None = None,
+    ) -> TableDescription | TooSmall | None:
+        """None leaves the scan to the connector. `TooSmall` asks for `has_company`."""
         settings = Settings.from_conf(session["settings"])
-        has_company = joined_bytes >= settings.min_scan_bytes
         try:
-            planner = self._planner(table, use, session, settings, has_company)
+            planner = self._planner(table, use, session, settings, bool(has_company))
         except CorruptVectorError:
             raise  # The connector might read such a table, and return deleted rows.
         except Exception as reason:
+            if isinstance(reason, _NoGain) and has_company is None:
+                return {"unless_beside": settings.min_scan_bytes}
             # Another library's message may quote a secret.
             text = str(reason) if isinstance(reason, DvError) else f"{type(reason).__name__}."
             self.on_leave(objects, table, text)
@@ -94,7 +99,7 @@ def _require_a_gain(use: ScanUse, size: int | None, filters_rows: bool, settings
     """For a table without deletes. A task in Python starts later than one in the JVM."""
     is_answered_early = (use["is_limited"] or use["wants_only_statistics"]) and not filters_rows
     if is_answered_early or (size is not None and size < settings.min_scan_bytes):
-        raise UnsupportedTableError(
+        raise _NoGain(
             "It has no deletes and the query reads little, so the connector is faster. "
             "spark.dv.minScanBytes=0 serves every scan."
         )

@@ -34,6 +34,10 @@ class ScanUse(TypedDict):
     wants_file_blocks: bool
 
 
+class TooSmall(TypedDict):
+    unless_beside: int  # The bytes that all the tables of the query must have together.
+
+
 class Session(TypedDict):
     time_zone: str
     working_folder: str

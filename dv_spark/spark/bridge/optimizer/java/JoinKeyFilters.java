@@ -1,7 +1,9 @@
 package dvspark;
 
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
@@ -82,9 +84,15 @@ final class JoinKeyFilters {
   }
 
   private static void attachFilters(JoinedScan target, Map sources) {
+    Set seen = new HashSet();
     for (Object each : target.filters) {
       JoinedScan.Key own = ((JoinedScan.Key[]) each)[0];
       JoinedScan.Key other = ((JoinedScan.Key[]) each)[1];
+      boolean isItself = other.owner.scan.equals(target.scan) && other.column == own.column;
+      Object filter = Arrays.asList(new Object[] {own, other.owner.scan, other.column});
+      if (isItself || !seen.add(filter)) {
+        continue;
+      }
       sources.putIfAbsent(other.owner.scan, new KeySource(other.owner.scan));
       KeySource source = (KeySource) sources.get(other.owner.scan);
       String shown = "JoinKeys: " + nameOf(own) + " IN " + nameOf(other);

@@ -9,9 +9,7 @@ import org.apache.spark.sql.catalyst.expressions.Attribute;
 import org.apache.spark.sql.catalyst.expressions.DynamicPruningSubquery;
 import org.apache.spark.sql.catalyst.expressions.SubqueryExpression;
 import org.apache.spark.sql.catalyst.plans.logical.Filter;
-import org.apache.spark.sql.catalyst.plans.logical.Join;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
-import org.apache.spark.sql.catalyst.plans.logical.Project;
 import org.apache.spark.sql.catalyst.trees.TreeNode;
 import org.apache.spark.sql.catalyst.trees.TreePattern;
 
@@ -56,7 +54,6 @@ final class Subqueries extends Trees.Rewriter {
     return refined == plan ? node : (Object) ((SubqueryExpression) node).withNewPlan(refined);
   }
 
-  /** A served scan gives its keys without a broadcast, and leaves the way free for aggregates. */
   private Object withoutNeedlessPruning(Object node) {
     DvScan scan = node instanceof Filter ? Nodes.scanOf(((Filter) node).child()) : null;
     if (scan == null) {
@@ -77,6 +74,7 @@ final class Subqueries extends Trees.Rewriter {
     return left.size() == conjuncts.size() ? node : new Filter(Trees.allOf(left), relation);
   }
 
+  /** A served scan gives its keys without a broadcast, and a copy would bar it from taking any. */
   private static boolean isNeedless(DynamicPruningSubquery pruning, DvScan scan) {
     for (Object column : Catalyst.list(pruning.pruningKey().references())) {
       for (Object name : scan.weight().get("partitioned_by")) {
@@ -85,17 +83,6 @@ final class Subqueries extends Trees.Rewriter {
         }
       }
     }
-    for (Object node : Trees.nodes(new ComputedFilters().rewrite(pruning.buildQuery()))) {
-      DvScan below = node instanceof Filter ? Nodes.scanOf(((Filter) node).child()) : null;
-      boolean isOurs =
-          node instanceof Project
-              || node instanceof Join
-              || Nodes.scanOf(node) != null
-              || (below != null && below.pushed.has("computed"));
-      if (!isOurs) {
-        return false;
-      }
-    }
-    return true;
+    return !RefineScans.scansOf(pruning.buildQuery()).isEmpty();
   }
 }

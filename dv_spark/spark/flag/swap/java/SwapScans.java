@@ -3,7 +3,6 @@ package dvspark;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.ArrayList;
-import java.util.IdentityHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.TimeZone;
@@ -106,9 +105,12 @@ public final class SwapScans extends Rule {
     arguments.set("table", leaf.table);
     arguments.set("use", use.described);
     arguments.set("session", describeSession());
-    arguments.put("joined_bytes", joinedBytes(statement));
     List objects = new ArrayList();
     JsonNode reply = python.call("offer", arguments, objects);
+    if (reply.has("unless_beside")) {
+      arguments.put("has_company", joinsAsMuchAs(reply.get("unless_beside").asLong(), statement));
+      reply = python.call("offer", arguments, objects);
+    }
     if (reply.isNull()) {
       return leaf.unswapped;
     }
@@ -116,19 +118,21 @@ public final class SwapScans extends Rule {
   }
 
   /** A small table is served beside large ones, to which only a served scan can give its keys. */
-  private static long joinedBytes(LogicalPlan statement) {
+  private static boolean joinsAsMuchAs(long wanted, LogicalPlan statement) {
     Map memo = DvTable.memoOfQuery();
-    memo.putIfAbsent(SwapScans.class, new IdentityHashMap());
-    Map known = (Map) memo.get(SwapScans.class);
-    if (!known.containsKey(statement)) {
-      List leaves = Catalyst.leavesOf(statement);
-      long bytes = 0;
-      for (int i = 0; i < leaves.size() && leaves.size() > 1; i++) {
-        bytes += sizeOf((LogicalPlan) leaves.get(i), memo);
-      }
-      known.put(statement, Long.valueOf(bytes));
+    if (memo.containsKey(SwapScans.class)) {
+      return true;
     }
-    return ((Long) known.get(statement)).longValue();
+    List leaves = Catalyst.leavesOf(statement);
+    long bytes = 0;
+    for (int i = 0; i < leaves.size() && leaves.size() > 1 && bytes < wanted; i++) {
+      Object leaf = leaves.get(i);
+      bytes += Nodes.scanOf(leaf) == null ? sizeOf((LogicalPlan) leaf, memo) : wanted;
+    }
+    if (bytes >= wanted) {
+      memo.put(SwapScans.class, Boolean.TRUE);
+    }
+    return bytes >= wanted;
   }
 
   private static long sizeOf(LogicalPlan node, Map memo) {
