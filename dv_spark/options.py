@@ -81,7 +81,7 @@ class Settings:
         "pushdown.aggregatesBelowJoins", parse_boolean, "true", "Begin an aggregate before a join."
     )
     push_join_keys: bool = _setting(
-        "pushdown.joinKeys", parse_boolean, "true", "Drop rows by the keys of a filtered table."
+        "pushdown.joinKeys", parse_boolean, "true", "Do so beyond partitions, for any join."
     )
     push_dictionaries: bool = _setting(
         "pushdown.dictionaries", parse_boolean, "true", "Keep a file's dictionary of strings."
@@ -99,7 +99,7 @@ class Settings:
         "pushdown.statistics", parse_boolean, "true", "Report sizes, so small tables are broadcast."
     )
     push_runtime_filters: bool = _setting(
-        "pushdown.runtimeFilters", parse_boolean, "true", "Prune partitions by a join's keys."
+        "pushdown.runtimeFilters", parse_boolean, "true", "Filter a scan by a join's keys."
     )
 
     @classmethod
