@@ -21,6 +21,10 @@ from dv_spark.execution.row_selector import RowSelector
 from dv_spark.model.bounds import may_match
 from dv_spark.model.files import FileEntry
 from dv_spark.planning.spec import ScanSpec
+from dv_spark.storage.ranges import Range
+
+# A row group of this many rows may be shared between tasks.
+_LONG_ROW_GROUP = 1 << 20
 
 
 class FileReader:
@@ -80,17 +84,35 @@ class FileReader:
         end = 0
         for index, length in enumerate(lengths):
             start, end = end, end + length
-            # Shares go by rows, so they tile the file whatever size was recorded for it.
-            part = (start + length // 2) * file.parts // total
-            if not length or not file.first_part <= part <= file.last_part:
+            first, last = own = self._own_rows(start, length, total)
+            if first >= last:
                 continue
-            deleted = self.deleted.range_cardinality(start, end)
+            deleted = self.deleted.range_cardinality(start + first, start + last)
             self.metrics.rows_deleted += deleted
-            may_have_rows = wanted[index] and deleted < length
+            may_have_rows = wanted[index] and deleted < last - first
             if may_have_rows and (fetch := self._planned(index, projection, selector)):
-                yield RowGroupReader(fetch, start, selector, spec.settings, self.metrics, self.cost)
+                yield RowGroupReader(
+                    fetch, start, own, selector, spec.settings, self.metrics, self.cost
+                )
             else:
                 self.metrics.row_groups_skipped += 1
+
+    def _own_rows(self, start: int, length: int, total: int) -> Range:
+        """This task's part of a row group. Shares go by rows, whatever size the file was given.
+
+        Every task of a file must choose alike, so the choice never depends on the columns.
+        """
+        file = self.file
+        if length >= _LONG_ROW_GROUP and self._can_start_anywhere():
+            edges = (total * part // file.parts for part in (file.first_part, file.last_part + 1))
+            return Range(*(min(max(edge - start, 0), length) for edge in edges))
+        part = (start + length // 2) * file.parts // total
+        return Range(0, length if file.first_part <= part <= file.last_part else 0)
+
+    def _can_start_anywhere(self) -> bool:
+        """From a store, each task would fetch the whole row group. Nested columns cannot skip."""
+        is_flat = not any(field.type.num_fields for field in self.source.footer.schema)
+        return is_flat and self.source.is_local and self.spec.settings.push_late_decoding
 
     def _planned(
         self, index: int, projection: Projection, selector: RowSelector

@@ -26,13 +26,14 @@ class RowGroupReader:
         self,
         fetch: RowGroupFetch,
         first_row: int,
+        own: Range,
         selector: RowSelector,
         settings: Settings,
         metrics: Metrics,
         file_cost: int,
     ) -> None:
         self._fetch, self._first_row, self._selector = fetch, first_row, selector
-        self._settings, self._metrics = settings, metrics
+        self._own, self._settings, self._metrics = own, settings, metrics
         self.cost = file_cost + fetch.cost
 
     def start(self) -> None:
@@ -44,6 +45,8 @@ class RowGroupReader:
     def rows(self) -> Iterator[MaskedRows]:
         selector, batch_rows = self._selector, self._settings.batch_rows
         stored, ranges = self._fetch.result()
+        clipped = (Range(max(a, self._own.start), min(b, self._own.end)) for a, b in ranges)
+        ranges = [rows for rows in clipped if rows.start < rows.end]
         self._metrics.row_groups_skipped += not ranges
         if self._settings.push_late_decoding:
             ranges = without_deleted_runs(ranges, selector.deleted, self._first_row)

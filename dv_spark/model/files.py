@@ -66,7 +66,7 @@ def origins_of(locations: pa.ChunkedArray) -> frozenset[str]:
 
 @dataclass(frozen=True)
 class FileEntry:
-    """One data file, or some of the `parts` equal shares of its rows, rounded to row groups."""
+    """One data file, or some of the `parts` equal shares of its rows."""
 
     path: str
     size: int

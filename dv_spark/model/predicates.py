@@ -9,7 +9,8 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum
-from functools import cache, cached_property, reduce
+from functools import cached_property, reduce
+from itertools import filterfalse
 
 import numpy as np
 import pyarrow as pa
@@ -190,12 +191,15 @@ def fold(
 
 def evaluate(predicate: Predicate, length: int, column: Callable[[Reference], pa.Array]) -> Mask:
     """The columns may be in their lean forms."""
-    column = cache(column)
+    columns = {reference: column(reference) for reference in references(predicate)}
+
+    def is_needless(term: Predicate) -> bool:
+        if isinstance(term, Condition) and term.operator is Operator.IS_NOT_NULL:
+            return not columns[term.reference].null_count
+        return False
 
     def test(condition: Condition) -> Mask:
-        values = column(condition.reference)
-        if condition.operator is Operator.IS_NOT_NULL and not values.null_count:
-            return np.ones(length, np.bool_)
+        values = columns[condition.reference]
         if condition.lists_many_numbers:
             return condition.numbers.holds(values)
         if condition.operator in COMPARISONS and value_lists.is_whole(values.type):
@@ -207,13 +211,13 @@ def evaluate(predicate: Predicate, length: int, column: Callable[[Reference], pa
 
     def compute(expression: Expression) -> Mask:
         try:
-            return to_mask(Evaluator(length, column).array(expression))
+            return to_mask(Evaluator(length, columns.__getitem__).array(expression))
         except Doubt as doubt:
             if not may_doubt(expression):
                 raise doubt.unforeseen() from None
             return np.ones(length, np.bool_)
 
-    return fold(predicate, length, test, compute)
+    return fold(AllOf(tuple(filterfalse(is_needless, conjuncts(predicate)))), length, test, compute)
 
 
 def to_mask(flags: pa.Array | pa.ChunkedArray, unknown: bool = False) -> Mask:

@@ -12,6 +12,7 @@ from dv_spark.model.files import FileEntry, FileSet
 _OPEN_COST = 256 << 10
 # Starting a task in a Python worker costs about as much as reading this many bytes.
 _SMALLEST_TASK = 4 << 20
+_PIECES_OF_A_TASK = 16
 
 
 def pack_tasks(files: FileSet, slots: int, share_read: float, task_bytes: int) -> list[bytes]:
@@ -30,8 +31,8 @@ def pack_tasks(files: FileSet, slots: int, share_read: float, task_bytes: int) -
         count = math.ceil(count / slots) * slots
     target = total / count
 
-    # Files are cut into pieces of at most half a task, so that tasks can be evened out.
-    parts = np.clip(np.ceil(2 * sizes / target), 1, 1024).astype(np.int64)
+    # Files are cut into pieces, so that tasks can be evened out.
+    parts = np.clip(np.ceil(_PIECES_OF_A_TASK * sizes / target), 1, 1024).astype(np.int64)
     owners = np.repeat(np.arange(len(sizes)), parts)
     weights = ((sizes + _OPEN_COST) / parts)[owners]
     part = np.arange(len(owners)) - (np.cumsum(parts) - parts)[owners]

@@ -12,12 +12,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from dv_spark import DvError
+from dv_spark.execution import file_reader
 from dv_spark.execution.deletes.key_passes import POSITION
 from dv_spark.execution.parquet import decoder
 from dv_spark.execution.parquet.pages import pages_of
 from dv_spark.execution.scan import scan_batches
 from dv_spark.formats.table_request import TableRequest
 from dv_spark.options import Settings
+from dv_spark.planning import tasks
 from dv_spark.planning.query import Query
 from dv_spark.planning.table_view import open_table
 from dv_spark.planning.tasks import unpack_tasks
@@ -182,6 +184,22 @@ def test_large_values_in_pages_that_are_fetched_alone(tmp_path):
     found, metrics = scan_tasks(url, filters=[("id", ">=", 490_000), ("id", "<", 510_000)])
     assert (found.num_rows, metrics.bytes_fetched < noise.nbytes / 2) == (20_000, True)
     assert max(chunk.nbytes for chunk in found["s"].chunks) <= LARGEST_BATCH
+
+
+@pytest.mark.parametrize("schema", [FLAT, NESTED], ids=["flat", "nested"])
+def test_tasks_share_a_long_row_group(tmp_path, content, monkeypatch, schema):
+    monkeypatch.setattr(file_reader, "_LONG_ROW_GROUP", 60_000)
+    monkeypatch.setattr(tasks, "_SMALLEST_TASK", 1)
+    deleted = set(range(0, ROWS, 7))
+    table = table_of(tmp_path, content, schema, deleted, row_group_size=150_000, **INDEXED)
+    for filters, ids in [(None, range(ROWS)), ([("id", ">", 99_000)], range(99_001, ROWS))]:
+        found, metrics = scan_tasks(table, slots=5, filters=filters)
+        assert_rows(found, content, [id for id in ids if id not in deleted])
+        assert metrics.rows_deleted == len(deleted)
+    query = Query.of(open_table(TableRequest(table)), Settings())
+    shares = [list(scan_batches(query.spec, unpack_tasks([task]))) for task in query.tasks(5)]
+    largest = max(sum(map(len, batches)) for batches in shares)
+    assert (largest < ROWS / 3) == (schema is FLAT)
 
 
 def test_long_runs_of_deleted_rows(tmp_path, content):
