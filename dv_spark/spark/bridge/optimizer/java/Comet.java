@@ -2,7 +2,7 @@ package dvspark;
 
 import org.apache.spark.sql.internal.SQLConf;
 
-/** Comet runs nothing above a scan that is not its own, unless it is told to convert the batches. */
+/** Comet runs nothing above another source's scan, unless it is told to convert the batches. */
 final class Comet {
   private static final String CONVERTS = "spark.comet.sparkToColumnar.enabled";
   private static final String OPERATORS = "spark.comet.sparkToColumnar.supportedOperatorList";
