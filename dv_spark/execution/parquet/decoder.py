@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, chain
 
 import pyarrow as pa
@@ -202,11 +202,12 @@ class Decoder:
 
     def _from_the_top(self, fields: Sequence[Field]) -> "_Cursor":
         leaves = [leaf for field in fields for leaf in field]
+        metrics = self._metrics
+        size = sum(self._chunk(leaf).total_compressed_size for leaf in leaves)
+        size *= self.stored.is_local
 
-        def count_bytes() -> None:
-            if self.stored.is_local:
-                sizes = (self._chunk(leaf).total_compressed_size for leaf in leaves)
-                self._metrics.bytes_fetched += sum(sizes)
+        def count_bytes() -> None:  # Without `self`, so that no cycle keeps Arrow's buffers.
+            metrics.bytes_fetched += size
 
         return _Cursor(self._reader, self.stored.index, leaves, on_start=count_bytes)
 
@@ -214,17 +215,14 @@ class Decoder:
         if (pages := self._map(leaf)) is None:
             return self._from_the_top([(leaf,)])
         if self._spliced is None:
-            file = SplicedFile(self.stored.file.size(), self._counted_read)
+            # Arrow's hold on the file is hidden from Python, so a way back to here would leak both.
+            read = partial(_counted_read, self.stored, self._metrics)
+            file = SplicedFile(self.stored.file.size(), read)
             self._spliced = file, self._open(pa.PythonFile(file, "r"), SPLICED_BUFFER, self._coded)
         (file, reader), page = self._spliced, pages.page_of(row)
         rest = Range(pages.offsets[page], pages.offsets[-1])
         file.splice(pages.dictionary.start, [pages.dictionary_for(page), rest])
         return _Cursor(reader, self.stored.index, [leaf], pages.first_rows[page], is_spliced=True)
-
-    def _counted_read(self, length: int, start: int) -> bytes:
-        self._metrics.bytes_fetched += length if self.stored.is_local else 0
-        data: bytes = self.stored.file.read_at(length, start)
-        return data
 
     def _chunk(self, leaf: int) -> pq.ColumnChunkMetaData:
         return self._group.column(leaf)
@@ -269,6 +267,12 @@ class _Cursor:
             batches.append(batch)
             self.position += batch.num_rows
         return _joined(batches)
+
+
+def _counted_read(stored: RowGroupBytes, metrics: Metrics, length: int, start: int) -> bytes:
+    metrics.bytes_fetched += length if stored.is_local else 0
+    data: bytes = stored.file.read_at(length, start)
+    return data
 
 
 def is_flat(field: Field, metadata: pq.FileMetaData) -> bool:

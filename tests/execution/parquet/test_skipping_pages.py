@@ -1,5 +1,6 @@
 """Pages without a wanted row stay undecoded, and every row keeps its position."""
 
+import gc
 from dataclasses import replace
 from datetime import date, timedelta
 from decimal import Decimal
@@ -200,6 +201,22 @@ def test_tasks_share_a_long_row_group(tmp_path, content, monkeypatch, schema):
     shares = [list(scan_batches(query.spec, unpack_tasks([task]))) for task in query.tasks(5)]
     largest = max(sum(map(len, batches)) for batches in shares)
     assert (largest < ROWS / 3) == (schema is FLAT)
+
+
+def test_a_scan_that_skips_leaves_no_decoder_behind(tmp_path, content):
+    def decoders():
+        return sum(type(each) is decoder.Decoder for each in gc.get_objects())
+
+    table = table_of(tmp_path, content, **INDEXED)
+    gc.collect()
+    before = decoders()
+    gc.disable()  # Workers collect seldom.
+    try:
+        found, metrics = scan_tasks(table, filters=keys_of(100_000))
+        left = decoders() - before
+    finally:
+        gc.enable()
+    assert (found.num_rows, metrics.values_decoded < 2 * ROWS, left) == (1, True, 0)
 
 
 def test_long_runs_of_deleted_rows(tmp_path, content):
