@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from dv_spark.model.predicates import Mask
+from dv_spark.model.predicates import Mask, to_mask
 from dv_spark.model.value_lists import is_whole, stored_numbers
 
 Totals = NDArray[np.int64]
@@ -33,12 +33,14 @@ class Grouping(ABC):
     def rows(self) -> Totals: ...
 
     def count(self, values: pa.Array | None) -> Totals:
-        return self.sum(validity(values)) if values is not None and values.null_count else self.rows
+        return (
+            self.sum(_validity(values)) if values is not None and values.null_count else self.rows
+        )
 
     def sum_of(self, values: pa.Array) -> pa.Array:
         if not values.null_count:
             return pa.array(self.sum(stored_numbers(values)))
-        sums = self.sum(stored_numbers(values) * validity(values))
+        sums = self.sum(stored_numbers(values) * _validity(values))
         return pa.array(sums, mask=self.count(values) == 0)
 
 
@@ -80,7 +82,7 @@ class _Slots(Grouping):
             # Both sides wrap to 16 bits, and their difference is still right.
             digits = numbers.astype(np.uint16) - np.uint16((lowest - 1) & 0xFFFF)
             if key.null_count:
-                digits *= validity(key)
+                digits *= _validity(key)
             slots = slots * np.uint16(size) + digits
             ranges.append((lowest, size))
         slots += 1
@@ -150,6 +152,5 @@ def _codes(key: pa.Array) -> pa.Array:
     return key.indices if pa.types.is_dictionary(key.type) else key
 
 
-def validity(values: pa.Array) -> Mask:
-    bits = np.unpackbits(np.frombuffer(values.buffers()[0], np.uint8), bitorder="little")
-    return bits[values.offset :][: len(values)].view(np.bool_)
+def _validity(values: pa.Array) -> Mask:
+    return to_mask(values.is_valid())

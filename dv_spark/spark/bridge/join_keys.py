@@ -50,9 +50,10 @@ def weigh(query: Query) -> Weight:
 
 def runtime_filter_columns(query: Query) -> list[str]:
     """Those that Spark is to filter by the keys of a broadcast, as it does for any other source."""
-    spec, weight = query.spec, weigh(query)
+    spec = query.spec
     if not spec.settings.push_runtime_filters or spec.aggregation or spec.limit is not None:
         return []
+    weight = weigh(query)
     return [
         column.name
         for column, is_key in zip(spec.columns, weight["keys"], strict=True)

@@ -13,7 +13,7 @@ import pyspark
 from dv_spark.errors import DvError
 from dv_spark.execution.aggregate.partials import counted
 from dv_spark.execution.metrics import Metrics
-from dv_spark.model.predicates import AllOf, Computed, all_of
+from dv_spark.model.predicates import AllOf, Computed, Predicate, all_of
 from dv_spark.model.schema import narrow, require_spark_types, spark_struct
 from dv_spark.options import Settings
 from dv_spark.planning.aggregation import Aggregation
@@ -224,10 +224,10 @@ class TablePlanner(Callback):
 
     def _joined(self, pushed: Pushed, keys: list[JoinKeys]) -> Query:
         query = self._scan(pushed)
-        filters = [join_keys.key_filters(query.spec, keys)]
+        filters: list[Predicate] = [join_keys.key_filters(query.spec, keys)]
         for expression in pushed.get("runtime", ()):
             with suppress(Inexact):  # Spark still applies the join, so ignoring one loses nothing.
-                filters.append(all_of([to_predicate(expression, self._view.all_columns)]))
+                filters.append(to_predicate(expression, self._view.all_columns))
         return query.pruned(all_of(filters))
 
     def _computed(self, pushed: Pushed) -> AllOf:

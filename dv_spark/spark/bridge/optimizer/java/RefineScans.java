@@ -48,7 +48,7 @@ public final class RefineScans extends Rule {
 
   static LogicalPlan refine(LogicalPlan plan, boolean addsKeys) {
     Subqueries subqueries = new Subqueries();
-    plan = subqueries.refineIn(plan);
+    plan = (LogicalPlan) subqueries.rewrite(plan);
     if (scansOf(plan).isEmpty()) {
       return plan;
     }

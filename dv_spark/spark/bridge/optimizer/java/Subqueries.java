@@ -21,10 +21,6 @@ final class Subqueries extends Trees.Rewriter {
   // Spark analyses a recursive query's step again for each round, and fails at any pruning in it.
   private int enclosingLoops;
 
-  LogicalPlan refineIn(LogicalPlan plan) {
-    return (LogicalPlan) rewrite(plan);
-  }
-
   Object replace(Object node) {
     if (!((TreeNode) node).containsPattern(TreePattern.PLAN_EXPRESSION())) {
       return node;
