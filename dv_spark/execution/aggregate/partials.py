@@ -11,19 +11,18 @@ import pyarrow as pa
 
 from dv_spark.execution.aggregate.batch_partials import Batch, Columns, Operand, raw_rows
 from dv_spark.execution.aggregate.fitted_sums import fitted
+from dv_spark.execution.aggregate.sum_bounds import SumBounds
 from dv_spark.execution.masked_rows import MaskedRows
 from dv_spark.execution.metrics import Metrics
 from dv_spark.model import lean
 from dv_spark.model.column_kinds import FLOATS, INTEGERS, Kind
 from dv_spark.model.expressions.tree import Doubt
-from dv_spark.model.value_lists import stored_numbers
 from dv_spark.planning.aggregation import Aggregation, Function
 
 _MOST_BYTES = 16 << 20
 # Hashing goes on while it leaves no more than this share of the rows.
 _WORTH_HASHING = 0.7
 _OUTPUT_ROWS = 16_384
-_LARGEST_SUM = (1 << 63) - 1
 
 
 def partial_rows(
@@ -68,43 +67,29 @@ class _Totals:
         self._pending: list[pa.RecordBatch] = []
         self._pending_bytes = self._pending_rows = 0
         self._is_hashing, self._is_reducing = True, True
-        self._sum_bounds = [0] * len(aggregation.aggregates)
+        self._bounds = SumBounds(aggregation.aggregates)
 
     def add(self, batch: Batch) -> Iterator[Columns]:
-        if self._is_reducing and any(map(_is_ordered_differently, batch.operands)):
-            yield from self._stop_reducing()
-        if not self._is_reducing:
-            yield from self._sent(batch.one_partial_per_row())
-            return
-        bounds = self._bounds_of(batch)
-        if self._would_overflow(bounds, Kind.DECIMAL):
-            yield from self.flush()
-        # Spark wraps or raises where integers overflow, by its settings, so it must see each row.
-        if self._would_overflow(bounds, *INTEGERS):
-            yield from self._stop_reducing()
-        if not self._is_reducing or self._would_overflow(bounds, Kind.DECIMAL):
+        if self._is_reducing:
+            yield from self._make_room(batch)
+        if not self._is_reducing or self._bounds.would_overflow(Kind.DECIMAL):
             yield from self.give_up_order()
             yield from self._sent(batch.one_partial_per_row())
         elif self._is_hashing:
-            self._count_in(bounds, *INTEGERS, Kind.DECIMAL)
+            self._bounds.accept(*INTEGERS, Kind.DECIMAL)
             yield from self._hold(batch.reduced())
         else:
-            self._count_in(bounds, *INTEGERS)
+            self._bounds.accept(*INTEGERS)
             yield from self._sent(batch.reduced())
 
-    def _bounds_of(self, batch: Batch) -> list[int]:
-        return [
-            _largest_sum(values) if aggregate.sums(*INTEGERS, Kind.DECIMAL) else 0
-            for aggregate, values in batch.operands
-        ]
-
-    def _would_overflow(self, bounds: list[int], *kinds: Kind) -> bool:
-        triples = zip(self._aggregation.aggregates, self._sum_bounds, bounds, strict=True)
-        return any(each.sums(*kinds) and old + new > _LARGEST_SUM for each, old, new in triples)
-
-    def _count_in(self, bounds: list[int], *kinds: Kind) -> None:
-        for index, aggregate in enumerate(self._aggregation.aggregates):
-            self._sum_bounds[index] += bounds[index] if aggregate.sums(*kinds) else 0
+    def _make_room(self, batch: Batch) -> Iterator[Columns]:
+        """Sends the totals that this batch could not be added to."""
+        self._bounds.propose(batch.operands)
+        # Spark wraps or raises where integers overflow, by its settings, so it must see each row.
+        may_wrap = self._bounds.would_overflow(*INTEGERS)
+        if may_wrap or any(map(_is_ordered_differently, batch.operands)):
+            return self._stop_reducing()
+        return self.flush() if self._bounds.would_overflow(Kind.DECIMAL) else iter(())
 
     def _stop_reducing(self) -> Iterator[Columns]:
         self._is_reducing = False
@@ -156,11 +141,9 @@ class _Totals:
 
     def _flush_merged(self) -> Iterator[Columns]:
         merged, self._pending, self._pending_rows = self._pending, [], 0
-        for index, aggregate in enumerate(self._aggregation.aggregates):
-            if aggregate.sums(Kind.DECIMAL):
-                self._sum_bounds[index] = 0
-            # A second total of floats would be added to the first, and so out of row order.
-            self._is_reducing &= not aggregate.sums(*FLOATS)
+        self._bounds.reset(Kind.DECIMAL)
+        # A second total of floats would be added to the first, and so out of row order.
+        self._is_reducing &= not any(each.sums(*FLOATS) for each in self._aggregation.aggregates)
         return (columns for batch in merged for columns in self._sent(batch.columns))
 
     def _sent(self, partials: Columns) -> Iterator[Columns]:
@@ -168,13 +151,6 @@ class _Totals:
             piece = [column.slice(start, _OUTPUT_ROWS) for column in partials]
             for columns in fitted(self._aggregation, piece):
                 yield _completed(self._aggregation, columns)
-
-
-def _largest_sum(integers: pa.Array) -> int:
-    if integers.type != pa.int64():
-        return len(integers) << (int(integers.type.bit_width) - 1)
-    numbers = stored_numbers(integers.drop_null() if integers.null_count else integers)
-    return len(numbers) * max(int(numbers.max(initial=0)), -int(numbers.min(initial=0)))
 
 
 def _is_ordered_differently(operand: Operand) -> bool:
