@@ -18,9 +18,10 @@ from dv_spark.planning.query import Query
 from dv_spark.planning.table_view import TableView, open_table
 from dv_spark.spark.batches import plain_dataframe
 from dv_spark.spark.bridge import optimizer_rule
+from dv_spark.spark.bridge.callback import Callback
 from dv_spark.spark.bridge.jar import LOAD_ERRORS, Sources, load_jar, summary_of
 from dv_spark.spark.bridge.messages import TableDescription
-from dv_spark.spark.bridge.planner import Callback, TablePlanner
+from dv_spark.spark.bridge.planner import TablePlanner
 from dv_spark.spark.bridge.reader_options import open_with_options
 from dv_spark.spark.compat.callbacks import start_callback_server
 from dv_spark.spark.compat.jvm import JavaObject, gateway_of, has_jvm, java_context

@@ -1,7 +1,6 @@
 """Adds the rule of `optimizer/` to a session. Without it, scans take only what Spark offers."""
 
 import warnings
-from contextlib import suppress
 from functools import cache
 
 from pyspark.sql import SparkSession
@@ -15,8 +14,10 @@ _RULE = Sources("optimizer", ("dv_spark.spark.compat", "dv_spark.spark.bridge.op
 
 def add_to(spark: SparkSession) -> None:
     if connectors.is_known_spark(spark.version) and (rule := _rule(gateway_of(spark.sparkContext))):
-        with suppress(*LOAD_ERRORS):  # A vendor's Spark may keep its rules elsewhere.
+        try:
             rule.install(java_session(spark))
+        except LOAD_ERRORS as error:  # A vendor's Spark may keep its rules elsewhere.
+            _warn(error)
 
 
 @cache
@@ -25,10 +26,14 @@ def _rule(gateway: JavaObject) -> JavaObject:
         load_jar(gateway, _RULE)
         return gateway.jvm.dvspark.RefineScans
     except LOAD_ERRORS as error:
-        warnings.warn(
-            "dv_spark pushes no expressions or join keys into its scans, because its optimizer "
-            f"rule does not fit this build of Spark ({summary_of(error)}).",
-            RuntimeWarning,
-            stacklevel=2,
-        )
+        _warn(error)
         return None
+
+
+def _warn(error: Exception) -> None:
+    warnings.warn(
+        "dv_spark pushes no expressions or join keys into its scans, because its optimizer "
+        f"rule does not fit this build of Spark ({summary_of(error)}).",
+        RuntimeWarning,
+        stacklevel=3,
+    )

@@ -1,32 +1,24 @@
 """Answers the bridge's calls about one table, on the driver."""
 
 import base64
-import json
-import traceback
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import fields
-from functools import lru_cache, partial
+from functools import partial
 
-import pyspark
-
-from dv_spark.errors import DvError
 from dv_spark.execution.aggregate.partials import counted
 from dv_spark.execution.metrics import Metrics
-from dv_spark.model.predicates import AllOf, Computed, Predicate, all_of
-from dv_spark.model.schema import narrow, require_spark_types, spark_struct
+from dv_spark.model.schema import require_spark_types, spark_struct
 from dv_spark.options import Settings
-from dv_spark.planning.aggregation import Aggregation
 from dv_spark.planning.query import Query
 from dv_spark.planning.table_view import TableView, latest, with_columns_of
 from dv_spark.spark.batches import task_rdd
 from dv_spark.spark.bridge import join_keys, wire
 from dv_spark.spark.bridge.aggregates import (
     require_exact_averages,
-    split_aggregation,
     to_aggregation,
 )
-from dv_spark.spark.bridge.computed import Verdict, to_expression, verdict
+from dv_spark.spark.bridge.callback import Callback
+from dv_spark.spark.bridge.computed import Verdict, verdict
 from dv_spark.spark.bridge.expressions import Expression, Inexact, to_predicate
 from dv_spark.spark.bridge.messages import (
     AggregationTaken,
@@ -45,33 +37,14 @@ from dv_spark.spark.bridge.messages import (
     Verdicts,
     Weight,
 )
+from dv_spark.spark.bridge.pushed_queries import PushedQueries
 from dv_spark.spark.bridge.statistics import statistics
-from dv_spark.spark.compat.callbacks import answering
 from dv_spark.spark.compat.jvm import JavaObject, active_context, as_raw_java_rdd
-from dv_spark.spark.conf import calendar_rules
 from dv_spark.spark.worker import Task
 from dv_spark.storage import paths
 
 # Opens the same table with more reader options.
 Reopen = Callable[[Mapping[str, str]], TableView]
-
-
-class Callback:
-    """An object that Planner.java can call. A call named `x` goes to the method `on_x`."""
-
-    class Java:
-        implements = ("java.util.function.BiFunction",)
-
-    def apply(self, request: str, objects: JavaObject) -> str:
-        call = json.loads(request)
-        try:
-            with answering(objects):
-                reply = getattr(self, f"on_{call['call']}")(objects, **call["arguments"])
-        except DvError as error:
-            reply = {"error": wire.describe_error(error)}
-        except Exception:
-            reply = {"error": f"dv_spark failed while planning.\n{traceback.format_exc()}"}
-        return json.dumps(reply)
 
 
 class TablePlanner(Callback):
@@ -80,8 +53,7 @@ class TablePlanner(Callback):
     def __init__(self, view: TableView, reopen: Reopen | None = None) -> None:
         self._view, self._reopen = view, reopen
         self._successor: TablePlanner | None = None
-        # Spark asks several questions about each query, and pruning once answers them all.
-        self._filtered = lru_cache(maxsize=2)(partial(_filtered, view))
+        self._queries = PushedQueries(view)
 
     def describe(self) -> TableDescription:
         snapshot = self._view.snapshot
@@ -136,7 +108,7 @@ class TablePlanner(Callback):
         try:
             aggregation = to_aggregation(offered, columns)
             if offered["averaged"]:
-                require_exact_averages(offered["averaged"], self._query(pushed))
+                require_exact_averages(offered["averaged"], self._queries.filtered(pushed))
         except Inexact:
             return {"taken": False}
         return {"taken": True, "schema": spark_struct(aggregation.outputs)}
@@ -158,33 +130,34 @@ class TablePlanner(Callback):
         self, objects: JavaObject, pushed: Pushed, offered: Partial
     ) -> AggregationTaken:
         try:
-            return {"taken": True, "schema": spark_struct(self._split(offered, pushed).outputs)}
+            aggregation = self._queries.split(offered, pushed)
         except Inexact:
             return {"taken": False}
+        return {"taken": True, "schema": spark_struct(aggregation.outputs)}
 
     def on_weight(self, objects: JavaObject, pushed: Pushed) -> Weight:
-        return join_keys.weigh(self._scan(pushed))
+        return join_keys.weigh(self._queries.scan(pushed))
 
     def on_keys(
         self, objects: JavaObject, pushed: Pushed, keys: list[JoinKeys], columns: list[int]
     ) -> Keys:
-        return join_keys.read_keys(self._joined(pushed, keys), columns, objects)
+        return join_keys.read_keys(self._queries.joined(pushed, keys), columns, objects)
 
     def on_statistics(
         self, objects: JavaObject, pushed: Pushed, row_bytes: int, by_column: bool
     ) -> Statistics:
         is_enabled = Settings.from_conf(pushed["settings"]).push_statistics
-        return statistics(self._scan(pushed), row_bytes, by_column) if is_enabled else {}
+        return statistics(self._queries.scan(pushed), row_bytes, by_column) if is_enabled else {}
 
     def on_runtime_filter_columns(
         self, objects: JavaObject, pushed: Pushed
     ) -> RuntimeFilterColumns:
-        return {"columns": join_keys.runtime_filter_columns(self._scan(pushed))}
+        return {"columns": join_keys.runtime_filter_columns(self._queries.scan(pushed))}
 
     def on_partitions(
         self, objects: JavaObject, pushed: Pushed, keys: list[JoinKeys]
     ) -> Partitions:
-        query = self._joined(pushed, keys)
+        query = self._queries.joined(pushed, keys)
         require_spark_types(query.spec.columns)
         aggregation = query.spec.aggregation
         if aggregation and not aggregation.groups:
@@ -207,42 +180,6 @@ class TablePlanner(Callback):
             return False
         return True
 
-    def _query(self, pushed: Pushed) -> Query:
-        settings = Settings.from_conf(pushed["settings"])
-        query = self._filtered(settings, json.dumps(pushed["filters"]))
-        return query.with_calendar_rules(calendar_rules(pushed["settings"], pyspark.__version__))
-
-    def _scan(self, pushed: Pushed) -> Query:
-        query = self._query(pushed).narrowed(self._computed(pushed))
-        columns = self._view.all_columns
-        if "partial" in pushed:
-            return query.with_aggregation(self._split(pushed["partial"], pushed))
-        if "aggregation" in pushed:
-            return query.with_aggregation(to_aggregation(pushed["aggregation"], columns))
-        query = query.with_columns(narrow(columns, pushed["schema"]))
-        return query.with_limit(pushed["limit"]) if "limit" in pushed else query
-
-    def _joined(self, pushed: Pushed, keys: list[JoinKeys]) -> Query:
-        query = self._scan(pushed)
-        filters: list[Predicate] = [join_keys.key_filters(query.spec, keys)]
-        for expression in pushed.get("runtime", ()):
-            with suppress(Inexact):  # Spark still applies the join, so ignoring one loses nothing.
-                filters.append(to_predicate(expression, self._view.all_columns))
-        return query.pruned(all_of(filters))
-
-    def _computed(self, pushed: Pushed) -> AllOf:
-        columns = self._view.all_columns
-        return all_of(Computed(to_expression(e, columns)) for e in pushed.get("computed", ()))
-
-    def _split(self, offered: Partial, pushed: Pushed) -> Aggregation:
-        columns = narrow(self._view.all_columns, pushed["schema"])
-        return split_aggregation(offered, columns, Settings.from_conf(pushed["settings"]))
-
 
 def input_files(query: Query) -> InputFiles:
     return {"files": [paths.to_hadoop(path) for path in query.files.paths.to_pylist()]}
-
-
-def _filtered(view: TableView, settings: Settings, filters: str) -> Query:
-    predicates = (to_predicate(expression, view.all_columns) for expression in json.loads(filters))
-    return Query.of(view, settings, all_of(predicates))

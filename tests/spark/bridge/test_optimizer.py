@@ -9,7 +9,7 @@ import pytest
 
 import dv_spark
 from dv_spark.execution import join_keys as key_limits
-from dv_spark.spark.bridge import join_keys
+from dv_spark.spark.bridge import join_keys, optimizer_rule
 from dv_spark.spark.bridge.query_metrics import scan_metrics
 from tests.support.delta import DeltaTable, struct
 from tests.support.reading import physical_plan
@@ -293,3 +293,23 @@ def test_statistics_follow_the_filter(spark, configured, tmp_path):
         assert "Some(3000),Some(2000),Some(4999)" in third.attributeStats().toString()
         # However few rows a filter seems to keep, it may keep many.
         assert estimate("id = 5").rowCount().get() == 1001
+
+
+@pytest.mark.parametrize("keys", [1000, 400_000, 3_000_000])
+def test_totals_that_outgrow_a_tasks_memory_are_sent_and_merged(spark, view, keys):
+    rows = np.arange(3_000_000)
+    key, live = rows // 2 * 7919 % keys * 1000, rows % 10 != 0
+    view("t", rows[~live].tolist(), k=("long", key), a=("long", rows))
+    totals = "SELECT k, sum(a * 2) s, count(*) n, max(a) m FROM t GROUP BY k"
+    query = f"SELECT count(*), sum(s % 1009), max(n), sum(m) FROM ({totals})"
+    grouped = pa.table({"k": key[live], "a": rows[live]}).group_by("k")
+    _, sums, counts, most = grouped.aggregate([("a", f) for f in ("sum", "count", "max")]).columns
+    expected = len(sums), np.sum(np.array(sums) * 2 % 1009), np.max(counts), np.sum(most)
+    assert rows_of(spark, query, "PushedAggregates") == [expected]
+
+
+def test_a_rule_that_cannot_be_installed_is_warned_of(spark, view, monkeypatch):
+    monkeypatch.setattr(optimizer_rule, "java_session", lambda _: "no session")
+    with pytest.warns(RuntimeWarning, match="pushes no expressions"):
+        view("t", {0}, a=("long", [1, 2]))
+    assert rows_of(spark, "SELECT a FROM t") == [(2,)]

@@ -12,9 +12,9 @@ from dv_spark.formats.table_request import TableRequest
 from dv_spark.model.transaction import AbsentTable
 from dv_spark.planning.table_view import TableView
 from dv_spark.spark.bridge import wire
+from dv_spark.spark.bridge.callback import Callback
 from dv_spark.spark.bridge.data_source import open_planner
 from dv_spark.spark.bridge.messages import TableDescription
-from dv_spark.spark.bridge.planner import Callback
 from dv_spark.spark.bridge.reader_options import open_with_options
 from dv_spark.spark.compat.jvm import JavaObject
 from dv_spark.spark.conf import SessionConf, jvm_session_conf

@@ -10,9 +10,11 @@ from dv_spark.model.schema import Matching
 from dv_spark.options import Settings
 from dv_spark.planning.query import Query
 from dv_spark.planning.table_view import TableView
+from dv_spark.spark.bridge.callback import Callback
 from dv_spark.spark.bridge.expressions import to_predicate
 from dv_spark.spark.bridge.messages import InputFiles, Pushed, TableDescription
-from dv_spark.spark.bridge.planner import Callback, TablePlanner, input_files
+from dv_spark.spark.bridge.planner import TablePlanner, input_files
+from dv_spark.spark.bridge.pushed_queries import PushedQueries
 from dv_spark.spark.compat.jvm import JavaObject, active_context
 from dv_spark.spark.flag import reports
 from dv_spark.spark.flag.session_settings import require_followed_settings
@@ -105,10 +107,19 @@ def _require_a_gain(use: ScanUse, size: int | None, filters_rows: bool, settings
         )
 
 
+class _SwappedQueries(PushedQueries):
+    def filtered(self, pushed: Pushed) -> Query:
+        query = super().filtered(pushed)
+        is_exact = pushed["settings"].get("spark.sql.caseSensitive", "").strip().lower() == "true"
+        if is_exact and query.spec.matching is Matching.NAME:
+            return replace(query, spec=replace(query.spec, matching=Matching.EXACT_NAME))
+        return query
+
+
 class _SwappedPlanner(TablePlanner):
     def __init__(self, view: TableView, name: str, use: ScanUse, session: Session) -> None:
         super().__init__(view)
-        self._name = name
+        self._name, self._queries = name, _SwappedQueries(view)
         taken = [each for each in use["filters"] if self._is_exact(each)]
         pushes = Settings.from_conf(session["settings"]).push_filters
         self._expected: Pushed = {
@@ -125,14 +136,7 @@ class _SwappedPlanner(TablePlanner):
     @property
     def planned(self) -> Query:
         """Spark is about to push the same filters, so the files are not picked twice."""
-        return self._query(self._expected)
-
-    def _query(self, pushed: Pushed) -> Query:
-        query = super()._query(pushed)
-        is_exact = pushed["settings"].get("spark.sql.caseSensitive", "").strip().lower() == "true"
-        if is_exact and query.spec.matching is Matching.NAME:
-            return replace(query, spec=replace(query.spec, matching=Matching.EXACT_NAME))
-        return query
+        return self._queries.filtered(self._expected)
 
     def describe(self) -> TableDescription:
         return {**super().describe(), "name": f"dv {self._name}@{self._view.snapshot.version}"}
