@@ -48,7 +48,10 @@ class Settings:
         "A smaller scan of a table without deletes stays with the connector. 0 serves all.",
     )
     batch_rows: int = _setting(
-        "batchRows", _parse_count, "65536", "Most rows in one batch. Wide rows get fewer."
+        "batchRows",
+        _parse_count,
+        "65536",
+        "Most rows in one batch. Wide rows get fewer. A filtered aggregate takes two at once.",
     )
     cache_bytes: int = _setting(
         "cacheBytes", _parse_bytes, "128m", "Validated deletes kept by each Python worker."

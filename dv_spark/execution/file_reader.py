@@ -91,9 +91,7 @@ class FileReader:
             self.metrics.rows_deleted += deleted
             may_have_rows = wanted[index] and deleted < last - first
             if may_have_rows and (fetch := self._planned(index, projection, selector)):
-                yield RowGroupReader(
-                    fetch, start, own, selector, spec.settings, self.metrics, self.cost
-                )
+                yield RowGroupReader(fetch, start, own, selector, spec, self.metrics, self.cost)
             else:
                 self.metrics.row_groups_skipped += 1
 

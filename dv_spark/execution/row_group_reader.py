@@ -12,7 +12,7 @@ from dv_spark.execution.parquet.decoder import Decoder, RowGroupBytes, side_by_s
 from dv_spark.execution.parquet.row_group_fetch import RowGroupFetch
 from dv_spark.execution.row_selector import SPARSE, RowSelector
 from dv_spark.model.predicates import Mask
-from dv_spark.options import Settings
+from dv_spark.planning.spec import ScanSpec
 from dv_spark.storage.ranges import Range
 
 # Survivors that are closer than this are decoded in one go, with the rows between them.
@@ -28,12 +28,12 @@ class RowGroupReader:
         first_row: int,
         own: Range,
         selector: RowSelector,
-        settings: Settings,
+        spec: ScanSpec,
         metrics: Metrics,
         file_cost: int,
     ) -> None:
         self._fetch, self._first_row, self._selector = fetch, first_row, selector
-        self._own, self._settings, self._metrics = own, settings, metrics
+        self._own, self._spec, self._metrics = own, spec, metrics
         self.cost = file_cost + fetch.cost
 
     def start(self) -> None:
@@ -43,12 +43,12 @@ class RowGroupReader:
         self._fetch.cancel()
 
     def rows(self) -> Iterator[MaskedRows]:
-        selector, batch_rows = self._selector, self._settings.batch_rows
+        selector, batch_rows = self._selector, self._spec.decoded_rows
         stored, ranges = self._fetch.result()
         clipped = (Range(max(a, self._own.start), min(b, self._own.end)) for a, b in ranges)
         ranges = [rows for rows in clipped if rows.start < rows.end]
         self._metrics.row_groups_skipped += not ranges
-        if self._settings.push_late_decoding:
+        if self._spec.settings.push_late_decoding:
             ranges = without_deleted_runs(ranges, selector.deleted, self._first_row)
         early, late = self._decoders(stored)
         for start, end in ranges:
@@ -84,7 +84,7 @@ class RowGroupReader:
                     start += int(keep[start:end].argmax())  # Wide rows make short pages.
 
     def _decoders(self, stored: RowGroupBytes) -> list[Decoder | None]:
-        selector, rows = self._selector, self._settings.batch_rows
+        selector, rows = self._selector, self._spec.decoded_rows
         early, late = selector.early, selector.late
         if late and not stored.is_worth_putting_off(late):
             early, late = sorted(early + late), []

@@ -25,3 +25,8 @@ class ScanSpec:
     reads_deletes: bool = False  # A delete file must have every column that is asked for.
     calendar_rules: CalendarRules | None = None  # None takes every value as it is stored.
     lean: bool = False  # Then top-level columns may come in the forms of `model/lean.py`.
+
+    @property
+    def decoded_rows(self) -> int:
+        """The most at once. A filter and an aggregate both have a cost for each batch."""
+        return self.settings.batch_rows * (2 if self.aggregation and self.predicate.terms else 1)

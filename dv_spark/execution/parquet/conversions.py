@@ -34,6 +34,8 @@ def conversion(stored: pa.DataType, column: Column, calendar: Calendar) -> Conve
         return lambda values: values.cast(target)
     if types.is_timestamp(stored) and types.is_timestamp(target) and target.unit == "ns":
         return lambda values: values.cast(pa.timestamp("ns", stored.tz)).view(target)
+    if types.is_date(stored) and stored == target:
+        return lambda values: gregorian_dates(values, calendar.mode)
     if types.is_date(stored) and column.kind in (Kind.DATE, Kind.TIMESTAMP_NTZ, Kind.TIMESTAMP_NS):
         return lambda values: gregorian_dates(values, calendar.mode).cast(target)
     if types.is_timestamp(stored) and types.is_timestamp(target):
