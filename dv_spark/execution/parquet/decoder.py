@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from dv_spark.execution.metrics import Metrics
 from dv_spark.execution.parquet import dictionaries
 from dv_spark.execution.parquet.batch_sizes import BatchSizes
-from dv_spark.execution.parquet.page_map import PageMap, walked_map
+from dv_spark.execution.parquet.page_map import PageMap, RowCountError, walked_map
 from dv_spark.execution.parquet.pages import Page, pages_in, range_of
 from dv_spark.execution.parquet.spliced_file import SplicedFile, can_be_spliced
 from dv_spark.storage.ranges import Range
@@ -25,10 +25,6 @@ _VALUE_WORK, _RESTART_WORK, _DECODER_WORK = 4, 32 << 10, 128 << 10
 
 # The leaves that are wanted from one top-level column.
 Field = tuple[int, ...]
-
-
-class TooFewRowsError(Exception):
-    """A column ended before its row group did."""
 
 
 @dataclass(frozen=True)
@@ -96,9 +92,7 @@ class Decoder:
         """
         end = self._group.num_rows
         for cursor in self._cursors:
-            is_far = end - cursor.position > self._most_rows
-            can_add_up = is_far and self.stored.is_at_hand and cursor.leaves[0] in self._flat
-            if cursor.is_spliced or (can_add_up and all(map(self._map, cursor.leaves))):
+            if cursor.is_spliced or all(map(self._maps.get, cursor.leaves)):
                 continue
             while cursor.position < end:
                 cursor.read(min(end - cursor.position, self._sizes.safe_rows))
@@ -106,6 +100,8 @@ class Decoder:
     def _first(self, start: int, most: int) -> pa.RecordBatch:
         stored = self.stored
         read, is_streamed = stored.file.read_at, not stored.is_at_hand
+        if stored.is_at_hand:
+            self._maps = {leaf: self._walked(leaf) for leaf in self._leaves}
         entries = {
             leaf: count
             for leaf in self._may_be_coded
@@ -163,7 +159,7 @@ class Decoder:
             return [cursor] if is_there else [self._at_page(leaf, row) for leaf in leaves]
         if row == position or leaves[0] not in self._flat or not self._can_skip:
             return [cursor]
-        # The first test spares a dense scan from reading every page's header.
+        # The first test is the cheaper, and settles it for a dense scan.
         if sum(self._work(leaf, row - position) - _RESTART_WORK for leaf in leaves) <= 0:
             return [cursor]
         if sum(self._saving(leaf, position, row) for leaf in leaves) <= 0:
@@ -176,7 +172,7 @@ class Decoder:
         return self.stored.is_at_hand and can_be_spliced(chunks)
 
     def _saving(self, leaf: int, position: int, row: int) -> float:
-        if (pages := self._map(leaf)) is None:
+        if (pages := self._maps[leaf]) is None:
             return -self._work(leaf, position)
         dictionary = pages.dictionary_for(pages.page_of(row))
         restart = _RESTART_WORK + 2 * (dictionary.end - dictionary.start) if position else 0
@@ -194,11 +190,11 @@ class Decoder:
     def _landing(pages: PageMap, row: int) -> int:
         return pages.first_rows[pages.page_of(row)]
 
-    def _map(self, leaf: int) -> PageMap | None:
-        if leaf not in self._maps:
-            read = self.stored.file.read_at
-            self._maps[leaf] = walked_map(self._chunk(leaf), self._group.num_rows, read)
-        return self._maps[leaf]
+    def _walked(self, leaf: int) -> PageMap | None:
+        """A repeated column's map counts values, so it only shows that they add up."""
+        chunk, has_rows = self._chunk(leaf), is_flat((leaf,), self.stored.metadata)
+        count = self._group.num_rows if has_rows else chunk.num_values
+        return walked_map(chunk, count, self.stored.file.read_at)
 
     def _from_the_top(self, fields: Sequence[Field]) -> "_Cursor":
         leaves = [leaf for field in fields for leaf in field]
@@ -212,7 +208,7 @@ class Decoder:
         return _Cursor(self._reader, self.stored.index, leaves, on_start=count_bytes)
 
     def _at_page(self, leaf: int, row: int) -> "_Cursor":
-        if (pages := self._map(leaf)) is None:
+        if (pages := self._maps[leaf]) is None:
             return self._from_the_top([(leaf,)])
         if self._spliced is None:
             # Arrow's hold on the file is hidden from Python, so a way back to here would leak both.
@@ -263,7 +259,7 @@ class _Cursor:
             self.reader.set_batch_size(end - self.position)
             batch = next(self._batches, None)
             if batch is None or not 0 < batch.num_rows <= end - self.position:
-                raise TooFewRowsError
+                raise RowCountError
             batches.append(batch)
             self.position += batch.num_rows
         return _joined(batches)

@@ -11,6 +11,10 @@ from dv_spark.execution.parquet.pages import ReadAt, pages_in, pages_of, range_o
 from dv_spark.storage.ranges import Range
 
 
+class RowCountError(Exception):
+    """A column has more or fewer rows than its row group."""
+
+
 @dataclass(frozen=True)
 class PageMap:
     """For a column that is not repeated. Each list ends with the value for the chunk's end."""
@@ -58,6 +62,8 @@ def walked_map(chunk: pq.ColumnChunkMetaData, rows: int, read: ReadAt) -> PageMa
     if pages and pages[0].is_dictionary:
         end = pages.pop(0).end
     first_rows = [0, *accumulate(page.values for page in pages)]
+    if first_rows[-1] > rows and rows not in first_rows:
+        raise RowCountError  # Arrow would take a page's padding for values.
     if first_rows[-1] != rows or any(page.is_dictionary or page.values < 0 for page in pages):
         return None
     coded = max((n for n, page in enumerate(pages, 1) if page.uses_dictionary), default=0)

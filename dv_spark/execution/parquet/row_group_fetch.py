@@ -9,12 +9,11 @@ from dv_spark.execution.parquet.decoder import (
     SPLICED_BUFFER,
     Field,
     RowGroupBytes,
-    TooFewRowsError,
     is_flat,
 )
 from dv_spark.execution.parquet.index_reader import IndexReader
 from dv_spark.execution.parquet.page_index import WantedRows, indexed_map
-from dv_spark.execution.parquet.page_map import PageMap
+from dv_spark.execution.parquet.page_map import PageMap, RowCountError
 from dv_spark.execution.parquet.pages import range_of
 from dv_spark.execution.parquet.source import Held, ParquetSource
 from dv_spark.execution.parquet.spliced_file import can_be_spliced
@@ -99,7 +98,7 @@ class RowGroupFetch:
         try:
             with self._source.decoding():
                 yield
-        except TooFewRowsError:
+        except RowCountError:
             # Otherwise every later position would name the wrong row.
             raise self._source.damaged(
                 f"row group {self._index} does not have the {self._group.num_rows} rows that "
