@@ -5,7 +5,6 @@ Writers round, truncate and mistype these values, so each bound is widened until
 
 import json
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -29,6 +28,7 @@ _DECIMAL_SLACK = 1e-13
 # Earlier bounds may be in another calendar, or have lost the seconds of their zone offset.
 _TRUSTED_FROM_DAY = -25_567  # 1900-01-01
 _WHOLE_MINUTE_ZONES_FROM = 1096 * times.MICROS_PER_DAY  # 1973-01-01
+_KEPT_COLUMNS = 7
 
 
 class FileStats:
@@ -37,8 +37,15 @@ class FileStats:
         self._parsed_rows = parsed_rows
         self._parsed = parsed
         self.num_rows = self._count_rows()
-        # Each look parses every file's statistics, and one query takes several.
-        self.bounds = lru_cache(maxsize=8)(self._bounds)
+        self._recent: dict[Reference, Bounds | None] = {}
+
+    def bounds(self, reference: Reference) -> Bounds | None:
+        """Each look parses every file's statistics, and one query takes several."""
+        recent = self._recent
+        if reference not in recent:  # Replaced whole, since threads share it.
+            kept = dict(list(recent.items())[-_KEPT_COLUMNS:])
+            recent = self._recent = kept | {reference: self._bounds(reference)}
+        return recent[reference]
 
     def _count_rows(self) -> pa.Array:
         leading = pc.extract_regex(self._texts, r'^\{"numRecords":(?P<n>\d{1,18})[,}]')
