@@ -81,11 +81,15 @@ def test_a_doubt_gets_sparks_own_answer_or_error(spark, configured, view):
 
 def test_a_guard_stays_before_what_it_guards(spark, configured, view):
     view("t", a=("long", [1, 6, 8, 2**40]), b=("long", [1, 3, 0, 2]), s=("string", list("7x9y")))
+    digit = "s RLIKE '[0-9]'"
     with configured({ANSI: "true"}):
         for condition, expected in {
             "try_divide(a, b) > 0 AND a / b > 1": [2, 3],
             "try_cast(a AS INT) > 0 AND CAST(a AS INT) % 2 = 0": [0, 3],
             "s RLIKE '[0-9]' AND (CAST(s AS INT) > 8 OR a < b)": [0],
+            f"({digit} OR a < 0) AND CAST(s AS INT) > 0 AND ({digit} OR a > b)": [0, 1],
+            f"{digit} AND (a < b OR CAST(s AS INT) > 8) AND (upper(s) > '0' OR a < b)": [0],
+            "(a DIV b) IS NOT NULL AND CAST(a AS DECIMAL(20, 0)) * b * 100000000 > 0": [1, 2, 3],
         }.items():
             query = f"SELECT b FROM t WHERE {condition}"
             assert rows_of(spark, query) == [(b,) for b in expected]

@@ -1,7 +1,9 @@
 package dvspark;
 
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.TreeMap;
 import org.apache.spark.sql.catalyst.expressions.And;
 import org.apache.spark.sql.catalyst.expressions.Not;
@@ -29,21 +31,43 @@ public final class ConjunctOrder extends Rule {
     for (Object node : Trees.nodes(root)) {
       Object child = node instanceof Filter ? ((Filter) node).child() : null;
       if (child != null && Trees.children(child).isEmpty() && Nodes.scanOf(child) == null) {
-        List conjuncts = Trees.conjuncts(((Filter) node).condition());
-        for (int i = 0; i < conjuncts.size(); i++) {
-          firstTestOf(conjuncts.get(i)).setTagValue(PLACE, Integer.valueOf(i));
-        }
+        note(Trees.conjuncts(((Filter) node).condition()));
       }
     }
     return root;
   }
 
-  /** Spark builds a conjunct's logical operators anew, and keeps only what lies below them. */
-  private static TreeNode firstTestOf(Object test) {
-    while (test instanceof And || test instanceof Or || test instanceof Not) {
-      test = Trees.children(test).get(0);
+  /** Equal tests get one place, since Spark may rebuild them all from one instance. */
+  private static void note(List conjuncts) {
+    Map places = new HashMap();
+    for (int i = 0; i < conjuncts.size(); i++) {
+      for (Object test : testsOf(conjuncts.get(i), new ArrayList())) {
+        places.putIfAbsent(test, Integer.valueOf(i));
+        ((TreeNode) test).setTagValue(PLACE, places.get(test));
+      }
     }
-    return (TreeNode) test;
+  }
+
+  /** The latest of its tests' places, or -1 for a conjunct that was added afterwards. */
+  static int placeOf(Object conjunct) {
+    int place = -1;
+    for (Object test : testsOf(conjunct, new ArrayList())) {
+      scala.Option noted = ((TreeNode) test).getTagValue(PLACE);
+      place = noted.isDefined() ? Math.max(place, ((Integer) noted.get()).intValue()) : place;
+    }
+    return place;
+  }
+
+  /** Spark builds a conjunct's logical operators anew, and keeps only what lies below them. */
+  private static List testsOf(Object test, List found) {
+    if (test instanceof And || test instanceof Or || test instanceof Not) {
+      for (Object child : Trees.children(test)) {
+        testsOf(child, found);
+      }
+    } else {
+      found.add(test);
+    }
+    return found;
   }
 
   static final class Restorer extends Trees.Rewriter {
@@ -55,9 +79,8 @@ public final class ConjunctOrder extends Rule {
       TreeMap byPlace = new TreeMap();
       long place = -1;
       for (int i = 0; i < conjuncts.size(); i++) {
-        // One that was added later stays behind its neighbour.
-        scala.Option noted = firstTestOf(conjuncts.get(i)).getTagValue(PLACE);
-        place = noted.isDefined() ? ((Integer) noted.get()).longValue() : place;
+        int noted = placeOf(conjuncts.get(i));
+        place = noted < 0 ? place : noted; // A new one stays behind its neighbour.
         byPlace.put(Long.valueOf(place * conjuncts.size() + i), conjuncts.get(i));
       }
       List ordered = new ArrayList(byPlace.values());

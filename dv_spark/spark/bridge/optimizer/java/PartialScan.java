@@ -12,6 +12,7 @@ import java.util.Set;
 import org.apache.spark.sql.catalyst.expressions.Attribute;
 import org.apache.spark.sql.catalyst.expressions.Expression;
 import org.apache.spark.sql.catalyst.expressions.If;
+import org.apache.spark.sql.catalyst.expressions.IsNotNull;
 import org.apache.spark.sql.catalyst.expressions.MakeDecimal;
 import org.apache.spark.sql.catalyst.plans.logical.Filter;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
@@ -139,10 +140,24 @@ final class PartialScan {
     LogicalPlan partials = Nodes.withScan(relation, scan, output);
     List conjuncts = new ArrayList(prunings);
     // One by one, since a filter stops at a conjunct that is null, and an AND goes on.
-    for (Object test : condition == null ? (List) new ArrayList() : Trees.conjuncts(condition)) {
+    for (Object test : condition == null ? (List) new ArrayList() : inSparksOrder(condition)) {
       conjuncts.add(either((Expression) test, Nodes.literal(true, DataTypes.BooleanType)));
     }
     return conjuncts.isEmpty() ? partials : new Filter(Trees.allOf(conjuncts), partials);
+  }
+
+  /** A filter puts these null tests off to its end, but would not know them inside an IF. */
+  private List inSparksOrder(Expression tests) {
+    List first = new ArrayList();
+    List last = new ArrayList();
+    Filter filter = new Filter(tests, (LogicalPlan) relation);
+    for (Object test : Trees.conjuncts(tests)) {
+      boolean waits =
+          test instanceof IsNotNull && filter.isNullIntolerant(((IsNotNull) test).child());
+      (waits ? last : first).add(test);
+    }
+    first.addAll(last);
+    return first;
   }
 
   Expression group(Expression original) {
