@@ -33,6 +33,10 @@ class AvroFile:
         if self._blocks.codec not in _CODECS:
             raise NotImplementedError(f"the Avro codec {self._blocks.codec!r}")
         self.schema = _renamed(json.loads(self.header["avro.schema"]), known)
+        self._made_from = data, known
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return AvroFile, self._made_from  # fastavro's reader cannot be pickled, and a plan can.
 
     def blocks(self) -> Iterator[list[Any]]:
         """The records' shape follows from `known`."""
