@@ -55,11 +55,13 @@ public final class BatchDecoder {
     byte[] forms = forms(fields.length);
     int count = length;
     int[] rows = null;
+    long keep = 0;
     if (keepsAll()) {
       nextNode++;
     } else {
       rows = new int[length + 1];
-      count = setBits(vector(DataTypes.BooleanType, null, length, OWN_TYPE).values, length, rows);
+      keep = vector(DataTypes.BooleanType, null, length, OWN_TYPE).values;
+      count = setBits(keep, length, rows);
     }
     ColumnVector[] columns = new ColumnVector[fields.length];
     for (int i = 0; i < columns.length; i++) {
@@ -73,9 +75,9 @@ public final class BatchDecoder {
         HeapVector indices = node(type, rows, count);
         indices.values = buffer(4L * length);
         indices.dictionary = dictionaries[i];
-        columns[i] = indices;
+        columns[i] = TopLevelVector.over(indices, keep);
       } else {
-        columns[i] = vector(type, rows, count, forms[i]);
+        columns[i] = TopLevelVector.over(vector(type, rows, count, forms[i]), keep);
       }
     }
     require(

@@ -15,10 +15,10 @@ import org.apache.spark.unsafe.types.UTF8String;
  * Where {@code rows} is set, only those stored rows can be seen. Where {@code dictionary} is,
  * the values are indices into it.
  */
-public final class HeapVector extends ColumnVector {
-  private final byte[] bytes;
-  private final int[] rows;
-  private final int count;
+public class HeapVector extends ColumnVector {
+  final byte[] bytes;
+  final int[] rows;
+  final int count;
   long storedRows;
   int storedNulls;
   int width;
@@ -27,12 +27,25 @@ public final class HeapVector extends ColumnVector {
   long values;
   HeapVector[] children;
   HeapVector dictionary;
+  private UTF8String[] strings;
 
   HeapVector(DataType type, byte[] bytes, int[] rows, int count) {
     super(type);
     this.bytes = bytes;
     this.rows = rows;
     this.count = count;
+  }
+
+  HeapVector(HeapVector other) {
+    this(other.dataType(), other.bytes, other.rows, other.count);
+    storedRows = other.storedRows;
+    storedNulls = other.storedNulls;
+    width = other.width;
+    validity = other.validity;
+    offsets = other.offsets;
+    values = other.values;
+    children = other.children;
+    dictionary = other.dictionary;
   }
 
   private long stored(int row) {
@@ -129,11 +142,22 @@ public final class HeapVector extends ColumnVector {
     return dictionary == null ? string(row) : dictionary.entry(getInt(row));
   }
 
-  private UTF8String string(int row) {
+  /** Of a dictionary. */
+  final UTF8String[] entries() {
+    if (strings == null) {
+      strings = new UTF8String[count];
+      for (int index = 0; index < count; index++) {
+        strings[index] = string(index);
+      }
+    }
+    return strings;
+  }
+
+  final UTF8String string(int row) {
     return UTF8String.fromAddress(bytes, values + start(row), length(row));
   }
 
-  private UTF8String entry(int index) {
+  final UTF8String entry(int index) {
     // An index comes straight from a data file, and the bytes are read unchecked.
     if (index < 0 || index >= count) {
       throw new IllegalArgumentException(
