@@ -114,6 +114,25 @@ def test_a_decimal_may_be_unscaled_integers_of_either_width(spark):
     ]
 
 
+@pytest.mark.parametrize(
+    ("length", "kept"), [(64, 1), (131, 1), (128, 0.7), (131, 0.7), (200, 0.1)]
+)
+def test_nulls_stay_with_their_rows_across_the_words_of_a_mask(spark, length, kept):
+    rng = np.random.default_rng(length)
+    keep, numbers = rng.random(length) < kept, np.arange(length + 3)
+    kinds = {"int": "int32", "long": "int64", "double": "float64", "string": "string"}
+    kinds |= {"decimal(9,0)": "int32", "decimal(10,0)": "int64", "decimal(18,0)": "int32"}
+    columns = [
+        pa.array(numbers, mask=rng.random(length + 3) < 0.3).cast(kind)[3:]
+        for kind in kinds.values()
+    ]
+    schema = ", ".join(f"c{number} {kind}" for number, kind in enumerate(kinds))
+    rows = zip(*(column.filter(keep).to_pylist() for column in columns), strict=True)
+    assert received(spark, schema, encoded((columns, None if kept == 1 else keep))) == [
+        "|".join("null" if value is None else str(value) for value in row) for row in rows
+    ]
+
+
 def test_a_frame_may_have_no_rows(spark):
     frames = [wire.batch_frame([pa.array([], pa.string()), pa.nulls(0)], 0)]
     assert received(spark, "s string, n int", frames) == []
