@@ -12,7 +12,7 @@ from dv_spark.execution.metrics import Metrics
 from dv_spark.execution.parquet import dictionaries
 from dv_spark.execution.parquet.batch_sizes import BatchSizes
 from dv_spark.execution.parquet.page_map import PageMap, RowCountError, walked_map
-from dv_spark.execution.parquet.pages import Page, pages_in, range_of
+from dv_spark.execution.parquet.pages import Page, ReadAt, pages_in, range_of
 from dv_spark.execution.parquet.spliced_file import SplicedFile, can_be_spliced
 from dv_spark.storage.ranges import Range
 
@@ -34,6 +34,7 @@ class RowGroupBytes:
     metadata: pq.FileMetaData
     index: int
     file: pa.NativeFile
+    read_at: ReadAt  # The same bytes, by the shortest way.
     buffer_size: int
     is_local: bool
     is_at_hand: bool  # Otherwise a look at a page's header may cost a request.
@@ -45,7 +46,7 @@ class RowGroupBytes:
         if (pages := self.fetched_in_part.get(leaf)) is None:
             return None
         spans = map(pages.bytes_of, self.fetched_rows)
-        return [page for span in spans for page in pages_in(span, self.file.read_at)]
+        return [page for span in spans for page in pages_in(span, self.read_at)]
 
     def is_worth_putting_off(self, fields: Sequence[Field]) -> bool:
         """Whether decoding them costs more than a decoder of their own does."""
@@ -99,7 +100,7 @@ class Decoder:
 
     def _first(self, start: int, most: int) -> pa.RecordBatch:
         stored = self.stored
-        read, is_streamed = stored.file.read_at, not stored.is_at_hand
+        read, is_streamed = stored.read_at, not stored.is_at_hand
         if stored.is_at_hand:
             self._maps = {leaf: self._walked(leaf) for leaf in self._leaves}
         entries = {
@@ -194,7 +195,7 @@ class Decoder:
         """A repeated column's map counts values, so it only shows that they add up."""
         chunk, has_rows = self._chunk(leaf), is_flat((leaf,), self.stored.metadata)
         count = self._group.num_rows if has_rows else chunk.num_values
-        return walked_map(chunk, count, self.stored.file.read_at)
+        return walked_map(chunk, count, self.stored.read_at)
 
     def _from_the_top(self, fields: Sequence[Field]) -> "_Cursor":
         leaves = [leaf for field in fields for leaf in field]
@@ -267,8 +268,7 @@ class _Cursor:
 
 def _counted_read(stored: RowGroupBytes, metrics: Metrics, length: int, start: int) -> bytes:
     metrics.bytes_fetched += length if stored.is_local else 0
-    data: bytes = stored.file.read_at(length, start)
-    return data
+    return stored.read_at(length, start)
 
 
 def is_flat(field: Field, metadata: pq.FileMetaData) -> bool:

@@ -87,7 +87,7 @@ class RowGroupFetch:
         checked = None if stored.is_at_hand else wanted.ranges
         with self.decoding(stored):
             maps = (wanted.relies_on | self._maps).values()
-            if all(pages.agrees_with_headers(checked, stored.file.read_at) for pages in maps):
+            if all(pages.agrees_with_headers(checked, stored.read_at) for pages in maps):
                 return replace(stored, fetched_rows=wanted.ranges), wanted.ranges
         # The pages are what counts, so a wrong index costs only time.
         return source.row_group(self._index, None, {}) if self._maps else stored, everything
@@ -105,7 +105,7 @@ class RowGroupFetch:
                 "the footer gives it"
             ) from None
         except UnsupportedTableError as failure:
-            fault = self._source.proven_fault(self._index, self._leaves, stored.file.read_at)
+            fault = self._source.proven_fault(self._index, self._leaves, stored.read_at)
             raise fault or failure from None
 
 

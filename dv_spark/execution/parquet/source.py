@@ -159,18 +159,26 @@ class ParquetSource:
     ) -> RowGroupBytes:
         """Without `held` ranges, a remote row group is streamed in small reads."""
         if self._local_file is not None:
-            file, buffer_size = self._local_file, _LOCAL_BUFFER
+            file, read_at, buffer_size = self._local_file, self._local_file.read_at, _LOCAL_BUFFER
         else:
             assert self._tail is not None
             tail = Held(Range(self._tail_start, self.size), self._tail)
-            file = pa.PythonFile(_SparseFile(self, self.size, [tail, *(held or [])]), "r")
+            sparse = _SparseFile(self, self.size, [tail, *(held or [])])
+            file, read_at = pa.PythonFile(sparse, "r"), sparse.read_at
             # Without a buffer, Arrow asks for a whole chunk at once.
             buffer_size = (
                 _REMOTE_BUFFER if held is None else SPLICED_BUFFER if fetched_in_part else 0
             )
         is_at_hand = self.is_local or (held is not None and not fetched_in_part)
         return RowGroupBytes(
-            self.metadata, index, file, buffer_size, self.is_local, is_at_hand, fetched_in_part
+            self.metadata,
+            index,
+            file,
+            read_at,
+            buffer_size,
+            self.is_local,
+            is_at_hand,
+            fetched_in_part,
         )
 
     @contextmanager

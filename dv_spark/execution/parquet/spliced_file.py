@@ -33,6 +33,9 @@ class SeekableFile(io.RawIOBase):
         self._position += len(data)
         return data
 
+    def read_at(self, length: int, start: int) -> bytes:
+        return bytes(self.bytes_in(start, min(start + length, self._size)))
+
     def bytes_in(self, start: int, end: int) -> memoryview:
         raise NotImplementedError
 
