@@ -9,6 +9,7 @@ import pyarrow as pa
 from dv_spark.model.files import FileEntry
 from dv_spark.model.lean import in_full
 from dv_spark.model.predicates import Mask
+from dv_spark.model.value_lists import from_numbers
 
 
 def to_arrow_mask(mask: Mask) -> pa.BooleanArray:
@@ -33,7 +34,7 @@ class MaskedRows:
     def compacted(self) -> "MaskedRows":
         if self.keep is None:
             return self
-        rows = pa.array(np.flatnonzero(self.keep))
+        rows = from_numbers(np.flatnonzero(self.keep))
         columns = [column.take(rows) for column in self.columns]
         return replace(self, columns=columns, length=self.kept, keep=None)
 

@@ -16,6 +16,7 @@ from dv_spark.execution.parquet.decoder import side_by_side
 from dv_spark.execution.parquet.projection import Projection
 from dv_spark.model.files import FileEntry
 from dv_spark.model.predicates import Mask, evaluate, references
+from dv_spark.model.value_lists import from_numbers
 from dv_spark.planning.spec import ScanSpec
 
 # With no more survivors than this share, copying them costs less than converting the others.
@@ -142,4 +143,4 @@ def _passing(
 
 
 def _only(batch: pa.RecordBatch | None, keep: Mask) -> pa.RecordBatch | None:
-    return None if batch is None else batch.take(np.flatnonzero(keep))
+    return None if batch is None else batch.take(from_numbers(np.flatnonzero(keep)))

@@ -21,6 +21,13 @@ def stored_numbers(values: pa.Array) -> NDArray[np.signedinteger]:
     return stored[values.offset :][: len(values)]
 
 
+def from_numbers(numbers: NDArray[np.int64], valid: NDArray[np.bool_] | None = None) -> pa.Array:
+    """`pa.array` would import pandas, which costs a new worker a quarter of a second."""
+    validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    data = pa.py_buffer(np.ascontiguousarray(numbers, np.int64))
+    return pa.Array.from_buffers(pa.int64(), len(numbers), [validity, data])
+
+
 def distinct(values: pa.Array) -> pa.Array:
     """In order, and without null."""
     values = values.drop_null()

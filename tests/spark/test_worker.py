@@ -3,16 +3,25 @@
 import pickle
 from functools import partial
 
+import pytest
+
 import dv_spark
+from dv_spark.model.expressions.tree import Field
+from dv_spark.model.schema import Reference
+from dv_spark.planning.aggregation import Aggregate, Aggregation, Function
 from dv_spark.spark.bridge import wire
 from dv_spark.spark.worker import Task
 from tests.support.delta import DeltaTable, ids
 from tests.support.environment import run_python
 
 
-def test_a_task_imports_little_and_leaves_the_collector_as_it_was(tmp_path):
+@pytest.mark.parametrize("sums", [False, True])
+def test_a_task_imports_little_and_leaves_the_collector_as_it_was(tmp_path, sums):
     table = DeltaTable(tmp_path / "t")
     query = dv_spark.plan(table.commit(table.file(ids(3), {0})).root)._query
+    if sums:
+        total = Aggregate(Function.SUM, Field(Reference(query.spec.columns)))
+        query = query.with_aggregation(Aggregation((), (total,), is_pushed_by_spark=True))
     task = Task(partial(wire.task_frames, query.spec))
     (tmp_path / "task").write_bytes(pickle.dumps((task, query.tasks(1))))
     script = """
@@ -22,7 +31,8 @@ def test_a_task_imports_little_and_leaves_the_collector_as_it_was(tmp_path):
         task, inputs = pickle.load(open(sys.argv[1], "rb"))
         frames = list(task(inputs))
         gc.collect()
-        unwanted = {"dv_spark.api", "dv_spark.formats", "fastavro", "fsspec"} & set(sys.modules)
+        unwanted = {"dv_spark.api", "dv_spark.formats", "fastavro", "fsspec", "pandas"}
+        unwanted &= set(sys.modules)
         collector = gc.isenabled(), gc.get_threshold(), gc.callbacks, gc.get_freeze_count() > frozen
         print(json.dumps([len(frames), list(unwanted), *collector]))
     """

@@ -18,6 +18,7 @@ from dv_spark.model.expressions.evaluation import Evaluator
 from dv_spark.model.expressions.tree import Doubt, Expression, Field
 from dv_spark.model.predicates import to_mask
 from dv_spark.model.schema import Reference
+from dv_spark.model.value_lists import from_numbers
 from dv_spark.planning.aggregation import Aggregate, Aggregation, Function
 
 Columns = list[pa.Array]
@@ -100,7 +101,7 @@ class Batch:
 
     def _total(self, groups: Grouping, aggregate: Aggregate, values: pa.Array | None) -> pa.Array:
         if values is None or aggregate.function is Function.COUNT:
-            return pa.array(groups.count(values), pa.int64())
+            return from_numbers(groups.count(values))
         if aggregate.function is Function.SUM:
             return groups.sum_of(values)
         if self._rows.keep is not None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from dv_spark.model.predicates import Mask, to_mask
-from dv_spark.model.value_lists import is_whole, stored_numbers
+from dv_spark.model.value_lists import from_numbers, is_whole, stored_numbers
 
 Totals = NDArray[np.int64]
 
@@ -39,9 +39,9 @@ class Grouping(ABC):
 
     def sum_of(self, values: pa.Array) -> pa.Array:
         if not values.null_count:
-            return pa.array(self.sum(stored_numbers(values)))
-        sums = self.sum(stored_numbers(values) * _validity(values))
-        return pa.array(sums, mask=self.count(values) == 0)
+            return from_numbers(self.sum(stored_numbers(values)))
+        valid = _validity(values)
+        return from_numbers(self.sum(stored_numbers(values) * valid), self.sum(valid) > 0)
 
 
 def grouping(keys: Sequence[pa.Array], keep: Mask | None, kept: int) -> Grouping | None:
@@ -64,6 +64,13 @@ class _OneGroup(Grouping):
         # Arrow's own sum takes several times as long where there are nulls.
         kept = numbers if self._keep is None else numbers * self._keep
         return np.array([kept.sum(dtype=np.int64)])
+
+    def sum_of(self, values: pa.Array) -> pa.Array:
+        if not values.null_count:
+            return super().sum_of(values)
+        counts = _validity(values) if self._keep is None else _validity(values) & self._keep
+        total = (stored_numbers(values) * counts).sum(dtype=np.int64, keepdims=True)
+        return from_numbers(total, np.array([counts.any()]))
 
 
 class _Slots(Grouping):

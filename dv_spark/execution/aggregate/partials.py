@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dv_spark.execution.aggregate.batch_partials import Batch, Columns, Operand, raw_rows
 from dv_spark.execution.aggregate.fitted_sums import fitted
@@ -17,6 +18,7 @@ from dv_spark.execution.metrics import Metrics
 from dv_spark.model import lean
 from dv_spark.model.column_kinds import FLOATS, INTEGERS, Kind
 from dv_spark.model.expressions.tree import Doubt
+from dv_spark.model.value_lists import from_numbers
 from dv_spark.planning.aggregation import Aggregation, Function
 
 _MOST_BYTES = 16 << 20
@@ -49,7 +51,7 @@ def partial_rows(
 def counted(aggregation: Aggregation, count: int) -> Columns:
     """The partial row, without groups, of `count` rows. Only counts can be above none."""
     partials = [
-        pa.repeat(count, 1) if aggregate.function is Function.COUNT else pa.nulls(1)
+        from_numbers(np.array([count])) if aggregate.function is Function.COUNT else pa.nulls(1)
         for aggregate in aggregation.aggregates
     ]
     return _completed(aggregation, partials)
@@ -116,21 +118,7 @@ class _Totals:
                 yield from self._flush_merged()
 
     def _merge(self) -> pa.Table:
-        """Earlier totals come first, so each sum is added up in row order."""
-        table, groups = pa.Table.from_batches(self._pending), len(self._aggregation.groups)
-        keys = self._names[:groups] or ["all"]
-        if not groups:
-            # Without a key, Arrow would add floats pairwise.
-            table = table.append_column("all", pa.repeat(True, table.num_rows))
-        functions = [
-            (name, "sum" if aggregate.function is Function.COUNT else aggregate.function.value)
-            for name, aggregate in zip(
-                self._names[groups:], self._aggregation.aggregates, strict=True
-            )
-        ]
-        merged = table.group_by(keys, use_threads=False).aggregate(functions)
-        merged = merged.select([*self._names[:groups], *map("_".join, functions)])
-        merged = merged.rename_columns(self._names)
+        merged = _merged(self._aggregation, pa.Table.from_batches(self._pending))
         self._pending, self._pending_bytes = merged.to_batches(_OUTPUT_ROWS), 0
         return merged
 
@@ -151,6 +139,24 @@ class _Totals:
             piece = [column.slice(start, _OUTPUT_ROWS) for column in partials]
             for columns in fitted(self._aggregation, piece):
                 yield _completed(self._aggregation, columns)
+
+
+def _merged(aggregation: Aggregation, partials: pa.Table) -> pa.Table:
+    """Earlier totals come first, so each sum is added up in row order."""
+    names, groups = partials.column_names, len(aggregation.groups)
+    functions = [
+        (name, "sum" if aggregate.function is Function.COUNT else aggregate.function.value)
+        for name, aggregate in zip(names[groups:], aggregation.aggregates, strict=True)
+    ]
+    if not groups and not any(map(pa.types.is_floating, partials.schema.types)):
+        # That spares a new worker the imports of `group_by`.
+        totals = (pc.call_function(function, [partials[name]]) for name, function in functions)
+        return pa.Table.from_arrays([pa.repeat(total, 1) for total in totals], names)
+    if not groups:
+        # Without a key, Arrow would add floats pairwise.
+        partials = partials.append_column("all", pa.repeat(True, partials.num_rows))
+    merged = partials.group_by(names[:groups] or ["all"], use_threads=False).aggregate(functions)
+    return merged.select([*names[:groups], *map("_".join, functions)]).rename_columns(names)
 
 
 def _is_ordered_differently(operand: Operand) -> bool:
