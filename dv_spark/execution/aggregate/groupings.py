@@ -18,6 +18,7 @@ Totals = NDArray[np.int64]
 _ROWS_PER_SLOT = 4
 _MOST_SLOTS = 30_000
 _SHORTEST_AVERAGE_RUN = 1.5
+_FEW_NULLS = 1 / 4
 
 
 class Grouping(ABC):
@@ -78,7 +79,8 @@ class _Slots(Grouping):
 
     @classmethod
     def of(cls, keys: Sequence[pa.Array], keep: Mask | None) -> "_Slots | None":
-        slots, count, ranges = np.zeros(len(keys[0]), np.uint16), 1, []
+        slots, count = np.empty(0, np.uint16), 1
+        ranges: list[tuple[int, int]] = []
         for key in keys:
             numbers = stored_numbers(_codes(key))
             lowest = int(numbers.min())
@@ -90,7 +92,7 @@ class _Slots(Grouping):
             digits = numbers.astype(np.uint16) - np.uint16((lowest - 1) & 0xFFFF)
             if key.null_count:
                 digits *= _validity(key)
-            slots = slots * np.uint16(size) + digits
+            slots = slots * np.uint16(size) + digits if ranges else digits
             ranges.append((lowest, size))
         slots += 1
         if keep is not None:
@@ -118,6 +120,16 @@ class _Slots(Grouping):
         sums = np.zeros(len(self._tally), np.int64)
         np.add.at(sums, self._slots, numbers.astype(np.int64, copy=False))
         return sums[self._used]
+
+    def sum_of(self, values: pa.Array) -> pa.Array:
+        if not 0 < values.null_count < len(values) * _FEW_NULLS:
+            return super().sum_of(values)
+        # What the nulls' places hold is added and taken away again, so wrapping does no harm.
+        numbers, nulls = stored_numbers(values), np.flatnonzero(~_validity(values))
+        slots, surplus = self._slots[nulls], np.zeros(len(self._tally), np.int64)
+        np.add.at(surplus, slots, numbers[nulls].astype(np.int64, copy=False))
+        present = self._tally - np.bincount(slots, minlength=len(self._tally))
+        return from_numbers(self.sum(numbers) - surplus[self._used], present[self._used] > 0)
 
 
 class _Runs(Grouping):
@@ -160,4 +172,8 @@ def _codes(key: pa.Array) -> pa.Array:
 
 
 def _validity(values: pa.Array) -> Mask:
-    return to_mask(values.is_valid())
+    """For values that have nulls. A call of `is_valid` would take as long as the rest."""
+    bits = values.buffers()[0]
+    if bits is None:
+        return np.zeros(len(values), np.bool_)
+    return to_mask(pa.Array.from_buffers(pa.bool_(), len(values), [None, bits], 0, values.offset))

@@ -89,3 +89,22 @@ def test_partials_merge_to_the_right_totals(monkeypatch, keys, extreme, worth_ha
     functions = [sum] * 5 + [max] * len(extreme)
     assert merged(found, len(keys), functions) == merged(expected, len(keys), functions)
     assert len(found) < len(expected) or not worth_hashing
+
+
+@pytest.mark.parametrize("nulls", [0.05, 0.6, 1])
+@pytest.mark.parametrize("keys", [[], ["tiny"]])
+def test_what_lies_under_a_null_is_not_added(keys, nulls):
+    rng, rows = np.random.default_rng(0), np.arange(2000)
+    key, keep = (rows % 7).astype(np.int8), rows % 5 > 0
+    is_null = rng.random(len(rows)) < nulls
+    key[0:14], is_null[0:14] = 9, True  # A group with nothing but nulls.
+    values = pa.array(np.where(is_null, 2**63 - 1, rows), mask=is_null)
+    aggregation = Aggregation(
+        tuple(map(COLUMNS.get, keys)), (Aggregate(Function.SUM, COLUMNS["far"]),)
+    )
+    columns = [pa.array(key)[3:]] * len(keys) + [values[3:]]
+    scanned = MaskedRows(None, columns, len(rows) - 3, keep[3:], int(keep[3:].sum()))
+    (totals,) = partials.partial_rows(aggregation, [scanned], Metrics())
+    found = zip(*(column.to_pylist() for column in totals[: len(keys) + 1]), strict=True)
+    expected = zip(*(column.filter(keep[3:]).to_pylist() for column in columns), strict=True)
+    assert merged(found, len(keys), [sum]) == merged(expected, len(keys), [sum])
