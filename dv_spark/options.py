@@ -51,7 +51,7 @@ class Settings:
         "batchRows",
         _parse_count,
         "65536",
-        "Most rows in one batch. Wide rows get fewer. A filtered aggregate takes two at once.",
+        "Most rows in one batch. Wide rows get fewer. An aggregate takes two at once.",
     )
     cache_bytes: int = _setting(
         "cacheBytes", _parse_bytes, "128m", "Validated deletes kept by each Python worker."
