@@ -6,7 +6,7 @@ import sys
 import zipimport
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from operator import getitem
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -20,6 +20,7 @@ _SPARKS_ARCHIVE = re.compile(r"(pyspark\.zip|py4j-[^/]*\.zip|spark-core[^/]*\.ja
 # Many more, and a cycle that holds a batch would keep it for long.
 _OBJECTS_BETWEEN_COLLECTIONS = 4000
 _OLDEST_GENERATION = 2
+_LARGEST_REUSED_BLOCK = 16 << 20
 _modules_when_frozen = 0
 
 
@@ -84,9 +85,19 @@ def collecting_seldom() -> Iterator[None]:
 
 
 def _run(function: Callable[[Input], Iterable[Item]], inputs: Input) -> Iterator[Item]:
+    _keep_freed_memory()
     yield from function(inputs)
     _forget_archive_importers()
     _freeze_modules()
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Otherwise numpy's arrays get new pages for each batch, which costs a grouped sum a third.
+
+    Once glibc has freed a block this large, it keeps twice as much instead of giving it back.
+    """
+    bytes(_LARGEST_REUSED_BLOCK)
 
 
 def _forget_archive_importers() -> None:
