@@ -62,7 +62,7 @@ def walked_map(chunk: pq.ColumnChunkMetaData, rows: int, read: ReadAt) -> PageMa
     if pages and pages[0].is_dictionary:
         end = pages.pop(0).end
     first_rows = [0, *accumulate(page.values for page in pages)]
-    if first_rows[-1] > rows and rows not in first_rows:
+    if first_rows[-1] > rows:
         raise RowCountError  # Arrow would take a page's padding for values.
     if first_rows[-1] != rows or any(page.is_dictionary or page.values < 0 for page in pages):
         return None

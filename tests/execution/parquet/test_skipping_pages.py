@@ -168,17 +168,18 @@ def test_a_wrong_count_in_a_header_shifts_no_row(tmp_path, deleted, key):
         scan_tasks(table, filters=key and [("key", "=", key)])
 
 
+@pytest.mark.parametrize("total", [ROWS, 200 * 1001 + 2], ids=["long end", "end as long as excess"])
 @pytest.mark.parametrize("key", [None, 2000, 150_000])
-def test_a_count_that_takes_in_a_pages_padding_shifts_no_row(tmp_path, key):
+def test_a_count_that_takes_in_a_pages_padding_shifts_no_row(tmp_path, key, total):
     schema = pa.schema([pa.field(name, pa.int64(), nullable=False) for name in ("key", "id")])
-    content = pa.table([np.arange(ROWS) % 200, np.arange(ROWS)], schema=schema)
+    content = pa.table([np.arange(total) % 200, np.arange(total)], schema=schema)
     options = {"use_dictionary": ["key"], "compression": "none", "write_statistics": False}
     options |= {"data_page_version": "1.0", "data_page_size": 1, "write_batch_size": 1001}
     table = table_of(tmp_path, content, struct(id="long", key="long"), {5}, **options)
     path, count = tmp_path / "f.parquet", b"\x2c\x15\xd2\x0f"  # 1,001 values, in groups of 8.
     assert count in path.read_bytes()
     path.write_bytes(path.read_bytes().replace(count, b"\x2c\x15\xd6\x0f", 1))
-    with pytest.raises(DvError, match="does not have the 200000 rows"):
+    with pytest.raises(DvError, match=f"does not have the {total} rows"):
         scan_tasks(table, filters=key and [("id", "=", key)])
 
 
