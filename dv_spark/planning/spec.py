@@ -28,5 +28,5 @@ class ScanSpec:
 
     @property
     def decoded_rows(self) -> int:
-        """The most at once. An aggregate has a cost for each batch, and hands none of them on."""
+        """The most at once. An aggregate has a cost for each batch, and seldom hands one on."""
         return self.settings.batch_rows * (2 if self.aggregation else 1)

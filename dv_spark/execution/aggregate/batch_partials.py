@@ -69,7 +69,7 @@ class Batch:
 
     def one_partial_per_row(self) -> Columns:
         keep = self._rows.keep
-        chosen = None if keep is None else pa.array(np.flatnonzero(keep))
+        chosen = None if keep is None else from_numbers(np.flatnonzero(keep))
 
         def kept(values: pa.Array) -> pa.Array:
             return values if chosen is None else values.take(chosen)

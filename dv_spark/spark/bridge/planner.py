@@ -50,10 +50,12 @@ Reopen = Callable[[Mapping[str, str]], TableView]
 class TablePlanner(Callback):
     """The JVM's table holds this, so a snapshot is freed once no DataFrame uses it."""
 
+    _queries_type = PushedQueries
+
     def __init__(self, view: TableView, reopen: Reopen | None = None) -> None:
         self._view, self._reopen = view, reopen
         self._successor: TablePlanner | None = None
-        self._queries = PushedQueries(view)
+        self._queries = self._queries_type(view)
 
     def describe(self) -> TableDescription:
         snapshot = self._view.snapshot

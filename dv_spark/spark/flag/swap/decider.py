@@ -117,9 +117,11 @@ class _SwappedQueries(PushedQueries):
 
 
 class _SwappedPlanner(TablePlanner):
+    _queries_type = _SwappedQueries
+
     def __init__(self, view: TableView, name: str, use: ScanUse, session: Session) -> None:
         super().__init__(view)
-        self._name, self._queries = name, _SwappedQueries(view)
+        self._name = name
         taken = [each for each in use["filters"] if self._is_exact(each)]
         pushes = Settings.from_conf(session["settings"]).push_filters
         self._expected: Pushed = {
