@@ -25,9 +25,10 @@ def spark_ids(frame):
     return sorted(row.id for row in frame.collect())
 
 
-def scan_tasks(table, settings=None, slots=1, **options):
+def scan_tasks(table, settings=None, slots=1, limit=None, **options):
     """Runs the tasks that Spark would, here. Returns their rows and metrics."""
     query = Query.of(open_table(TableRequest(table, **options)), Settings(**settings or {}))
+    query = query if limit is None else query.with_limit(limit)
     metrics, schema = Metrics(), arrow_schema(query.spec.columns)
     scanned = scan(query.spec, unpack_tasks(query.tasks(slots)), metrics)
     return pa.Table.from_batches([rows.to_batch(schema) for rows in scanned], schema), metrics

@@ -62,8 +62,9 @@ def walked_map(chunk: pq.ColumnChunkMetaData, rows: int, read: ReadAt) -> PageMa
     if pages and pages[0].is_dictionary:
         end = pages.pop(0).end
     first_rows = [0, *accumulate(page.values for page in pages)]
-    if first_rows[-1] > rows:
-        raise RowCountError  # Arrow would take a page's padding for values.
+    has_every_page = bool(pages) and pages[-1].end == range_of(chunk).end
+    if first_rows[-1] > rows or (first_rows[-1] < rows and has_every_page):
+        raise RowCountError  # Arrow would shift the later rows, and notice at the end or never.
     if first_rows[-1] != rows or any(page.is_dictionary or page.values < 0 for page in pages):
         return None
     coded = max((n for n, page in enumerate(pages, 1) if page.uses_dictionary), default=0)

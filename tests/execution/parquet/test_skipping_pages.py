@@ -148,11 +148,16 @@ def test_a_skipped_page_is_not_even_checked(tmp_path, content):
 
 
 @pytest.mark.parametrize(
-    ("deleted", "key"),
-    [((), ROWS - 1), ((), ROWS // 2), ((), 2000), ({5000, *range(ROWS // 2, ROWS)}, None)],
-    ids=["last", "middle", "early", "before a deleted run"],
+    ("deleted", "key", "limit"),
+    [
+        pytest.param((), ROWS - 1, None, id="last"),
+        pytest.param((), ROWS // 2, None, id="middle"),
+        pytest.param((), 2000, None, id="early"),
+        pytest.param({5000, *range(ROWS // 2, ROWS)}, None, None, id="before a deleted run"),
+        pytest.param((), None, 5000, id="under a limit"),
+    ],
 )
-def test_a_wrong_count_in_a_header_shifts_no_row(tmp_path, deleted, key):
+def test_a_wrong_count_in_a_header_shifts_no_row(tmp_path, deleted, key, limit):
     ids = pa.table({"id": np.arange(ROWS), "key": np.arange(ROWS)})
     options = {"use_dictionary": False, "compression": "none", "write_statistics": False}
     options |= {"data_page_version": "1.0"}
@@ -162,10 +167,8 @@ def test_a_wrong_count_in_a_header_shifts_no_row(tmp_path, deleted, key):
     path, count = tmp_path / "f.parquet", b"\x2c\x15\xd0\x0f"  # A page of 1,000 values.
     assert count in path.read_bytes()
     path.write_bytes(path.read_bytes().replace(count, b"\x2c\x15\xce\x0f", 1))
-    with pytest.raises(
-        DvError, match=r"does not have the 200000 rows|columns do not have the same size"
-    ):
-        scan_tasks(table, filters=key and [("key", "=", key)])
+    with pytest.raises(DvError, match="does not have the 200000 rows"):
+        scan_tasks(table, filters=key and [("key", "=", key)], limit=limit)
 
 
 @pytest.mark.parametrize("total", [ROWS, 200 * 1001 + 2], ids=["long end", "end as long as excess"])
