@@ -81,7 +81,7 @@ def test_a_doubt_gets_sparks_own_answer_or_error(spark, configured, view):
 
 def test_a_guard_stays_before_what_it_guards(spark, configured, view):
     view("t", a=("long", [1, 6, 8, 2**40]), b=("long", [1, 3, 0, 2]), s=("string", list("7x9y")))
-    digit = "s RLIKE '[0-9]'"
+    digit, large = "s RLIKE '[0-9]'", "CAST(s AS INT) > 8"
     with configured({ANSI: "true"}):
         for condition, expected in {
             "try_divide(a, b) > 0 AND a / b > 1": [2, 3],
@@ -89,12 +89,23 @@ def test_a_guard_stays_before_what_it_guards(spark, configured, view):
             "s RLIKE '[0-9]' AND (CAST(s AS INT) > 8 OR a < b)": [0],
             f"({digit} OR a < 0) AND CAST(s AS INT) > 0 AND ({digit} OR a > b)": [0, 1],
             f"{digit} AND (a < b OR CAST(s AS INT) > 8) AND (upper(s) > '0' OR a < b)": [0],
+            "(b = 0 OR a / b > 1) AND try_divide(a, b) > 0 AND a / b > 1": [2, 3],
+            f"(s RLIKE '[a-z]' OR {large}) AND {digit} AND {large}": [0],
+            f"(a < b OR s RLIKE '[a-z]' OR {large}) AND {digit} AND ({large} OR a < b)": [0],
+            f"(b > 1 OR {large}) AND {digit} AND (NOT b > 1 OR {large})": [0],
             "(a DIV b) IS NOT NULL AND CAST(a AS DECIMAL(20, 0)) * b * 100000000 > 0": [1, 2, 3],
         }.items():
             query = f"SELECT b FROM t WHERE {condition}"
             assert rows_of(spark, query) == [(b,) for b in expected]
             assert rows_of(spark, f"SELECT sum(b) FROM t WHERE {condition}") == [(sum(expected),)]
             assert rows_of(spark, f"SELECT (SELECT sum(b) FROM ({query}))") == [(sum(expected),)]
+
+
+def test_a_null_test_guards_in_its_place_without_generated_code(spark, configured, view):
+    view("t", a=("long", [1, 6, 8, 5]), b=("long", [1, 3, 0, 2]))
+    query = "SELECT sum(b) FROM t WHERE try_divide(a, b) IS NOT NULL AND a / b > 1"
+    with configured({ANSI: "true", "spark.sql.codegen.wholeStage": "false"}):
+        assert rows_of(spark, query) == [(5,)]
 
 
 def test_a_doubt_deep_in_branches_ends(spark, configured, view):

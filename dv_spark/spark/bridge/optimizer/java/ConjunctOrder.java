@@ -12,6 +12,7 @@ import org.apache.spark.sql.catalyst.plans.logical.Filter;
 import org.apache.spark.sql.catalyst.rules.Rule;
 import org.apache.spark.sql.catalyst.trees.TreeNode;
 import org.apache.spark.sql.catalyst.trees.TreeNodeTag;
+import scala.Tuple3;
 
 /**
  * Spark puts the conjuncts that a scan has refused before those that it could not offer, so a cast
@@ -25,7 +26,7 @@ public final class ConjunctOrder extends Rule {
         }
       };
 
-  private static final TreeNodeTag PLACE = new TreeNodeTag("dv_spark.place");
+  private static final TreeNodeTag NOTE = new TreeNodeTag("dv_spark.place");
 
   public TreeNode apply(TreeNode root) {
     for (Object node : Trees.nodes(root)) {
@@ -37,30 +38,68 @@ public final class ConjunctOrder extends Rule {
     return root;
   }
 
-  /** Equal tests get one place, since Spark may rebuild them all from one instance. */
+  /**
+   * A note holds a test's number, its first place, and the places of all formulas. Equal tests
+   * share one, since Spark may rebuild them from one instance. It travels to executors, which lack
+   * our classes.
+   */
   private static void note(List conjuncts) {
+    Map notes = new HashMap();
     Map places = new HashMap();
     for (int i = 0; i < conjuncts.size(); i++) {
       for (Object test : testsOf(conjuncts.get(i), new ArrayList())) {
-        places.putIfAbsent(test, Integer.valueOf(i));
-        ((TreeNode) test).setTagValue(PLACE, places.get(test));
+        Integer number = Integer.valueOf(notes.size());
+        notes.putIfAbsent(test, new Tuple3(number, Integer.valueOf(i), places));
+        ((TreeNode) test).setTagValue(NOTE, notes.get(test));
       }
+      places.putIfAbsent(formulaOf(conjuncts.get(i)), Integer.valueOf(i));
     }
   }
 
-  /** The latest of its tests' places, or -1 for a conjunct that was added afterwards. */
+  /** Where it was written. One that Spark merged takes the latest place, and a new one has -1. */
   static int placeOf(Object conjunct) {
-    int place = -1;
+    Object formula = formulaOf(conjunct);
+    int latest = -1;
     for (Object test : testsOf(conjunct, new ArrayList())) {
-      scala.Option noted = ((TreeNode) test).getTagValue(PLACE);
-      place = noted.isDefined() ? Math.max(place, ((Integer) noted.get()).intValue()) : place;
+      Tuple3 note = noteOn(test);
+      if (note == null) {
+        continue;
+      }
+      Integer written = (Integer) ((Map) note._3()).get(formula);
+      if (written != null) {
+        return written.intValue();
+      }
+      latest = Math.max(latest, ((Integer) note._2()).intValue());
     }
-    return place;
+    return latest;
+  }
+
+  /** Its logical operators over the numbers of its tests. Only equal conjuncts share a formula. */
+  private static Object formulaOf(Object test) {
+    if (!isLogical(test)) {
+      Tuple3 note = noteOn(test);
+      return note == null ? null : note._1();
+    }
+    List formula = new ArrayList();
+    formula.add(test.getClass().getName());
+    for (Object child : Trees.children(test)) {
+      formula.add(formulaOf(child));
+    }
+    return formula;
+  }
+
+  private static Tuple3 noteOn(Object test) {
+    scala.Option note = ((TreeNode) test).getTagValue(NOTE);
+    return note.isDefined() ? (Tuple3) note.get() : null;
+  }
+
+  private static boolean isLogical(Object test) {
+    return test instanceof And || test instanceof Or || test instanceof Not;
   }
 
   /** Spark builds a conjunct's logical operators anew, and keeps only what lies below them. */
   private static List testsOf(Object test, List found) {
-    if (test instanceof And || test instanceof Or || test instanceof Not) {
+    if (isLogical(test)) {
       for (Object child : Trees.children(test)) {
         testsOf(child, found);
       }

@@ -16,6 +16,7 @@ import org.apache.spark.sql.catalyst.expressions.IsNotNull;
 import org.apache.spark.sql.catalyst.expressions.MakeDecimal;
 import org.apache.spark.sql.catalyst.plans.logical.Filter;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
+import org.apache.spark.sql.internal.SQLConf;
 import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.DataTypes;
 import org.apache.spark.sql.types.DecimalType;
@@ -146,8 +147,11 @@ final class PartialScan {
     return conjuncts.isEmpty() ? partials : new Filter(Trees.allOf(conjuncts), partials);
   }
 
-  /** A filter puts these null tests off to its end, but would not know them inside an IF. */
+  /** A generated filter puts these null tests last, but would not know them inside an IF. */
   private List inSparksOrder(Expression tests) {
+    if (!SQLConf.get().wholeStageEnabled()) {
+      return Trees.conjuncts(tests);
+    }
     List first = new ArrayList();
     List last = new ArrayList();
     Filter filter = new Filter(tests, (LogicalPlan) relation);
