@@ -1,5 +1,6 @@
 """The server on which the JVM calls Python."""
 
+import errno
 import socket
 import threading
 
@@ -16,11 +17,14 @@ CALL = b"c\np0\n__repr__\ne\n"
 
 def answer_to(address, request):
     with socket.create_connection(address, timeout=30) as connection:
-        connection.sendall(request)
-        connection.shutdown(socket.SHUT_WR)
         try:
+            connection.sendall(request)
+            connection.shutdown(socket.SHUT_WR)
             return connection.makefile("rb").read()
-        except ConnectionResetError:
+        except OSError as error:
+            # The server refuses with a reset, which may arrive during any of these calls.
+            if error.errno not in (errno.ECONNRESET, errno.ENOTCONN, errno.EPIPE):
+                raise
             return b""
 
 
