@@ -117,8 +117,11 @@ class _Slots(Grouping):
         return self._tally[self._used]
 
     def sum(self, numbers: NDArray[Any]) -> Totals:
+        return self._sum_by(self._slots, numbers)
+
+    def _sum_by(self, slots: NDArray[np.intp], numbers: NDArray[Any]) -> Totals:
         sums = np.zeros(len(self._tally), np.int64)
-        np.add.at(sums, self._slots, numbers.astype(np.int64, copy=False))
+        np.add.at(sums, slots, numbers.astype(np.int64, copy=False))
         return sums[self._used]
 
     def sum_of(self, values: pa.Array) -> pa.Array:
@@ -126,10 +129,10 @@ class _Slots(Grouping):
             return super().sum_of(values)
         # What the nulls' places hold is added and taken away again, so wrapping does no harm.
         numbers, nulls = stored_numbers(values), np.flatnonzero(~_validity(values))
-        slots, surplus = self._slots[nulls], np.zeros(len(self._tally), np.int64)
-        np.add.at(surplus, slots, numbers[nulls].astype(np.int64, copy=False))
+        slots = self._slots[nulls]
+        sums = self.sum(numbers) - self._sum_by(slots, numbers[nulls])
         present = self._tally - np.bincount(slots, minlength=len(self._tally))
-        return from_numbers(self.sum(numbers) - surplus[self._used], present[self._used] > 0)
+        return from_numbers(sums, present[self._used] > 0)
 
 
 class _Runs(Grouping):
@@ -172,8 +175,8 @@ def _codes(key: pa.Array) -> pa.Array:
 
 
 def _validity(values: pa.Array) -> Mask:
-    """For values that have nulls. A call of `is_valid` would take as long as the rest."""
+    """A call of `is_valid` would take as long as the rest."""
     bits = values.buffers()[0]
-    if bits is None:
-        return np.zeros(len(values), np.bool_)
+    if bits is None:  # No value is null, or the type is Arrow's null and all are.
+        return np.full(len(values), not values.null_count)
     return to_mask(pa.Array.from_buffers(pa.bool_(), len(values), [None, bits], 0, values.offset))
