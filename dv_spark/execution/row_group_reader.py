@@ -8,7 +8,8 @@ import pyarrow as pa
 from dv_spark.execution.deletes.masks import without_deleted_runs
 from dv_spark.execution.masked_rows import MaskedRows
 from dv_spark.execution.metrics import Metrics
-from dv_spark.execution.parquet.decoder import Decoder, RowGroupBytes, side_by_side
+from dv_spark.execution.parquet.decoder import Decoder, is_worth_putting_off, side_by_side
+from dv_spark.execution.parquet.row_group_bytes import RowGroupBytes
 from dv_spark.execution.parquet.row_group_fetch import RowGroupFetch
 from dv_spark.execution.row_selector import SPARSE, RowSelector
 from dv_spark.model.predicates import Mask
@@ -86,7 +87,7 @@ class RowGroupReader:
     def _decoders(self, stored: RowGroupBytes) -> list[Decoder | None]:
         selector, rows = self._selector, self._spec.decoded_rows
         early, late = selector.early, selector.late
-        if late and not stored.is_worth_putting_off(late):
+        if late and not is_worth_putting_off(late, stored):
             early, late = sorted(early + late), []
         coded, share = selector.coded_leaves, 0.5 if early and late else 1
         return [

@@ -4,7 +4,7 @@ A batch is as long as the one before suggests. That says nothing of large values
 so the pages of the row group set a limit too, before anything is decoded.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 
 from dv_spark.execution.parquet.dictionaries import expansion_of_a_row
 from dv_spark.execution.parquet.enums import Codec, Encoding, PhysicalType
-from dv_spark.execution.parquet.pages import Page, ReadAt, longest_entry, pages_of
+from dv_spark.execution.parquet.pages import Page, longest_entry
+from dv_spark.execution.parquet.row_group_bytes import RowGroupBytes
 
 _BATCH_BYTES = 8 << 20
 _WORST_BATCH_BYTES = 32 << 20
@@ -33,27 +34,22 @@ class BatchSizes:
         self,
         reader: pq.ParquetReader,
         open_reader: Callable[..., pq.ParquetReader],
-        row_group: int,
-        leaves: Sequence[int],
+        stored: RowGroupBytes,
+        pages: Mapping[int, Sequence[Page]],
         most_rows: int,
         memory_share: float,
-        read: ReadAt,
-        is_streamed: bool,
-        fetched_pages: Callable[[int], list[Page] | None],
     ) -> None:
-        group, schema = reader.metadata.row_group(row_group), reader.metadata.schema
-        varying = [leaf for leaf in leaves if not _is_short(schema.column(leaf))]
+        group, schema = stored.metadata.row_group(stored.index), stored.metadata.schema
+        varying = [leaf for leaf in pages if not _is_short(schema.column(leaf))]
         self._is_fixed = not varying
         self._expansion: int | None = None
-        widest_row: float = _SHORT_VALUE * len(leaves)  # Offsets, and the columns of fixed width.
+        widest_row: float = _SHORT_VALUE * len(pages)  # Offsets, and the columns of fixed width.
         if self._is_fixed:
             self.safe_rows = self.next_rows = max(1, int(_BATCH_BYTES / widest_row))
             return
         most_rows, worst = min(most_rows, group.num_rows), _WORST_BATCH_BYTES * memory_share
         for leaf in varying:
-            chunk = _Chunk(
-                reader, open_reader, row_group, leaf, read, is_streamed, fetched_pages(leaf)
-            )
+            chunk = _Chunk(reader, open_reader, stored, leaf, pages[leaf])
             widest_row += chunk.widest_row(group.num_rows, most_rows, worst / len(varying))
         self.safe_rows = max(1, min(int(worst / widest_row), most_rows))
         self.next_rows = min(max(_PROBE_ROWS, int(_BATCH_BYTES / widest_row)), self.safe_rows)
@@ -81,22 +77,19 @@ def _is_short(column: pq.ColumnSchema) -> bool:
 
 
 class _Chunk:
-    """Where it is streamed, each page header would cost a request, so only the first is read."""
-
     def __init__(
         self,
         reader: pq.ParquetReader,
         open_reader: Callable[..., pq.ParquetReader],
-        row_group: int,
+        stored: RowGroupBytes,
         leaf: int,
-        read: ReadAt,
-        is_streamed: bool,
-        only_pages: list[Page] | None,
+        pages: Sequence[Page],
     ) -> None:
-        self._only_pages = only_pages  # Set where no others will be decoded.
-        self._reader, self._open, self._place = reader, open_reader, ([row_group], [leaf])
-        self._read, self._is_streamed = read, is_streamed
-        self._metadata = reader.metadata.row_group(row_group).column(leaf)
+        self._reader, self._open, self._place = reader, open_reader, ([stored.index], [leaf])
+        self._read, self._is_whole = stored.read_at, leaf not in stored.fetched_in_part
+        self._dictionary = pages[0] if pages and pages[0].is_dictionary else None
+        self._pages = [page for page in pages if not page.is_dictionary]
+        self._metadata = stored.metadata.row_group(stored.index).column(leaf)
         self._size: int = self._metadata.total_uncompressed_size
         self._values: int = self._metadata.num_values
         self._column = reader.metadata.schema.column(leaf)
@@ -113,13 +106,9 @@ class _Chunk:
             repeated = self._widest_repeated(batch_values, share)
             width = max(repeated, self._widest_stored(batch_values, share))
         is_heavy = width >= _LARGE_VALUE and width * self._values > _FEW_BATCHES * share
-        if is_heavy and self._values > rows and self._has_only_codes():
+        if is_heavy and self._values > rows and all(page.uses_dictionary for page in self._pages):
             values = self._longest_row(batch_rows)
         return values * width
-
-    def _has_only_codes(self) -> bool:
-        pages = pages_of(self._metadata, self._read)
-        return not self._is_streamed and all(p.is_dictionary or p.uses_dictionary for p in pages)
 
     def _longest_row(self, batch_rows: int) -> int:
         """The most values in one row. As dictionary codes, they take four bytes each."""
@@ -142,26 +131,17 @@ class _Chunk:
         """For the values that a page spells out."""
         if self._size <= share and not Encoding.DELTA_BYTE_ARRAY.is_in(self._metadata):
             return self._size / batch_values
-        if self._is_streamed and self._only_pages is None:
-            return _SKEW * self._size / max(self._values, 1)
-        pages = self._only_pages or pages_of(self._metadata, self._read)
-        return max((_value_size(p, share) for p in pages if not p.is_dictionary), default=0)
+        return max((_value_size(page, share) for page in self._pages), default=0)
 
     def _widest_repeated(self, batch_values: float, share: float) -> float:
         """For the values that come from the dictionary."""
-        pages = pages_of(self._metadata, self._read)
-        dictionary = next(pages, None)
-        if dictionary is None or not dictionary.is_dictionary:
+        if (dictionary := self._dictionary) is None:
             return 0
         if self._is_good_enough(dictionary.size, batch_values, share):
             return dictionary.size
         # A writer adds an entry when it first uses it, so only the other uses make a batch grow.
-        repeats = -dictionary.values
-        for page in () if self._is_streamed else pages:
-            repeats += page.values if page.uses_dictionary else 0
-            if dictionary.size * repeats > share:
-                break
-        if not self._is_streamed and dictionary.size * repeats <= share:
+        repeats = sum(p.values for p in self._pages if p.uses_dictionary) - dictionary.values
+        if self._is_whole and dictionary.size * repeats <= share:
             return dictionary.size * max(repeats, 1) / batch_values
         # Asked to name a codec that it does not know, Arrow ends the process. Reading raises.
         next(self._reader.iter_batches(0, *self._place, use_threads=False), None)

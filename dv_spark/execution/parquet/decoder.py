@@ -1,6 +1,6 @@
 """Decodes columns of one row group, front to back, and passes over the pages between two reads."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import accumulate, chain
@@ -12,7 +12,8 @@ from dv_spark.execution.metrics import Metrics
 from dv_spark.execution.parquet import dictionaries
 from dv_spark.execution.parquet.batch_sizes import BatchSizes
 from dv_spark.execution.parquet.page_map import PageMap, RowCountError, walked_map
-from dv_spark.execution.parquet.pages import Page, ReadAt, pages_in, range_of
+from dv_spark.execution.parquet.pages import Page, range_of
+from dv_spark.execution.parquet.row_group_bytes import RowGroupBytes
 from dv_spark.execution.parquet.spliced_file import SplicedFile, can_be_spliced
 from dv_spark.storage.ranges import Range
 
@@ -27,32 +28,11 @@ _VALUE_WORK, _RESTART_WORK, _DECODER_WORK = 4, 32 << 10, 128 << 10
 Field = tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class RowGroupBytes:
-    """A row group, and the way to its bytes."""
-
-    metadata: pq.FileMetaData
-    index: int
-    file: pa.NativeFile
-    read_at: ReadAt  # The same bytes, by the shortest way.
-    buffer_size: int
-    is_local: bool
-    is_at_hand: bool  # Otherwise a look at a page's header may cost a request.
-    # Set if only some pages of these leaves were fetched.
-    fetched_in_part: Mapping[int, PageMap]
-    fetched_rows: Sequence[Range] = ()
-
-    def fetched_pages(self, leaf: int) -> list[Page] | None:
-        if (pages := self.fetched_in_part.get(leaf)) is None:
-            return None
-        spans = map(pages.bytes_of, self.fetched_rows)
-        return [page for span in spans for page in pages_in(span, self.read_at)]
-
-    def is_worth_putting_off(self, fields: Sequence[Field]) -> bool:
-        """Whether decoding them costs more than a decoder of their own does."""
-        chunks = map(self.metadata.row_group(self.index).column, chain.from_iterable(fields))
-        work = (chunk.total_uncompressed_size + _VALUE_WORK * chunk.num_values for chunk in chunks)
-        return any(total > _DECODER_WORK for total in accumulate(work))
+def is_worth_putting_off(fields: Sequence[Field], stored: RowGroupBytes) -> bool:
+    """Whether decoding them costs more than a decoder of their own does."""
+    chunks = map(stored.metadata.row_group(stored.index).column, chain.from_iterable(fields))
+    work = (chunk.total_uncompressed_size + _VALUE_WORK * chunk.num_values for chunk in chunks)
+    return any(total > _DECODER_WORK for total in accumulate(work))
 
 
 class Decoder:
@@ -87,10 +67,7 @@ class Decoder:
         return _joined(batches)
 
     def finish(self) -> None:
-        """Raises if a wrong count in a page's header may have shifted the rows that were read.
-
-        Headers have no checksum. Such a fault shows only in their sum, or at the column's end.
-        """
+        """Where the pages' headers could not all be counted, a fault shows only at the end."""
         end = self._group.num_rows
         for cursor in self._cursors:
             if cursor.is_spliced or all(map(self._maps.get, cursor.leaves)):
@@ -100,25 +77,22 @@ class Decoder:
 
     def _first(self, start: int, most: int) -> pa.RecordBatch:
         stored = self.stored
-        read, is_streamed = stored.read_at, not stored.is_at_hand
-        if stored.is_at_hand:
-            self._maps = {leaf: self._walked(leaf) for leaf in self._leaves}
+        pages = stored.pages_of(self._leaves)
+        for leaf in pages.keys() - stored.fetched_in_part.keys():
+            self._maps[leaf] = self._walked(leaf, pages[leaf])
         entries = {
             leaf: count
             for leaf in self._may_be_coded
-            if (count := dictionaries.entries_worth_keeping(self._chunk(leaf), read, is_streamed))
+            if (count := dictionaries.entries_worth_keeping(self._chunk(leaf), pages[leaf]))
         }
         self._begin(list(entries))
         self._sizes = BatchSizes(
             self._reader,
             lambda read_dictionary: self._open(stored.file, stored.buffer_size, read_dictionary),
-            stored.index,
-            self._leaves,
+            stored,
+            pages,
             self._most_rows,
             self._memory_share,
-            read,
-            is_streamed,
-            stored.fetched_pages,
         )
         batch = self._exactly(start, most)
         # Only flat fields are coded, and those come first and in order.
@@ -191,11 +165,11 @@ class Decoder:
     def _landing(pages: PageMap, row: int) -> int:
         return pages.first_rows[pages.page_of(row)]
 
-    def _walked(self, leaf: int) -> PageMap | None:
+    def _walked(self, leaf: int, pages: Sequence[Page]) -> PageMap | None:
         """A repeated column's map counts values, so it only shows that they add up."""
         chunk, has_rows = self._chunk(leaf), is_flat((leaf,), self.stored.metadata)
         count = self._group.num_rows if has_rows else chunk.num_values
-        return walked_map(chunk, count, self.stored.read_at)
+        return walked_map(chunk, pages, count)
 
     def _from_the_top(self, fields: Sequence[Field]) -> "_Cursor":
         leaves = [leaf for field in fields for leaf in field]

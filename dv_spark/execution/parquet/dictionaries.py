@@ -1,35 +1,28 @@
 """Keeps strings as the dictionary and the codes that a column chunk stores."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dv_spark.execution.parquet.enums import Encoding
-from dv_spark.execution.parquet.pages import ReadAt, pages_of
+from dv_spark.execution.parquet.pages import Page
 from dv_spark.model.predicates import to_mask
 
 # Each batch has its own copy of the dictionary, and its consumer works through all of that.
 _MOST_ENTRIES, _MOST_BYTES = 8192, 256 << 10
 # A batch is sized as if each row had the longest entry.
 _LONGEST_ENTRY = 1024
-_CODES = {Encoding.PLAIN_DICTIONARY.name, Encoding.RLE_DICTIONARY.name}
-_LEVELS = {Encoding.RLE.name, Encoding.BIT_PACKED.name}
 
 
-def entries_worth_keeping(chunk: pq.ColumnChunkMetaData, read: ReadAt, is_streamed: bool) -> int:
+def entries_worth_keeping(chunk: pq.ColumnChunkMetaData, pages: Sequence[Page]) -> int:
     """The size of the chunk's dictionary, or 0 if its values are better spelled out."""
-    encodings = set(chunk.encodings) - _LEVELS
-    # Where PLAIN is listed, only the pages tell whether that is just the dictionary's own encoding.
-    has_only_codes = encodings <= _CODES
-    if encodings.isdisjoint(_CODES) or (is_streamed and not has_only_codes):
+    if not pages or not pages[0].is_dictionary or pages[0].size > _MOST_BYTES:
         return 0
-    pages = pages_of(chunk, read)
-    first = next(pages, None)
-    if first is None or not first.is_dictionary or first.size > _MOST_BYTES:
+    entries = pages[0].values
+    if entries > min(_MOST_ENTRIES, chunk.num_values // 2):
         return 0
-    if first.values > min(_MOST_ENTRIES, chunk.num_values // 2):
-        return 0
-    return first.values if has_only_codes or all(page.uses_dictionary for page in pages) else 0
+    return entries if all(page.uses_dictionary for page in pages[1:]) else 0
 
 
 def sound_leaves(batch: pa.RecordBatch, entries: dict[int, int]) -> list[int]:

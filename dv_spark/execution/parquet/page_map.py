@@ -7,7 +7,7 @@ from itertools import accumulate
 
 import pyarrow.parquet as pq
 
-from dv_spark.execution.parquet.pages import ReadAt, pages_in, pages_of, range_of
+from dv_spark.execution.parquet.pages import Page, ReadAt, pages_in, range_of
 from dv_spark.storage.ranges import Range
 
 
@@ -55,14 +55,14 @@ class PageMap:
         return range(self.page_of(rows.start), bisect_left(self.first_rows, rows.end))
 
 
-def walked_map(chunk: pq.ColumnChunkMetaData, rows: int, read: ReadAt) -> PageMap | None:
+def walked_map(chunk: pq.ColumnChunkMetaData, pages: Sequence[Page], rows: int) -> PageMap | None:
     """From the pages' own headers. These have no checksum, so their counts must add up."""
-    pages = list(pages_of(chunk, read))
-    start = end = range_of(chunk).start
+    span = range_of(chunk)
+    start = end = span.start
     if pages and pages[0].is_dictionary:
-        end = pages.pop(0).end
+        end, pages = pages[0].end, pages[1:]
     first_rows = [0, *accumulate(page.values for page in pages)]
-    has_every_page = bool(pages) and pages[-1].end == range_of(chunk).end
+    has_every_page = bool(pages) and pages[-1].end == span.end
     if first_rows[-1] > rows or (first_rows[-1] < rows and has_every_page):
         raise RowCountError  # Arrow would shift the later rows, and notice at the end or never.
     if first_rows[-1] != rows or any(page.is_dictionary or page.values < 0 for page in pages):

@@ -19,7 +19,7 @@ from dv_spark.storage.ranges import Range
 # Takes a length and then an offset, as Arrow's `read_at` does.
 ReadAt = Callable[[int, int], bytes]
 
-_USUAL_HEADER, _LONG_HEADERS = 1 << 10, (32 << 10, 1 << 20, 16 << 20)
+USUAL_HEADER, _LONG_HEADERS = 1 << 10, (32 << 10, 1 << 20, 16 << 20)
 
 
 class _Values(thrift_compact.Excerpt, count=(1, int), encoding=(2, int)):
@@ -87,7 +87,7 @@ def pages_in(span: Range, read: ReadAt) -> Iterator[Page]:
     while 0 <= position < end:
         try:
             header = _Header()
-            length = header.parse(read(min(_USUAL_HEADER, end - position), position), parser)
+            length = header.parse(read(min(USUAL_HEADER, end - position), position), parser)
         except thrift_compact.MALFORMED:
             (header, length), parser = (
                 _long_header(position, end, read),

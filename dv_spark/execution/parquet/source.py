@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import pyarrow as pa
 
 from dv_spark.errors import Check, DvError, UnsupportedTableError, failing, out_of_memory
 from dv_spark.execution.metrics import Metrics
-from dv_spark.execution.parquet.decoder import SPLICED_BUFFER, RowGroupBytes
+from dv_spark.execution.parquet.decoder import SPLICED_BUFFER
 from dv_spark.execution.parquet.footer import MAGIC, Footer
 from dv_spark.execution.parquet.page_map import PageMap
 from dv_spark.execution.parquet.pages import ReadAt, pages_of, range_of
-from dv_spark.execution.parquet.spliced_file import SeekableFile
+from dv_spark.execution.parquet.row_group_bytes import RowGroupBytes, Sweep
+from dv_spark.execution.parquet.sparse_file import Held, SparseFile
 from dv_spark.execution.parquet.thrift_compact import MALFORMED
 from dv_spark.storage import paths
 from dv_spark.storage.ranges import Range, coalesce
@@ -27,13 +27,6 @@ _LARGEST_REQUEST = 8 << 20
 _ENDING = 8  # The footer's length, and the magic.
 _LOCAL_BUFFER = 256 << 10
 _REMOTE_BUFFER = 2 << 20
-
-
-class Held(NamedTuple):
-    """Bytes of the file that are fetched, or on their way."""
-
-    span: Range
-    fetch: Fetch
 
 
 @dataclass
@@ -144,9 +137,9 @@ class ParquetSource:
         chunks = list(self._chunks(row_group, leaves))
         self._first_wanted = min([self._first_wanted, *(start for start, _ in chunks)])
         self._guess.share = 1 - self._first_wanted / self.size
-        return self.requests_for(chunks, _LARGEST_GAP)
+        return self.requests_for(chunks)
 
-    def requests_for(self, places: Iterable[Range], largest_gap: int) -> list[Range]:
+    def requests_for(self, places: Iterable[Range], largest_gap: int = _LARGEST_GAP) -> list[Range]:
         wanted = (place for place in places if place.start < self._tail_start)
         return coalesce(wanted, largest_gap, _LARGEST_REQUEST)
 
@@ -158,12 +151,14 @@ class ParquetSource:
         self, index: int, held: Sequence[Held] | None, fetched_in_part: Mapping[int, PageMap]
     ) -> RowGroupBytes:
         """Without `held` ranges, a remote row group is streamed in small reads."""
+        sweep: Sweep | None = None
         if self._local_file is not None:
             file, read_at, buffer_size = self._local_file, self._local_file.read_at, _LOCAL_BUFFER
         else:
             assert self._tail is not None
             tail = Held(Range(self._tail_start, self.size), self._tail)
-            sparse = _SparseFile(self, self.size, [tail, *(held or [])])
+            sparse = SparseFile(self, [tail, *(held or [])])
+            sweep = sparse.sweep if held is None else None
             file, read_at = pa.PythonFile(sparse, "r"), sparse.read_at
             # Without a buffer, Arrow asks for a whole chunk at once.
             buffer_size = (
@@ -175,6 +170,7 @@ class ParquetSource:
             index,
             file,
             read_at,
+            sweep,
             buffer_size,
             self.is_local,
             is_at_hand,
@@ -237,18 +233,3 @@ def count_rows(store: Store, path: str, recorded_size: int) -> int:
     source.start()
     source.open()
     return int(source.metadata.num_rows)
-
-
-class _SparseFile(SeekableFile):
-    """A remote file of which some ranges are at hand. The rest is fetched when read."""
-
-    def __init__(self, source: ParquetSource, size: int, held: Sequence[Held]) -> None:
-        super().__init__(size)
-        self._source, self._held = source, held
-
-    def bytes_in(self, start: int, end: int) -> memoryview:
-        for (first, last), fetch in self._held:
-            if first <= start and end <= last:
-                data = self._source.require_whole(fetch.result(), min(last, self._size) - first)
-                return memoryview(data)[start - first : end - first]
-        return memoryview(self._source.read_at(end - start, start) if start < end else b"")

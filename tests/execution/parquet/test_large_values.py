@@ -102,6 +102,18 @@ def test_on_a_remote_store(tmp_path, prefetch_bytes):
     assert max(chunk.nbytes for chunk in rows["s"].chunks) < LARGEST_BATCH
 
 
+def test_a_stream_of_values_without_a_dictionary(tmp_path):
+    padding = pa.array([np.random.default_rng(0).bytes(600_000).hex()])
+    values = pa.concat_arrays([padding, late(500_000, 1000, 100_000).dictionary_decode()])
+    table_of(tmp_path, values, use_dictionary=False, write_batch_size=10, compression="zstd")
+    memory, url = fsspec.filesystem("memory"), f"memory://{tmp_path.name}"
+    memory.put(str(tmp_path), url, recursive=True)
+    rows, _ = scan_tasks(url, {"prefetch_bytes": 0})
+    memory.rm(url, recursive=True)
+    assert (len(rows), rows["s"].null_count) == (501_001, 500_000)
+    assert max(chunk.nbytes for chunk in rows["s"].chunks) < LARGEST_BATCH
+
+
 def test_one_large_value_does_not_make_every_batch_short(tmp_path):
     values = ["a", "b"] * 20_000 + ["x" * 500_000]
     batches = list(dv_spark.plan(table_of(tmp_path, pa.array(values))).batches())

@@ -147,45 +147,6 @@ def test_a_skipped_page_is_not_even_checked(tmp_path, content):
         scan_tasks(table, filters=keys_of(*range(3, ROWS, 200)))
 
 
-@pytest.mark.parametrize(
-    ("deleted", "key", "limit"),
-    [
-        pytest.param((), ROWS - 1, None, id="last"),
-        pytest.param((), ROWS // 2, None, id="middle"),
-        pytest.param((), 2000, None, id="early"),
-        pytest.param({5000, *range(ROWS // 2, ROWS)}, None, None, id="before a deleted run"),
-        pytest.param((), None, 5000, id="under a limit"),
-    ],
-)
-def test_a_wrong_count_in_a_header_shifts_no_row(tmp_path, deleted, key, limit):
-    ids = pa.table({"id": np.arange(ROWS), "key": np.arange(ROWS)})
-    options = {"use_dictionary": False, "compression": "none", "write_statistics": False}
-    options |= {"data_page_version": "1.0"}
-    table = table_of(
-        tmp_path, ids, struct(id="long", key="long"), deleted=deleted, **options, **SMALL_PAGES
-    )
-    path, count = tmp_path / "f.parquet", b"\x2c\x15\xd0\x0f"  # A page of 1,000 values.
-    assert count in path.read_bytes()
-    path.write_bytes(path.read_bytes().replace(count, b"\x2c\x15\xce\x0f", 1))
-    with pytest.raises(DvError, match="does not have the 200000 rows"):
-        scan_tasks(table, filters=key and [("key", "=", key)], limit=limit)
-
-
-@pytest.mark.parametrize("total", [ROWS, 200 * 1001 + 2], ids=["long end", "end as long as excess"])
-@pytest.mark.parametrize("key", [None, 2000, 150_000])
-def test_a_count_that_takes_in_a_pages_padding_shifts_no_row(tmp_path, key, total):
-    schema = pa.schema([pa.field(name, pa.int64(), nullable=False) for name in ("key", "id")])
-    content = pa.table([np.arange(total) % 200, np.arange(total)], schema=schema)
-    options = {"use_dictionary": ["key"], "compression": "none", "write_statistics": False}
-    options |= {"data_page_version": "1.0", "data_page_size": 1, "write_batch_size": 1001}
-    table = table_of(tmp_path, content, struct(id="long", key="long"), {5}, **options)
-    path, count = tmp_path / "f.parquet", b"\x2c\x15\xd2\x0f"  # 1,001 values, in groups of 8.
-    assert count in path.read_bytes()
-    path.write_bytes(path.read_bytes().replace(count, b"\x2c\x15\xd6\x0f", 1))
-    with pytest.raises(DvError, match=f"does not have the {total} rows"):
-        scan_tasks(table, filters=key and [("id", "=", key)])
-
-
 def test_large_values_in_pages_that_are_fetched_alone(tmp_path):
     lengths = np.zeros(1_000_000, np.int32)
     lengths[500_000:500_300] = 300_000

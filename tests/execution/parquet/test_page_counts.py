@@ -1,0 +1,100 @@
+"""A page's header has no checksum, so a wrong count in it must be found before a row is shifted."""
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from dv_spark import DvError
+from tests.execution.parquet.test_skipping_pages import INDEXED, ROWS, SMALL_PAGES, table_of
+from tests.support.delta import struct
+from tests.support.reading import scan_tasks
+
+pytestmark = pytest.mark.usefixtures("small_files_count")
+
+BARE = {"compression": "none", "write_statistics": False, "data_page_version": "1.0"}
+# How the header of a data page says that it has so many values.
+COUNT = {
+    999: b"\x2c\x15\xce\x0f",
+    1000: b"\x2c\x15\xd0\x0f",
+    1001: b"\x2c\x15\xd2\x0f",
+    1003: b"\x2c\x15\xd6\x0f",
+}
+
+
+def miscount(path, true, false, leaf=0):
+    data, start = path.read_bytes(), pq.read_metadata(path).row_group(0).column(leaf)
+    at = data.index(COUNT[true], start.data_page_offset)
+    path.write_bytes(data[:at] + COUNT[false] + data[at + len(COUNT[true]) :])
+
+
+@pytest.fixture
+def scan_from(tmp_path):
+    memory, url = fsspec.filesystem("memory"), f"memory://{tmp_path.name}"
+
+    def scan(place, **query):
+        memory.put(f"{tmp_path}/", url, recursive=True)
+        settings = {"prefetch_bytes": 0} if place == "stream" else {}
+        return scan_tasks(tmp_path if place == "disk" else url, settings, **query)
+
+    yield scan
+    memory.rm(url, recursive=True)
+
+
+everywhere = pytest.mark.parametrize("place", ["disk", "store", "stream"])
+
+
+@everywhere
+@pytest.mark.parametrize(
+    ("deleted", "key", "limit"),
+    [
+        pytest.param((), ROWS - 1, None, id="last"),
+        pytest.param((), ROWS // 2, None, id="middle"),
+        pytest.param((), 2000, None, id="early"),
+        pytest.param({5000, *range(ROWS // 2, ROWS)}, None, None, id="before a deleted run"),
+        pytest.param((), None, 5000, id="under a limit"),
+    ],
+)
+def test_a_count_that_is_too_low(tmp_path, scan_from, place, deleted, key, limit):
+    ids = pa.table({"id": np.arange(ROWS), "key": np.arange(ROWS)})
+    options = {"use_dictionary": False, **BARE, **SMALL_PAGES}
+    table_of(tmp_path, ids, struct(id="long", key="long"), deleted, **options)
+    miscount(tmp_path / "f.parquet", 1000, 999)
+    with pytest.raises(DvError, match="does not have the 200000 rows"):
+        scan_from(place, filters=key and [("key", "=", key)], limit=limit)
+
+
+@everywhere
+@pytest.mark.parametrize("total", [ROWS, 200 * 1001 + 2], ids=["long end", "end as long as excess"])
+@pytest.mark.parametrize("key", [None, 2000, 150_000])
+def test_a_count_that_takes_in_a_pages_padding(tmp_path, scan_from, place, key, total):
+    schema = pa.schema([pa.field(name, pa.int64(), nullable=False) for name in ("key", "id")])
+    content = pa.table([np.arange(total) % 200, np.arange(total)], schema=schema)
+    options = {"use_dictionary": ["key"], "data_page_size": 1, "write_batch_size": 1001, **BARE}
+    table_of(tmp_path, content, struct(id="long", key="long"), {5}, **options)
+    miscount(tmp_path / "f.parquet", 1001, 1003)  # Codes are packed in groups of 8.
+    with pytest.raises(DvError, match=f"does not have the {total} rows"):
+        scan_from(place, filters=key and [("id", "=", key)])
+
+
+def test_a_list_beside_columns_that_are_fetched_in_part(tmp_path, scan_from):
+    total = 2_000_000
+    items = pa.ListArray.from_arrays(np.arange(total + 1, dtype=np.int32), np.arange(total) % 200)
+    kind = {"type": "array", "elementType": "long", "containsNull": True}
+    options = {
+        **INDEXED,
+        **BARE,
+        "write_statistics": True,
+        "use_dictionary": ["items.list.element"],
+    }
+    options |= {"data_page_size": 1, "write_batch_size": 1000, "row_group_size": total}
+    content = pa.table({"id": np.arange(total), "items": items})
+    table_of(tmp_path, content, struct(id="long", items=kind), **options)
+    query = {"filters": [("id", "=", 5001)], "limit": 1}
+    found, metrics = scan_from("store", **query)
+    assert found.to_pylist() == [{"id": 5001, "items": [1]}]
+    assert metrics.bytes_fetched < (tmp_path / "f.parquet").stat().st_size / 2
+    miscount(tmp_path / "f.parquet", 1000, 999, leaf=1)
+    with pytest.raises(DvError, match=f"does not have the {total} rows"):
+        scan_from("store", **query)
