@@ -86,7 +86,7 @@ class Decider(Callback):
         snapshot = self._tables.open(table, request)
         columns = matching_columns(snapshot, use["columns"])
         view = TableView(snapshot, columns, TRUE, request.time_zone, request)
-        planner = _SwappedPlanner(view, table["name"], use, session)
+        planner = _SwappedPlanner(view, table["name"], use, session, settings)
         if settings.min_scan_bytes and not (table["may_have_deletes"] and snapshot.has_deletes):
             query = planner.planned
             size = None if has_company else query.file_bytes
@@ -119,14 +119,15 @@ class _SwappedQueries(PushedQueries):
 class _SwappedPlanner(TablePlanner):
     _queries_type = _SwappedQueries
 
-    def __init__(self, view: TableView, name: str, use: ScanUse, session: Session) -> None:
+    def __init__(
+        self, view: TableView, name: str, use: ScanUse, session: Session, settings: Settings
+    ) -> None:
         super().__init__(view)
         self._name = name
         taken = [each for each in use["filters"] if self._is_exact(each)]
-        pushes = Settings.from_conf(session["settings"]).push_filters
         self._expected: Pushed = {
             "settings": session["settings"],
-            "filters": taken if pushes else [],
+            "filters": taken if settings.push_filters else [],
         }
 
     @property

@@ -97,14 +97,29 @@ public final class SwapScans extends Rule {
       String reason = "Resolving it failed with " + failure.getClass().getSimpleName() + ".";
       return leaf == null ? node : leave(leaf, reason);
     }
-    return use == null ? node : offer(leaf, use, statement);
+    return use == null ? node : offer(leaf, use, isAlone(ancestors, statement), statement);
   }
 
-  private LogicalPlan offer(Leaf leaf, ScanUse use, LogicalPlan statement) {
+  /** The first test spares a large union a walk for each of its leaves. */
+  private static boolean isAlone(List ancestors, LogicalPlan statement) {
+    for (Object ancestor : ancestors) {
+      if (Catalyst.list(((TreeNode) ancestor).children()).size() > 1) {
+        return false;
+      }
+    }
+    return Catalyst.leavesOf(statement).size() == 1;
+  }
+
+  private LogicalPlan offer(Leaf leaf, ScanUse use, boolean isAlone, LogicalPlan statement) {
     ObjectNode arguments = Planner.JSON.createObjectNode();
     arguments.set("table", leaf.table);
     arguments.set("use", use.described);
     arguments.set("session", describeSession());
+    // Where the company is known already, saying so saves a second call.
+    boolean hasCompany = DvTable.memoOfQuery().containsKey(SwapScans.class);
+    if (hasCompany || isAlone) {
+      arguments.put("has_company", hasCompany);
+    }
     List objects = new ArrayList();
     JsonNode reply = python.call("offer", arguments, objects);
     if (reply.has("unless_beside")) {
@@ -120,9 +135,6 @@ public final class SwapScans extends Rule {
   /** A small table is served beside large ones, to which only a served scan can give its keys. */
   private static boolean joinsAsMuchAs(long wanted, LogicalPlan statement) {
     Map memo = DvTable.memoOfQuery();
-    if (memo.containsKey(SwapScans.class)) {
-      return true;
-    }
     List leaves = Catalyst.leavesOf(statement);
     long bytes = 0;
     for (int i = 0; i < leaves.size() && leaves.size() > 1 && bytes < wanted; i++) {
