@@ -48,6 +48,8 @@ class LogicalType(IntEnum):
 
 class PageType(IntEnum):
     DATA_PAGE = 0
+    DICTIONARY_PAGE = 2
+    DATA_PAGE_V2 = 3
 
 
 class Encoding(IntEnum):

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -32,6 +33,7 @@ class _ValuesV2(thrift_compact.Excerpt, count=(1, int), encoding=(4, int)):
 
 class _Header(
     thrift_compact.Excerpt,
+    kind=(1, int),
     size=(2, int),
     stored_size=(3, int),
     crc=(4, int),
@@ -39,7 +41,14 @@ class _Header(
     dictionary=(7, _Values),
     data_v2=(8, _ValuesV2),
 ):
-    pass
+    @property
+    def values(self) -> Any:
+        """None for a kind of page that Arrow passes over, whatever else the header says."""
+        if self.kind == PageType.DATA_PAGE:
+            return self.data
+        if self.kind == PageType.DATA_PAGE_V2:
+            return self.data_v2
+        return self.dictionary if self.kind == PageType.DICTIONARY_PAGE else None
 
 
 @dataclass(slots=True)
@@ -99,9 +108,9 @@ def pages_in(span: Range, read: ReadAt) -> Iterator[Page]:
         position = start + header.stored_size
         if not start <= position <= end:
             return
-        if values := header.dictionary or header.data or header.data_v2:
+        if values := header.values:
             sizes = header.stored_size, header.size, values.count or 0
-            yield Page(start, *sizes, values.encoding, header.dictionary is not None, header.crc)
+            yield Page(start, *sizes, values.encoding, values is header.dictionary, header.crc)
 
 
 def _long_header(position: int, end: int, read: ReadAt) -> tuple[_Header, int]:

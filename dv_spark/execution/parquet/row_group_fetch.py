@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.execution.parquet.decoder import SPLICED_BUFFER, Field, is_flat
@@ -76,8 +77,9 @@ class RowGroupFetch:
     def result(self) -> tuple[RowGroupBytes, list[Range]]:
         """The bytes, which it hands over, and the rows among them that may be wanted."""
         held, self._held = self._held, []
-        source, wanted, everything = self._source, self._wanted, [Range(0, self._group.num_rows)]
-        stored = source.row_group(self._index, None if self._is_streamed else held, self._maps)
+        row_group = partial(self._source.row_group, self._index, self._leaves)
+        wanted, everything = self._wanted, [Range(0, self._group.num_rows)]
+        stored = row_group(None if self._is_streamed else held, self._maps)
         # A stream cannot skip, and would spend a request on each header that it checks.
         if wanted is None or (self._is_streamed and wanted.ranges):
             return stored, everything
@@ -87,7 +89,7 @@ class RowGroupFetch:
             if all(pages.agrees_with_headers(checked, stored.read_at) for pages in maps):
                 return replace(stored, fetched_rows=wanted.ranges), wanted.ranges
         # The pages are what counts, so a wrong index costs only time.
-        return source.row_group(self._index, None, {}) if self._maps else stored, everything
+        return row_group(None, {}) if self._maps else stored, everything
 
     @contextmanager
     def decoding(self, stored: RowGroupBytes) -> Iterator[None]:

@@ -13,7 +13,7 @@ from dv_spark.execution.parquet.footer import MAGIC, Footer
 from dv_spark.execution.parquet.page_map import PageMap
 from dv_spark.execution.parquet.pages import ReadAt, pages_of, range_of
 from dv_spark.execution.parquet.row_group_bytes import RowGroupBytes, Sweep
-from dv_spark.execution.parquet.sparse_file import Held, SparseFile
+from dv_spark.execution.parquet.sparse_file import Held, SparseFile, StreamedFile
 from dv_spark.execution.parquet.thrift_compact import MALFORMED
 from dv_spark.storage import paths
 from dv_spark.storage.ranges import Range, coalesce
@@ -26,7 +26,6 @@ _LARGEST_GAP = 64 << 10
 _LARGEST_REQUEST = 8 << 20
 _ENDING = 8  # The footer's length, and the magic.
 _LOCAL_BUFFER = 256 << 10
-_REMOTE_BUFFER = 2 << 20
 
 
 @dataclass
@@ -148,7 +147,11 @@ class ParquetSource:
         return (range_of(group.column(leaf)) for leaf in leaves)
 
     def row_group(
-        self, index: int, held: Sequence[Held] | None, fetched_in_part: Mapping[int, PageMap]
+        self,
+        index: int,
+        leaves: Sequence[int],
+        held: Sequence[Held] | None,
+        fetched_in_part: Mapping[int, PageMap],
     ) -> RowGroupBytes:
         """Without `held` ranges, a remote row group is streamed in small reads."""
         sweep: Sweep | None = None
@@ -157,13 +160,15 @@ class ParquetSource:
         else:
             assert self._tail is not None
             tail = Held(Range(self._tail_start, self.size), self._tail)
-            sparse = SparseFile(self, [tail, *(held or [])])
-            sweep = sparse.sweep if held is None else None
+            if held is None:
+                stream = StreamedFile(self, [tail], self._chunks(index, leaves))
+                sparse: SparseFile = stream
+                sweep = stream.sweep
+            else:
+                sparse = SparseFile(self, [tail, *held])
             file, read_at = pa.PythonFile(sparse, "r"), sparse.read_at
             # Without a buffer, Arrow asks for a whole chunk at once.
-            buffer_size = (
-                _REMOTE_BUFFER if held is None else SPLICED_BUFFER if fetched_in_part else 0
-            )
+            buffer_size = SPLICED_BUFFER if held is None or fetched_in_part else 0
         is_at_hand = self.is_local or (held is not None and not fetched_in_part)
         return RowGroupBytes(
             self.metadata,

@@ -1,5 +1,6 @@
 """Shows a remote file of which some ranges are at hand. The rest is fetched when it is read."""
 
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,8 @@ from dv_spark.execution.parquet.spliced_file import SeekableFile
 from dv_spark.storage.ranges import Range
 from dv_spark.storage.store import Fetch
 
-_BLOCK, _BLOCKS_AHEAD = 4 << 20, 8
+_STREAMED_BLOCK = 2 << 20
+_SWEPT_BLOCK, _BLOCKS_AHEAD = 4 << 20, 8
 
 
 class Held(NamedTuple):
@@ -43,16 +45,38 @@ class SparseFile(SeekableFile):
             if first <= start and end <= last:
                 data = self._source.require_whole(fetch.result(), min(last, self._size) - first)
                 return memoryview(data)[start - first : end - first]
-        return memoryview(self._source.read_at(end - start, start) if start < end else b"")
+        return self._missing(start, end) if start < end else memoryview(b"")
+
+    def _missing(self, start: int, end: int) -> memoryview:
+        return memoryview(self._source.read_at(end - start, start))
+
+
+class StreamedFile(SparseFile):
+    """Holds one block of each column chunk, since Arrow asks for little more than a page."""
+
+    def __init__(self, source: RemoteFile, held: Sequence[Held], chunks: Iterable[Range]) -> None:
+        super().__init__(source, held)
+        self._ends = sorted({min(end, source.size) for _, end in chunks} | {source.size})
+        self._blocks: dict[int, tuple[int, bytes]] = {}  # Where each starts, by its chunk's end.
+
+    def _missing(self, start: int, end: int) -> memoryview:
+        chunk_end = self._ends[bisect_right(self._ends, start)]
+        first, data = self._blocks.get(chunk_end, (start, b""))
+        if not first <= start <= end <= first + len(data):
+            kept = data[start - first :] if first <= start else b""
+            at = start + len(kept)
+            more = max(end, min(at + _STREAMED_BLOCK, chunk_end)) - at
+            first, data = self._blocks[chunk_end] = start, kept + self._source.read_at(more, at)
+        return memoryview(data)[start - first : end - first]
 
     @contextmanager
     def sweep(self, places: Sequence[Range]) -> Iterator[ReadAt]:
         """Only a header tells where the next one lies, so all bytes are fetched, and none kept."""
         # Blocks overlap, so that each header lies within one.
         blocks = (
-            Range(at, min(at + _BLOCK + USUAL_HEADER, end))
+            Range(at, min(at + _SWEPT_BLOCK + USUAL_HEADER, end))
             for start, end in self._source.requests_for(places)
-            for at in range(max(start, 0), min(end, self._size), _BLOCK)
+            for at in range(max(start, 0), min(end, self._size), _SWEPT_BLOCK)
         )
         ahead: deque[Held] = deque()
 

@@ -1,5 +1,7 @@
 """A page's header has no checksum, so a wrong count in it must be found before a row is shifted."""
 
+from itertools import product
+
 import fsspec
 import numpy as np
 import pyarrow as pa
@@ -7,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from dv_spark import DvError
+from dv_spark.execution.parquet.pages import pages_of
 from tests.execution.parquet.test_skipping_pages import INDEXED, ROWS, SMALL_PAGES, table_of
 from tests.support.delta import struct
 from tests.support.reading import scan_tasks
@@ -76,6 +79,44 @@ def test_a_count_that_takes_in_a_pages_padding(tmp_path, scan_from, place, key, 
     miscount(tmp_path / "f.parquet", 1001, 1003)  # Codes are packed in groups of 8.
     with pytest.raises(DvError, match=f"does not have the {total} rows"):
         scan_from(place, filters=key and [("id", "=", key)])
+
+
+@everywhere
+def test_a_page_of_a_kind_that_arrow_passes_over(tmp_path, scan_from, place):
+    ids = pa.table({"id": np.arange(ROWS), "key": np.arange(ROWS)})
+    options = {"use_dictionary": False, **BARE, **SMALL_PAGES}
+    table_of(tmp_path, ids, struct(id="long", key="long"), {5000}, **options)
+    path = tmp_path / "f.parquet"
+    data = path.read_bytes()
+    assert data.startswith(b"PAR1\x15\x00")
+    path.write_bytes(b"PAR1\x15\x02" + data[6:])  # An index page.
+    with pytest.raises(DvError, match="does not have the 200000 rows"):
+        scan_from(place, filters=[("key", "=", 4000)])
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("use_dictionary", [False, True])
+def test_no_flipped_bit_in_a_header_changes_a_row(tmp_path, version, use_dictionary):
+    key = np.arange(6000)
+    content = pa.table({"id": pa.array(key % 1500, mask=key % 7 == 0), "key": key})
+    options = {**BARE, "data_page_version": version, "use_dictionary": use_dictionary}
+    options |= {"data_page_size": 1, "write_batch_size": 1000, "write_page_checksum": True}
+    table = table_of(tmp_path, content, struct(id="long", key="long"), {3000}, **options)
+    path = tmp_path / "f.parquet"
+    data, chunk = path.read_bytes(), pq.read_metadata(path).row_group(0).column(0)
+    pages = list(pages_of(chunk, pa.BufferReader(data).read_at))
+    headers = [*range(4, pages[0].start), *range(pages[1].end, pages[2].start)]
+    keys, wrong, refused = [1, 1001, 2001], [], 0
+    for at, bit in product(headers, range(8)):
+        path.write_bytes(data[:at] + bytes([data[at] ^ 1 << bit]) + data[at + 1 :])
+        try:
+            found, _ = scan_tasks(table, filters=[("key", "in", keys)], limit=len(keys))
+        except DvError:
+            refused += 1
+        else:
+            if not found.equals(content.take(keys)):
+                wrong.append((at, bit))
+    assert (wrong, refused > len(headers)) == ([], True)
 
 
 def test_a_list_beside_columns_that_are_fetched_in_part(tmp_path, scan_from):

@@ -363,6 +363,17 @@ def test_a_stream_spends_no_request_on_each_page(tmp_path, content, remote):
     assert (len(found), metrics.requests < 20) == (ROWS - 5000, True)
 
 
+@pytest.mark.parametrize("limit", [None, 1])
+def test_a_stream_of_pages_that_are_shorter_than_arrows_look_ahead(tmp_path, remote, limit):
+    content = pa.table({"id": np.arange(1_000_000), "key": -np.arange(1_000_000)})
+    options = {"use_dictionary": False, "compression": "none", **SMALL_PAGES}
+    table_of(tmp_path, content, struct(id="long", key="long"), **options)
+    found, metrics = scan_tasks(remote(), {"prefetch_bytes": 0}, limit=limit)
+    assert_rows(found, content, range(limit or len(content)))
+    assert metrics.requests < 20
+    assert metrics.bytes_fetched < 2.1 * (tmp_path / "f.parquet").stat().st_size
+
+
 def test_a_small_file_costs_no_more_requests(tmp_path, content, remote):
     table_of(tmp_path, content, **INDEXED)
     url, filters = remote(), [("id", "=", 123_456)]

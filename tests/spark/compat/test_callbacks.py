@@ -3,6 +3,7 @@
 import errno
 import socket
 import threading
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -16,16 +17,20 @@ CALL = b"c\np0\n__repr__\ne\n"
 
 
 def answer_to(address, request):
+    answer = b""
     with socket.create_connection(address, timeout=30) as connection:
         try:
             connection.sendall(request)
             connection.shutdown(socket.SHUT_WR)
-            return connection.makefile("rb").read()
+            while more := connection.recv(4096):
+                answer += more
         except OSError as error:
             # The server refuses with a reset, which may arrive during any of these calls.
             if error.errno not in (errno.ECONNRESET, errno.ENOTCONN, errno.EPIPE):
                 raise
-            return b""
+            with suppress(OSError):
+                answer += connection.recv(4096)  # What was sent before the reset still counts.
+    return answer
 
 
 def test_only_a_connection_with_the_gateways_token_is_answered(spark):
