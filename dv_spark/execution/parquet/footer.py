@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from thrift.Thrift import TType
 
 from dv_spark.execution.parquet import restated_schema, thrift_compact
+from dv_spark.execution.parquet.enums import PageType
 from dv_spark.execution.parquet.thrift_compact import Empty, Field, Items, Long
 from dv_spark.storage.ranges import Range
 
@@ -65,7 +66,11 @@ class _ColumnOrders(thrift_compact.Excerpt, orders=(7, [_ColumnOrder])):
     pass
 
 
-class _ChunkMetadata(thrift_compact.Excerpt, bloom_filter=(14, Long)):
+class _PageCount(thrift_compact.Excerpt, kind=(1, int), encoding=(2, int), pages=(3, int)):
+    pass
+
+
+class _ChunkMetadata(thrift_compact.Excerpt, counts=(13, [_PageCount]), bloom_filter=(14, Long)):
     pass
 
 
@@ -148,6 +153,16 @@ class Footer:
             _place(chunk.column_index, chunk.column_index_size),
             chunk.metadata and chunk.metadata.bloom_filter,
         )
+
+    def data_pages(self, row_group: int, leaf: int, encoding: int) -> int | None:
+        """How many of a chunk's data pages have that encoding, if the writer has counted them."""
+        try:
+            chunk = self._row_groups[row_group].chunks[leaf]
+        except thrift_compact.MALFORMED:
+            return None
+        counts = (chunk.metadata and chunk.metadata.counts) or []
+        of_data = [count for count in counts if count.kind != PageType.DICTIONARY_PAGE]
+        return sum(c.pages or 0 for c in of_data if c.encoding == encoding) if of_data else None
 
     @cached_property
     def _row_groups(self) -> Any:

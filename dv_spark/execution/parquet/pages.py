@@ -102,7 +102,7 @@ def pages_in(span: Range, read: ReadAt) -> Iterator[Page]:
                 _long_header(position, end, read),
                 thrift_compact.Parser(None),
             )
-        if header.size is None or header.stored_size is None:
+        if header.kind is None or header.size is None or header.stored_size is None:
             return
         start = position + length
         position = start + header.stored_size

@@ -11,7 +11,7 @@ from dv_spark.execution.parquet.index_reader import IndexReader
 from dv_spark.execution.parquet.page_index import WantedRows, indexed_map
 from dv_spark.execution.parquet.page_map import PageMap, RowCountError
 from dv_spark.execution.parquet.pages import range_of
-from dv_spark.execution.parquet.row_group_bytes import RowGroupBytes
+from dv_spark.execution.parquet.row_group_bytes import EncodingError, RowGroupBytes
 from dv_spark.execution.parquet.source import ParquetSource
 from dv_spark.execution.parquet.sparse_file import Held
 from dv_spark.execution.parquet.spliced_file import can_be_spliced
@@ -102,6 +102,11 @@ class RowGroupFetch:
             raise self._source.damaged(
                 f"row group {self._index} does not have the {self._group.num_rows} rows that "
                 "the footer gives it"
+            ) from None
+        except EncodingError:
+            raise self._source.damaged(
+                f"the pages of row group {self._index} do not have the encodings that the footer "
+                "gives them"
             ) from None
         except UnsupportedTableError as failure:
             fault = self._source.proven_fault(self._index, self._leaves, stored.read_at)

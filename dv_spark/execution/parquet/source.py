@@ -171,7 +171,7 @@ class ParquetSource:
             buffer_size = SPLICED_BUFFER if held is None or fetched_in_part else 0
         is_at_hand = self.is_local or (held is not None and not fetched_in_part)
         return RowGroupBytes(
-            self.metadata,
+            self.footer,
             index,
             file,
             read_at,

@@ -1,4 +1,4 @@
-"""A page's header has no checksum, so a wrong count in it must be found before a row is shifted."""
+"""A page's header has no checksum, so a fault in it must be found before it changes a row."""
 
 from itertools import product
 
@@ -92,6 +92,27 @@ def test_a_page_of_a_kind_that_arrow_passes_over(tmp_path, scan_from, place):
     path.write_bytes(b"PAR1\x15\x02" + data[6:])  # An index page.
     with pytest.raises(DvError, match="does not have the 200000 rows"):
         scan_from(place, filters=[("key", "=", 4000)])
+
+
+@everywhere
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("entries", [1500, ROWS], ids=["only codes", "then values, mostly null"])
+def test_codes_that_are_called_values(tmp_path, scan_from, place, version, entries):
+    key = np.arange(ROWS)
+    content = pa.table({"id": pa.array(key % entries, mask=key % 4 > 0), "key": key})
+    options = {**BARE, "data_page_version": version, "data_page_size": 1, "write_batch_size": 5000}
+    table_of(tmp_path, content, struct(id="long", key="long"), use_dictionary=["id"], **options)
+    path = tmp_path / "f.parquet"
+    data, chunk = path.read_bytes(), pq.read_metadata(path).row_group(0).column(0)
+    coded = [p for p in pages_of(chunk, pa.BufferReader(data).read_at) if p.uses_dictionary]
+    assert (len(coded) < ROWS // 5000) == (entries == ROWS)
+    row = 5000 * (len(coded) - 1)
+    query = {"filters": [("key", "=", row)], "limit": 1}
+    assert scan_from(place, **query)[0].to_pylist() == [{"id": row % entries, "key": row}]
+    at = data.rindex(b"\x15\x10", coded[-2].end, coded[-1].start)
+    path.write_bytes(data[:at] + b"\x15\x00" + data[at + 2 :])
+    with pytest.raises(DvError, match="do not have the encodings"):
+        scan_from(place, **query)
 
 
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
