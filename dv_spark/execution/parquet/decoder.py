@@ -169,7 +169,8 @@ class Decoder:
         """A repeated column's map counts values, so it only shows that they add up."""
         chunk, has_rows = self._chunk(leaf), is_flat((leaf,), self.stored.metadata)
         count = self._group.num_rows if has_rows else chunk.num_values
-        return walked_map(chunk, pages, count)
+        coded_among = partial(self.stored.footer.coded_pages, self.stored.index, leaf)
+        return walked_map(chunk, pages, count, coded_among)
 
     def _from_the_top(self, fields: Sequence[Field]) -> "_Cursor":
         leaves = [leaf for field in fields for leaf in field]

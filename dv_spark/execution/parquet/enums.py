@@ -80,3 +80,7 @@ class Codec(IntEnum):
 
 # Arrow has no name for Hadoop's framing of LZ4, and calls the raw form LZ4.
 _CODECS = {**Codec.__members__, "UNKNOWN": Codec.LZ4_HADOOP, "LZ4": Codec.LZ4_RAW}
+
+
+# A data page with one of these holds codes into the dictionary.
+CODED = (Encoding.PLAIN_DICTIONARY, Encoding.RLE_DICTIONARY)

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from thrift.Thrift import TType
 
 from dv_spark.execution.parquet import restated_schema, thrift_compact
-from dv_spark.execution.parquet.enums import PageType
+from dv_spark.execution.parquet.enums import CODED, PageType
 from dv_spark.execution.parquet.thrift_compact import Empty, Field, Items, Long
 from dv_spark.storage.ranges import Range
 
@@ -154,15 +154,17 @@ class Footer:
             chunk.metadata and chunk.metadata.bloom_filter,
         )
 
-    def data_pages(self, row_group: int, leaf: int, encoding: int) -> int | None:
-        """How many of a chunk's data pages have that encoding, if the writer has counted them."""
+    def coded_pages(self, row_group: int, leaf: int, data_pages: int) -> int | None:
+        """How many of a chunk's data pages hold codes, if the writer has counted them all."""
         try:
             chunk = self._row_groups[row_group].chunks[leaf]
         except thrift_compact.MALFORMED:
             return None
         counts = (chunk.metadata and chunk.metadata.counts) or []
-        of_data = [count for count in counts if count.kind != PageType.DICTIONARY_PAGE]
-        return sum(c.pages or 0 for c in of_data if c.encoding == encoding) if of_data else None
+        counts = [each for each in counts if each.kind != PageType.DICTIONARY_PAGE and each.pages]
+        if sum(each.pages for each in counts) != data_pages:
+            return None
+        return sum(each.pages for each in counts if each.encoding in CODED)
 
     @cached_property
     def _row_groups(self) -> Any:

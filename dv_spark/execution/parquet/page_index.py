@@ -95,7 +95,8 @@ def indexed_map(indexes: IndexReader, leaf: int) -> PageMap | None:
         return None
     if not all(a < b for numbers in (offsets, first_rows) for a, b in pairwise(numbers)):
         return None
-    return PageMap(Range(start, offsets[0]), offsets, first_rows, len(index.pages))
+    coded = indexes.footer.coded_pages(indexes.row_group, leaf, len(index.pages))
+    return PageMap(Range(start, offsets[0]), offsets, first_rows, coded)
 
 
 def _raw_bounds(

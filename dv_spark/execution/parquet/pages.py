@@ -12,7 +12,14 @@ import pyarrow.parquet as pq
 from thrift.Thrift import TType
 
 from dv_spark.execution.parquet import thrift_compact
-from dv_spark.execution.parquet.enums import Codec, Encoding, PageType, PhysicalType, Repetition
+from dv_spark.execution.parquet.enums import (
+    CODED,
+    Codec,
+    Encoding,
+    PageType,
+    PhysicalType,
+    Repetition,
+)
 from dv_spark.execution.parquet.footer import MAGIC, framed
 from dv_spark.execution.parquet.thrift_compact import Field, Fields, Items
 from dv_spark.storage.ranges import Range
@@ -67,7 +74,7 @@ class Page:
 
     @property
     def uses_dictionary(self) -> bool:
-        return self.encoding in (Encoding.PLAIN_DICTIONARY, Encoding.RLE_DICTIONARY)
+        return self.encoding in CODED
 
     @property
     def shares_prefixes(self) -> bool:

@@ -1,7 +1,5 @@
 """A row group, and the ways to its bytes and to the headers of its pages."""
 
-import sys
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -12,16 +10,10 @@ import pyarrow.parquet as pq
 from dv_spark.execution.parquet.footer import Footer
 from dv_spark.execution.parquet.page_map import PageMap
 from dv_spark.execution.parquet.pages import Page, ReadAt, pages_in, range_of
-from dv_spark.storage.ranges import Range, coalesce
+from dv_spark.storage.ranges import Range
 
 # Gives a reader that is quick for ascending places within these ranges.
 Sweep = Callable[[Sequence[Range]], AbstractContextManager[ReadAt]]
-# A page of dictionary codes is no larger than this for each value, and for its framing.
-_CODE_BYTES, _FRAMING_BYTES = 3, 64
-
-
-class EncodingError(Exception):
-    """The pages of a column do not have the encodings that the footer gives them."""
 
 
 @dataclass(frozen=True)
@@ -50,24 +42,9 @@ class RowGroupBytes:
         with self.sweep(spans) if self.sweep else nullcontext(self.read_at) as read:
             for span, leaf in places:
                 pages[leaf].extend(pages_in(span, read))
-        for leaf in leaves:
-            self._check_encodings(leaf, pages[leaf])
         return pages
-
-    def _check_encodings(self, leaf: int, pages: Sequence[Page]) -> None:
-        """Codes that a header calls values would decode as such, until their page ran out."""
-        if not pages or not pages[0].is_dictionary:
-            return
-        spelled_out = [page for page in pages[1:] if not page.uses_dictionary]
-        # Asking the footer is slow, and a sound page is seldom this small.
-        if any(page.size < _CODE_BYTES * page.values + _FRAMING_BYTES for page in spelled_out):
-            for encoding, found in Counter(page.encoding for page in spelled_out).items():
-                recorded = self.footer.data_pages(self.index, leaf, encoding)
-                if recorded is not None and found > recorded:
-                    raise EncodingError
 
     def _spans(self, leaf: int) -> list[Range]:
         if (pages := self.fetched_in_part.get(leaf)) is None:
             return [range_of(self.metadata.row_group(self.index).column(leaf))]
-        # Two stretches of rows may share a page.
-        return [pages.dictionary, *coalesce(map(pages.bytes_of, self.fetched_rows), 0, sys.maxsize)]
+        return [pages.dictionary, *map(pages.bytes_of, self.fetched_rows)]

@@ -9,9 +9,9 @@ from dv_spark.errors import UnsupportedTableError
 from dv_spark.execution.parquet.decoder import SPLICED_BUFFER, Field, is_flat
 from dv_spark.execution.parquet.index_reader import IndexReader
 from dv_spark.execution.parquet.page_index import WantedRows, indexed_map
-from dv_spark.execution.parquet.page_map import PageMap, RowCountError
+from dv_spark.execution.parquet.page_map import EncodingError, PageMap, RowCountError
 from dv_spark.execution.parquet.pages import range_of
-from dv_spark.execution.parquet.row_group_bytes import EncodingError, RowGroupBytes
+from dv_spark.execution.parquet.row_group_bytes import RowGroupBytes
 from dv_spark.execution.parquet.source import ParquetSource
 from dv_spark.execution.parquet.sparse_file import Held
 from dv_spark.execution.parquet.spliced_file import can_be_spliced

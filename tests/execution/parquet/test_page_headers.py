@@ -96,23 +96,32 @@ def test_a_page_of_a_kind_that_arrow_passes_over(tmp_path, scan_from, place):
 
 @everywhere
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
-@pytest.mark.parametrize("entries", [1500, ROWS], ids=["only codes", "then values, mostly null"])
-def test_codes_that_are_called_values(tmp_path, scan_from, place, version, entries):
-    key = np.arange(ROWS)
+@pytest.mark.parametrize("entries", [1500, 1 << 30], ids=["only codes", "codes and then values"])
+def test_a_page_that_is_wrong_about_holding_codes(tmp_path, scan_from, place, version, entries):
+    key, page_rows = np.arange(1_200_000), 20_000
     content = pa.table({"id": pa.array(key % entries, mask=key % 4 > 0), "key": key})
-    options = {**BARE, "data_page_version": version, "data_page_size": 1, "write_batch_size": 5000}
-    table_of(tmp_path, content, struct(id="long", key="long"), use_dictionary=["id"], **options)
+    options = {**BARE, "data_page_version": version, "use_dictionary": ["id"]}
+    options |= {"write_page_index": True, "write_statistics": ["key"], "row_group_size": len(key)}
+    options |= {"data_page_size": 1, "write_batch_size": page_rows}
+    table_of(tmp_path, content, struct(id="long", key="long"), **options)
     path = tmp_path / "f.parquet"
     data, chunk = path.read_bytes(), pq.read_metadata(path).row_group(0).column(0)
-    coded = [p for p in pages_of(chunk, pa.BufferReader(data).read_at) if p.uses_dictionary]
-    assert (len(coded) < ROWS // 5000) == (entries == ROWS)
-    row = 5000 * (len(coded) - 1)
-    query = {"filters": [("key", "=", row)], "limit": 1}
-    assert scan_from(place, **query)[0].to_pylist() == [{"id": row % entries, "key": row}]
-    at = data.rindex(b"\x15\x10", coded[-2].end, coded[-1].start)
-    path.write_bytes(data[:at] + b"\x15\x00" + data[at + 2 :])
-    with pytest.raises(DvError, match="do not have the encodings"):
-        scan_from(place, **query)
+    dictionary, *pages = pages_of(chunk, pa.BufferReader(data).read_at)
+    coded = sum(page.uses_dictionary for page in pages)
+    assert (coded < len(pages)) == (entries > len(key))
+    for n in {0, coded - 1, min(coded, len(pages) - 1), len(pages) - 1}:
+        row = n * page_rows
+        query = {"filters": [("key", "=", row)], "limit": 1}
+        path.write_bytes(data)
+        found, metrics = scan_from(place, **query)
+        assert found.to_pylist() == [{"id": row % entries, "key": row}]
+        assert place != "store" or metrics.bytes_fetched < len(data) / 2
+        header = [dictionary, *pages][n].end, pages[n].start
+        # The encoding follows the count of values in version 1, and that of rows in version 2.
+        at = data.rindex(b"\xc0\xb8\x02\x15" + bytes([2 * pages[n].encoding]), *header) + 4
+        path.write_bytes(data[:at] + bytes([data[at] ^ 0x10]) + data[at + 1 :])
+        with pytest.raises(DvError, match="do not have the encodings"):
+            scan_from(place, **query)
 
 
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
