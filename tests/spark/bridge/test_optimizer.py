@@ -101,10 +101,28 @@ def test_a_guard_stays_before_what_it_guards(spark, configured, view):
             assert rows_of(spark, f"SELECT (SELECT sum(b) FROM ({query}))") == [(sum(expected),)]
 
 
-def test_a_null_test_guards_in_its_place_without_generated_code(spark, configured, view):
+def test_a_guard_stays_before_a_contradiction_that_spark_folds(spark, configured, view):
+    view("t", a=("long", [1, 6, 8, 5]), b=("long", [1, 3, 0, 2]))
+    query = "SELECT b FROM t WHERE try_divide(a, b) <= 0 AND a / b <= 1 AND a / b > 1"
+    with configured({ANSI: "true"}):
+        assert rows_of(spark, query) == []
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [
+        ("wholeStage", "false"),
+        ("factoryMode", "NO_CODEGEN"),
+        ("maxFields", "1"),
+        ("hugeMethodLimit", "10"),
+    ],
+)
+def test_a_null_test_guards_in_its_place_without_generated_code(
+    spark, configured, view, setting, value
+):
     view("t", a=("long", [1, 6, 8, 5]), b=("long", [1, 3, 0, 2]))
     query = "SELECT sum(b) FROM t WHERE try_divide(a, b) IS NOT NULL AND a / b > 1"
-    with configured({ANSI: "true", "spark.sql.codegen.wholeStage": "false"}):
+    with configured({ANSI: "true", f"spark.sql.codegen.{setting}": value}):
         assert rows_of(spark, query) == [(5,)]
 
 

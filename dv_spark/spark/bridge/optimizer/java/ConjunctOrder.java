@@ -60,7 +60,7 @@ public final class ConjunctOrder extends Rule {
   static int placeOf(Object conjunct) {
     Object formula = formulaOf(conjunct);
     int latest = -1;
-    for (Object test : testsOf(conjunct, new ArrayList())) {
+    for (Object test : Trees.nodes(conjunct)) {
       Tuple3 note = noteOn(test);
       if (note == null) {
         continue;

@@ -16,7 +16,6 @@ import org.apache.spark.sql.catalyst.expressions.IsNotNull;
 import org.apache.spark.sql.catalyst.expressions.MakeDecimal;
 import org.apache.spark.sql.catalyst.plans.logical.Filter;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
-import org.apache.spark.sql.internal.SQLConf;
 import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.DataTypes;
 import org.apache.spark.sql.types.DecimalType;
@@ -78,8 +77,11 @@ final class PartialScan {
     return aggregates.indexOf(described);
   }
 
-  /** False if Python refuses. Otherwise the methods below can be called. */
+  /** False if it is refused. Otherwise the methods below can be called. */
   boolean offer(boolean isBelowAJoin) {
+    if (condition != null && !hasOneOrder(condition)) {
+      return false;
+    }
     ObjectNode partial = Planner.JSON.createObjectNode();
     partial.put("below_join", isBelowAJoin);
     ArrayNode describedGroups = partial.putArray("groups");
@@ -141,27 +143,27 @@ final class PartialScan {
     LogicalPlan partials = Nodes.withScan(relation, scan, output);
     List conjuncts = new ArrayList(prunings);
     // One by one, since a filter stops at a conjunct that is null, and an AND goes on.
-    for (Object test : condition == null ? (List) new ArrayList() : inSparksOrder(condition)) {
+    for (Object test : condition == null ? (List) new ArrayList() : Trees.conjuncts(condition)) {
       conjuncts.add(either((Expression) test, Nodes.literal(true, DataTypes.BooleanType)));
     }
     return conjuncts.isEmpty() ? partials : new Filter(Trees.allOf(conjuncts), partials);
   }
 
-  /** A generated filter puts these null tests last, but would not know them inside an IF. */
-  private List inSparksOrder(Expression tests) {
-    if (!SQLConf.get().wholeStageEnabled()) {
-      return Trees.conjuncts(tests);
-    }
-    List first = new ArrayList();
-    List last = new ArrayList();
+  /**
+   * A generated filter puts some null tests last, and an interpreted one does not. Which of them
+   * runs is settled later, and neither would know such a test inside an IF.
+   */
+  private boolean hasOneOrder(Expression tests) {
     Filter filter = new Filter(tests, (LogicalPlan) relation);
+    boolean isAnyWaiting = false;
     for (Object test : Trees.conjuncts(tests)) {
-      boolean waits =
-          test instanceof IsNotNull && filter.isNullIntolerant(((IsNotNull) test).child());
-      (waits ? last : first).add(test);
+      if (test instanceof IsNotNull && filter.isNullIntolerant(((IsNotNull) test).child())) {
+        isAnyWaiting = true;
+      } else if (isAnyWaiting) {
+        return false;
+      }
     }
-    first.addAll(last);
-    return first;
+    return true;
   }
 
   Expression group(Expression original) {
