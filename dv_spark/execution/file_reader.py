@@ -66,9 +66,9 @@ class FileReader:
         metadata = source.metadata
         lengths = [metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)]
         total = sum(lengths)
-        if total != metadata.num_rows or file.num_rows not in (None, total):
-            recorded = metadata.num_rows if file.num_rows is None else file.num_rows
-            raise source.damaged(f"expected {recorded} rows, found {total}")
+        for recorded in (file.num_rows, metadata.num_rows):
+            if recorded not in (None, total):
+                raise source.damaged(f"expected {recorded} rows, found {total}")
         self.load_deletes(total)
         self.metrics.files_read += file.first_part == 0 and not spec.reads_deletes
         if not total:

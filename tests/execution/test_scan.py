@@ -14,6 +14,7 @@ from dv_spark import CorruptVectorError, DvError, MissingFileError, UnsupportedT
 from dv_spark.execution.deletes.masks import live_mask
 from dv_spark.execution.lookahead import look_ahead
 from tests.support.delta import DeltaTable, field, flip_bit, ids, inline, struct, with_vector
+from tests.support.footers import edited_footer
 from tests.support.reading import live_ids, read_all, scan_tasks
 
 
@@ -85,6 +86,15 @@ def test_a_false_vector_size_reads_only_what_is_there(tmp_path):
     add["add"]["deletionVector"]["sizeInBytes"] = 2**27
     with pytest.raises(CorruptVectorError, match=r"range check: .* found 42"):
         read_all(table.commit(add))
+
+
+def test_a_footer_that_miscounts_its_row_groups(tmp_path):
+    table = DeltaTable(tmp_path)
+    table.commit(table.file(ids(5), {1}, name="f.parquet"))
+    with edited_footer(tmp_path / "f.parquet") as footer:
+        footer[3] = 0
+    with pytest.raises(DvError, match="expected 0 rows, found 5"):
+        read_all(table)
 
 
 def test_a_data_file_that_is_not_what_the_log_says(tmp_path):

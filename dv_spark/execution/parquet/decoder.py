@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from dv_spark.execution.metrics import Metrics
 from dv_spark.execution.parquet import dictionaries
 from dv_spark.execution.parquet.batch_sizes import BatchSizes
-from dv_spark.execution.parquet.page_map import PageMap, RowCountError, walked_map
+from dv_spark.execution.parquet.page_map import PageMap, walked_map
 from dv_spark.execution.parquet.pages import Page, range_of
 from dv_spark.execution.parquet.row_group_bytes import RowGroupBytes
 from dv_spark.execution.parquet.spliced_file import SplicedFile, can_be_spliced
@@ -235,7 +235,8 @@ class _Cursor:
             self.reader.set_batch_size(end - self.position)
             batch = next(self._batches, None)
             if batch is None or not 0 < batch.num_rows <= end - self.position:
-                raise RowCountError
+                # This proves no damage: Arrow also stops at a first page that is empty.
+                raise pa.ArrowInvalid(f"a column ends after {self.position} rows")
             batches.append(batch)
             self.position += batch.num_rows
         return _joined(batches)

@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from dv_spark import DvError
+from dv_spark import DvError, UnsupportedTableError
 from dv_spark.execution.parquet.pages import pages_of
 from tests.execution.parquet.test_skipping_pages import INDEXED, ROWS, SMALL_PAGES, table_of
-from tests.support.delta import struct
+from tests.support.delta import DeltaTable, struct
+from tests.support.footers import chunks, edited_footer
 from tests.support.reading import scan_tasks
 
 pytestmark = pytest.mark.usefixtures("small_files_count")
@@ -169,3 +170,16 @@ def test_a_list_beside_columns_that_are_fetched_in_part(tmp_path, scan_from):
     miscount(tmp_path / "f.parquet", 1000, 999, leaf=1)
     with pytest.raises(DvError, match=f"does not have the {total} rows"):
         scan_from("store", **query)
+
+
+def test_an_empty_first_page_is_not_called_damage(tmp_path):
+    table, path = DeltaTable(tmp_path), tmp_path / "f.parquet"
+    ids = pa.table([np.arange(9)], schema=pa.schema([pa.field("id", pa.int64(), nullable=False)]))
+    add = table.file(ids, {1}, name=path.name, use_dictionary=False, **BARE)
+    empty = b"\x15\x00" * 3 + b"\x2c\x15\x00\x15\x00\x15\x06\x15\x06\x00\x00"
+    with edited_footer(path) as footer:
+        chunks(footer)[0][7] += len(empty)
+    path.write_bytes(b"PAR1" + empty + path.read_bytes()[4:])
+    add["add"]["size"] = path.stat().st_size
+    with pytest.raises(UnsupportedTableError, match="could not decode it"):
+        scan_tasks(table.commit(add))
