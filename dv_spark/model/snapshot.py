@@ -45,7 +45,7 @@ class Snapshot(ABC):
     """A state of a table. Later commits never change it."""
 
     location: str
-    name: str | None = None  # In its catalog, if it was opened through one that keeps its state.
+    name: str | None = None  # In its catalog, if it was opened through one.
     version: int | None  # None before the first commit of a format that begins without one.
     identity: str  # Differs between any two snapshots, also of tables made in the same place.
     was_current = False  # When it was opened, it was the newest state of the main branch.

@@ -70,9 +70,9 @@ def find_by_name(request: TableRequest) -> IcebergSnapshot | AbsentTable | None:
     if not isinstance(table, str):
         raise ConfigError('With catalog=, give the table as a name such as "db.orders".')
     request, connected = replace(request, catalog=catalog), connect(catalog, request.spark_catalogs)
-    if listing := connected.load(table):
-        return _open_listed(request, connected, table, listing)
-    return _Unlisted(request, connected, table)
+    listing = connected.load(table)
+    found = _open_listed(request, connected, table, listing) if listing else None
+    return found or _Unlisted(request, connected, table)
 
 
 class _Unlisted(AbsentTable):
@@ -92,22 +92,25 @@ class _Unlisted(AbsentTable):
 
 def _open_listed(
     request: TableRequest, catalog: Catalog, table: str, listing: Listing
-) -> IcebergSnapshot:
+) -> IcebergSnapshot | None:
+    """None if a Hadoop catalog has no table in that folder."""
     location = paths.without_file_scheme(listing.location)
     store = request.store_at(location, to_s3a(listing.settings))
     sent = TableMetadata(location, listing.metadata) if listing.metadata else None
-    metadata = sent or _read_metadata(store, location)
+    metadata = sent or _read_metadata(store, location, is_listed=True)
     if metadata is None:
-        raise request.no_table_at(location)
-    metadata.recorded_path = listing.location
+        return None
+    if metadata.path == location:
+        metadata.recorded_path = listing.location
     locator = Locator.of(metadata, True) if request.relocate else Locator(metadata.location)
     reopen = partial(_reopen_by_name, _following(request), table)
     origin = Origin(reopen, catalog, table, listing.settings)
     return _snapshot(request, store, metadata, locator, origin)
 
 
-def _read_metadata(store: Store, location: str) -> TableMetadata | None:
-    file = location if is_metadata_file(location) else current_metadata_file(store, location)
+def _read_metadata(store: Store, location: str, is_listed: bool = False) -> TableMetadata | None:
+    is_file = is_metadata_file(location)
+    file = location if is_file else current_metadata_file(store, location, is_listed)
     return TableMetadata.read(store, file) if file else None
 
 
@@ -131,6 +134,7 @@ def _reopen_at(request: TableRequest, location: str, catalog: Catalog | None) ->
 
 def _reopen_by_name(request: TableRequest, table: str, catalog: Catalog | None) -> IcebergSnapshot:
     catalog = catalog or connect(request.catalog, request.spark_catalogs)
-    if listing := catalog.load(table):
-        return _open_listed(request, catalog, table, listing)
+    listing = catalog.load(table)
+    if listing and (snapshot := _open_listed(request, catalog, table, listing)):
+        return snapshot
     raise absent(catalog.name, table)

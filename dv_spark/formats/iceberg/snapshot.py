@@ -14,7 +14,6 @@ import pyarrow.compute as pc
 from dv_spark.errors import DvError, MissingFileError
 from dv_spark.formats.failures import blaming
 from dv_spark.formats.iceberg.catalogs.catalog import Catalog, Settings
-from dv_spark.formats.iceberg.catalogs.hadoop import HadoopCatalog
 from dv_spark.formats.iceberg.metadata import values
 from dv_spark.formats.iceberg.metadata.locating import Locator
 from dv_spark.formats.iceberg.metadata.manifest_list import ManifestList, read_manifest_list
@@ -92,7 +91,7 @@ class IcebergSnapshot(Snapshot):
         self.store, self.metadata, self.locator = store, metadata, locator
         self.was_current = timestamp_ms is None and version in (None, "main")
         self.origin, self.properties = origin, metadata.properties
-        self.name = None if isinstance(origin.catalog, HadoopCatalog) else origin.table or None
+        self.name = origin.table or None
         self.location = locator.moved_to or metadata.location
         snapshot, schema = metadata.snapshot(version, timestamp_ms)
         schema = shown or schema

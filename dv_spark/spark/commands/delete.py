@@ -8,6 +8,7 @@ from pyspark.sql import SparkSession
 from dv_spark.errors import ConfigError
 from dv_spark.formats.opening import open_snapshot
 from dv_spark.formats.table_request import TableRequest
+from dv_spark.formats.write_target import through_its_catalog
 from dv_spark.model.pending_change import Change
 from dv_spark.model.transaction import Intent, Operation, Transaction
 from dv_spark.spark.commands.commit_loop import run
@@ -28,7 +29,7 @@ def delete_rows(
             'Give the predicate as Spark SQL, such as "id < 10", or "true" for all rows.'
         )
     conf = session_conf(spark)
-    request = in_session(spark, conf, request)
+    request = through_its_catalog(in_session(spark, conf, request))
     intent = Intent(Operation.DELETE, upgrade=upgrade, session_settings=conf.sql)
 
     def plan() -> tuple[Transaction, Change]:

@@ -5,6 +5,7 @@ from pyspark.sql import SparkSession
 from dv_spark.errors import ConfigError
 from dv_spark.formats.opening import open_snapshot
 from dv_spark.formats.table_request import TableRequest
+from dv_spark.formats.write_target import through_its_catalog
 from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.pending_change import Change
 from dv_spark.model.transaction import Intent, Operation, Transaction
@@ -21,7 +22,7 @@ def migrate_deletes(
     if to not in (DeleteKind.VECTOR.value, DeleteKind.POSITION.value):
         raise ConfigError(f'Cannot migrate to {to!r}. Choose "dv" or "pos".')
     conf = session_conf(spark)
-    request = in_session(spark, conf, request)
+    request = through_its_catalog(in_session(spark, conf, request))
     intent = Intent(Operation.MIGRATE, DeleteKind(to), upgrade, conf.sql)
 
     def plan() -> tuple[Transaction, Change]:

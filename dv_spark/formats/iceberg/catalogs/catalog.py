@@ -10,6 +10,7 @@ from typing import Any
 from dv_spark.errors import ConfigError, DvError, MissingFileError, UnsupportedTableError
 from dv_spark.formats.iceberg.catalogs.updates import Definition, Update
 from dv_spark.formats.iceberg.metadata.shapes import TableRecord
+from dv_spark.formats.iceberg.metadata.table import TableMetadata
 from dv_spark.storage.secrets import scrub
 from dv_spark.storage.store import Store
 
@@ -57,6 +58,11 @@ class Catalog(ABC):
 class CommittingCatalog(Catalog):
     """A catalog through which dv_spark can write."""
 
+    def require_can_commit(
+        self, table: str, store: Store, metadata: TableMetadata, session: Mapping[str, str]
+    ) -> None:
+        """Refuses, before anything is written, a table or a setting that it cannot honour."""
+
     @abstractmethod
     def create(self, table: str, definition: Definition, store_at: Callable[[str], Store]) -> None:
         """It is no error if another writer was first."""
@@ -70,7 +76,9 @@ def committing(catalog: Catalog | None) -> CommittingCatalog:
     if not isinstance(catalog, CommittingCatalog):
         raise UnsupportedTableError(
             "A commit to an Iceberg table is atomic only through its catalog, and dv_spark commits "
-            'through REST and SQL catalogs. Give the table as "db.name", with such a catalog=.'
+            'through REST, SQL, Glue, Hive and Hadoop catalogs. Give the table as "db.name", with '
+            "such a catalog=. If no catalog has the table, add one of the type hadoop to "
+            "spark.sql.catalog.*, whose warehouse holds the table's folder."
         )
     return catalog
 

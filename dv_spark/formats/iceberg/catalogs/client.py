@@ -21,6 +21,9 @@ class ClientCatalog(Catalog):
         loaded = self._client.load_table(table)
         return Listing(loaded.metadata_location, loaded.io.properties)
 
+    def _default_location(self, namespace: str, name: str) -> str:
+        return str(self._client._resolve_table_location(None, namespace, name))
+
     def _create_namespace(self, namespace: str) -> None:
         if not self._client.namespace_exists(namespace):
             self._client.create_namespace_if_not_exists(namespace)

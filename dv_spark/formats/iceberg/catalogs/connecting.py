@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dv_spark.errors import ConfigError
 from dv_spark.formats.iceberg.catalogs.catalog import Catalog, explained, is_a
 from dv_spark.formats.iceberg.catalogs.client import ClientCatalog
+from dv_spark.formats.iceberg.catalogs.glue import GlueCatalog
 from dv_spark.formats.iceberg.catalogs.hadoop import HadoopCatalog
-from dv_spark.formats.iceberg.catalogs.metastores import GlueCatalog, HiveCatalog
+from dv_spark.formats.iceberg.catalogs.hive import HiveCatalog
 from dv_spark.formats.iceberg.catalogs.rest import RestCatalog
 from dv_spark.formats.iceberg.catalogs.settings import from_spark
 from dv_spark.formats.iceberg.catalogs.sql import SqlCatalog

@@ -1,28 +1,108 @@
-"""Glue and the Hive metastore. Both keep a table's metadata file among its parameters."""
+"""What Glue and the Hive metastore share: a table's entry points at its metadata file."""
 
-from collections.abc import Mapping
+import uuid
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
 
-from dv_spark.formats.iceberg.catalogs.catalog import Listing, Settings
+from dv_spark.errors import UnsupportedTableError
+from dv_spark.formats.iceberg.catalogs import metadata_files
+from dv_spark.formats.iceberg.catalogs.catalog import CommittingCatalog, Listing, Refusal
 from dv_spark.formats.iceberg.catalogs.client import ClientCatalog
+from dv_spark.formats.iceberg.catalogs.commit_settings import is_true
+from dv_spark.formats.iceberg.catalogs.updates import Definition, Update
+from dv_spark.formats.iceberg.metadata.shapes import FieldType
+from dv_spark.formats.iceberg.metadata.table import TableMetadata
+from dv_spark.storage.store import Store
+
+POINTER = "metadata_location"
+PREVIOUS_POINTER = "previous_metadata_location"
+OVERTAKEN = Refusal("another commit came first", may_pass=True)
+_HIVE_TYPES = {"long": "bigint", "timestamptz": "timestamp"}
 
 
-class GlueCatalog(ClientCatalog):
+class Metastore(ClientCatalog, CommittingCatalog):
+    @abstractmethod
+    def _parameters(self, database: str, name: str) -> Mapping[str, str] | None:
+        """None if nothing has that name."""
+
+    @abstractmethod
+    def _add_entry(self, database: str, name: str, metadata: TableMetadata, file: str) -> None: ...
+
+    @abstractmethod
+    def _repoint(
+        self, database: str, name: str, update: Update, metadata: TableMetadata, file: str
+    ) -> Refusal | None:
+        """A refusal means that the entry never named the file, and never will."""
+
     def _load(self, table: str) -> Listing | None:
-        database, name = self._client.identifier_to_database_and_table(table)
-        found = self._client._get_glue_table(database, name)
-        return _listing(found.get("Parameters"), self.settings)
+        location = pointer_in(self._parameters(*self._split(table)))
+        return Listing(location, self.settings) if location else None
+
+    def create(self, table: str, definition: Definition, store_at: Callable[[str], Store]) -> None:
+        with self.explained(table):
+            database, name = self._split(table)
+            if self._is_created(database, name):
+                return
+            self._create_namespace(database)
+            location = self._default_location(database, name)
+            if is_true(self.settings.get("unique-table-location")):
+                location += f"-{uuid.uuid4().hex}"
+            metadata = metadata_files.first_metadata(self, definition, location)
+            file = metadata_files.write_unique(store_at(location), metadata)
+            try:
+                self._add_entry(database, name, metadata, file)
+            except Exception:
+                # The file stays, since the entry may be ours and only the answer lost.
+                if not self._is_created(database, name):
+                    raise
+
+    def commit(self, table: str, store: Store, update: Update) -> Refusal | None:
+        metadata = TableMetadata(update.base.path, update.applied())
+        file = metadata_files.write_unique(store, metadata)
+        with self.explained(table):
+            refusal = self._repoint(*self._split(table), update, metadata, file)
+        if refusal:
+            metadata_files.discard(store, file)
+        return refusal
+
+    def _split(self, table: str) -> tuple[str, str]:
+        """Both catalogs keep names in lower case, and a lock is found by its exact name."""
+        database, name = self._client.identifier_to_database_and_table(table.lower())
+        return database, name
+
+    def _is_created(self, database: str, name: str) -> bool:
+        parameters = self._parameters(database, name)
+        if parameters is not None and not pointer_in(parameters):
+            raise UnsupportedTableError(
+                f"{f'{database}.{name}'!r} in the catalog {self.name!r} is not an Iceberg table. "
+                "Choose another name."
+            )
+        return parameters is not None
 
 
-class HiveCatalog(ClientCatalog):
-    def _load(self, table: str) -> Listing | None:
-        database, name = self._client.identifier_to_database_and_table(table)
-        with self._client._client as connection:
-            found = self._client._get_hive_table(connection, database, name)
-        return _listing(found.parameters, self.settings)
-
-
-def _listing(parameters: Mapping[str, str] | None, settings: Settings) -> Listing | None:
+def pointer_in(parameters: Mapping[str, str] | None) -> str | None:
     if not parameters or parameters.get("table_type", "").lower() != "iceberg":
         return None
-    location = parameters.get("metadata_location")
-    return Listing(location, settings) if location else None
+    return parameters.get(POINTER)
+
+
+def pointing_at(file: str, previous: str | None = None) -> dict[str, str]:
+    return {POINTER: file} | (
+        {PREVIOUS_POINTER: previous} if previous else {"table_type": "ICEBERG"}
+    )
+
+
+def refusal_by(error: Exception) -> Refusal:
+    return Refusal(f"{type(error).__name__}: {error}")
+
+
+def hive_type(kind: FieldType) -> str:
+    """Of the types that a new table can have. Only people and other tools read it."""
+    if isinstance(kind, str):
+        return _HIVE_TYPES.get(kind, kind.replace(" ", ""))
+    if kind["type"] == "list":
+        return f"array<{hive_type(kind['element'])}>"
+    if kind["type"] == "map":
+        return f"map<{hive_type(kind['key'])},{hive_type(kind['value'])}>"
+    fields = (f"{field['name']}:{hive_type(field['type'])}" for field in kind["fields"])
+    return f"struct<{','.join(fields)}>"

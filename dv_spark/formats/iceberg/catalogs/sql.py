@@ -1,16 +1,13 @@
 """The SQL catalog, which Iceberg's Java library calls JDBC."""
 
-import json
-import re
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
 
+from dv_spark.formats.iceberg.catalogs import metadata_files
 from dv_spark.formats.iceberg.catalogs.catalog import CommittingCatalog, Listing, Refusal
 from dv_spark.formats.iceberg.catalogs.client import ClientCatalog
 from dv_spark.formats.iceberg.catalogs.updates import Definition, Update
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
-from dv_spark.storage import paths, writing
 from dv_spark.storage.store import Store
 
 _KEY = "catalog_name = :catalog AND table_namespace = :namespace AND table_name = :name"
@@ -34,19 +31,21 @@ class SqlCatalog(ClientCatalog, CommittingCatalog):
         namespace, _, name = table.rpartition(".")
         with self.explained(table):
             self._create_namespace(namespace)
-            location = self._client._resolve_table_location(None, namespace, name)
+            location = self._default_location(namespace, name)
             columns = inspect(self._client.engine).get_columns("iceberg_tables")
         row = {"catalog_name": ":catalog", "table_namespace": ":namespace", "table_name": ":name"}
         row["metadata_location"] = ":new"
         if any(column["name"] == "iceberg_type" for column in columns):
             row["iceberg_type"] = "'TABLE'"
-        new = _write_metadata(store_at(location), TableMetadata("", definition.applied(location)))
+        metadata = metadata_files.first_metadata(self, definition, location)
+        new = metadata_files.write_unique(store_at(location), metadata)
         insert = f"INSERT INTO iceberg_tables ({', '.join(row)}) VALUES ({', '.join(row.values())})"
         with self.explained(table), suppress(IntegrityError):
             self._execute(insert, self._key(table) | {"new": new})
 
     def commit(self, table: str, store: Store, update: Update) -> Refusal | None:
-        location = _write_metadata(store, TableMetadata(update.base.path, update.applied()))
+        metadata = TableMetadata(update.base.path, update.applied())
+        location = metadata_files.write_unique(store, metadata)
         with self.explained(table):
             changed = self._execute(
                 "UPDATE iceberg_tables "
@@ -56,7 +55,7 @@ class SqlCatalog(ClientCatalog, CommittingCatalog):
             )
         if changed:
             return None
-        writing.remove(store, [paths.without_file_scheme(location)])
+        metadata_files.discard(store, location)
         return Refusal("another commit came first")
 
     def _key(self, table: str) -> dict[str, str]:
@@ -68,11 +67,3 @@ class SqlCatalog(ClientCatalog, CommittingCatalog):
 
         with self._client.engine.begin() as connection:
             return int(connection.execute(text(statement), values).rowcount)
-
-
-def _write_metadata(store: Store, metadata: TableMetadata) -> str:
-    previous = re.match(r"(\d+)-", metadata.path.rpartition("/")[2])
-    name = f"{int(previous[1]) + 1 if previous else 0:05}-{uuid.uuid4()}.metadata.json"
-    location = f"{metadata.folder('metadata')}/{name}"
-    writing.write(store, paths.without_file_scheme(location), json.dumps(metadata.content).encode())
-    return location

@@ -61,6 +61,7 @@ class Update:
     adds_unpartitioned_spec: bool = False
     properties: Mapping[str, str] = field(default_factory=dict)
     snapshot: SnapshotRecord | None = None
+    session_settings: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def snapshot_id(self) -> int:

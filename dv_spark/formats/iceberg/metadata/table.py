@@ -44,6 +44,11 @@ def reading_fetched(store: Store, path: str, data: bytes) -> Iterator[None]:
         raise
 
 
+def decoded(data: bytes) -> TableRecord:
+    content: TableRecord = json.loads(gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data)
+    return content
+
+
 class SnapshotOperation(Enum):
     APPEND = "append"
     REPLACE = "replace"
@@ -69,7 +74,7 @@ class TableMetadata:
     def read(cls, store: Store, path: str) -> "TableMetadata":
         data = store.read(path)
         with reading_fetched(store, path, data):
-            content = json.loads(gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data)
+            content = decoded(data)
         return cls(path, content)
 
     def __init__(self, path: str, content: TableRecord) -> None:

@@ -71,6 +71,10 @@ class IcebergTransaction(OptimisticTransaction):
             raise UnsupportedTableError(
                 f"{snapshot.location!r} is encrypted. Write to it with the Iceberg Spark runtime."
             )
+        self._session_settings = intent.session_settings
+        self._catalog.require_can_commit(
+            snapshot.origin.table, snapshot.store, self._metadata, intent.session_settings
+        )
         key = _ISOLATION_KEYS.get(intent.operation)
         self._level = self._isolation(key, _LEVELS) if key else None
 
@@ -109,7 +113,8 @@ class IcebergTransaction(OptimisticTransaction):
             new = NewSnapshot(base, metadata, self._change, spec_id, self._operation, level)
             new.write(self._refused)
             writing.remove(base.store, self._refused.files - new.files if self._refused else ())
-            answer = self._send(base, replace(update, snapshot=new.json))
+            update = replace(update, snapshot=new.json, session_settings=self._session_settings)
+            answer = self._send(base, update)
             if not isinstance(answer, _Refused):
                 return answer
             self._refused, latest = new, answer.latest

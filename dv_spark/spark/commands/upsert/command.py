@@ -15,6 +15,7 @@ from dv_spark.execution.write.data_files import Layout, with_partitions, write_f
 from dv_spark.execution.write.delete_files import Destination
 from dv_spark.formats.opening import find_table, open_snapshot
 from dv_spark.formats.table_request import TableRequest
+from dv_spark.formats.write_target import through_its_catalog
 from dv_spark.model.column_kinds import FLOATS, Kind
 from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.pending_change import Batch, Change, NewFile
@@ -87,7 +88,7 @@ def upsert_changes(
     job: Upsert,
 ) -> Result:
     conf = session_conf(spark)
-    request = in_session(spark, conf, request)
+    request = through_its_catalog(in_session(spark, conf, request))
     intent = Intent(Operation.UPSERT, job.delete_kind, job.upgrade, conf.sql)
     found, new_table, first = find_table(request), None, []
     if isinstance(found, AbsentTable):
