@@ -18,6 +18,7 @@ from dv_spark.planning.table_view import open_table
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+from dv_spark.storage.hadoop_keys import store_keys
 
 _BAR_WIDTH = 40
 
@@ -34,9 +35,9 @@ def inspect(
 
     It reads only metadata, and needs no Spark.
     """
-    s3a = {key.removeprefix("spark.hadoop."): value for key, value in conf.items()}
+    hadoop = store_keys(conf, "spark.hadoop.") | store_keys(conf)
     with reported(as_json):
-        view = open_table(TableRequest(**snapshot, s3a=s3a, spark_catalogs=conf))
+        view = open_table(TableRequest(**snapshot, hadoop=hadoop, spark_catalogs=conf))
         summary = summarise(view.snapshot, top)
     if as_json:
         print_json(summary)

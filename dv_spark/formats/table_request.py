@@ -11,6 +11,7 @@ from dv_spark.errors import ConfigError, MissingFileError
 from dv_spark.model import times
 from dv_spark.model.user_filters import Filters
 from dv_spark.storage import paths
+from dv_spark.storage.settings import catalog_keys
 from dv_spark.storage.store import Store
 
 
@@ -27,7 +28,7 @@ class Resolved:
 
     table_id: str
     schema: str | None  # In the format's own JSON.
-    s3_file_io: frozenset[tuple[str, str]]  # The settings of the connector's own S3 client.
+    file_io: frozenset[tuple[str, str]]  # The settings of the connector's own client of a store.
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,7 +42,7 @@ class TableRequest:
     catalog: object = None  # A name, or a pyiceberg catalog.
     relocate: bool = False
     time_zone: str = "UTC"
-    s3a: Mapping[str, str] = field(default_factory=dict)
+    hadoop: Mapping[str, str] = field(default_factory=dict)
     spark_catalogs: Mapping[str, str] = field(default_factory=dict)
     format: TableFormat | None = None  # Set where it must not be detected.
     keeps_faults: bool = False  # For an audit, which lists what a reader would refuse.
@@ -63,9 +64,10 @@ class TableRequest:
                 "'2026-01-31 12:00:00'."
             ) from None
 
-    def store_at(self, location: str, from_catalog: Mapping[str, str] | None = None) -> Store:
+    def store_at(self, location: str, from_catalog: Mapping[str, Any] | None = None) -> Store:
         options = dict(self.storage_options or {})
-        return Store(paths.protocol(location), options, self.s3a, from_catalog or {})
+        keys = catalog_keys(from_catalog or {})
+        return Store(paths.protocol(location), options, self.hadoop, keys)
 
     def require_same_table(self, location: str, table_id: object) -> None:
         if self.resolved and table_id is not None and table_id != self.resolved.table_id:

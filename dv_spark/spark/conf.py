@@ -1,5 +1,6 @@
 """Reads what a session says about time zone, storage and `spark.dv.*`."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -21,7 +22,7 @@ from dv_spark.spark.compat.jvm import (
     java_of,
     java_session,
 )
-from dv_spark.storage.s3_settings import S3A_PREFIX
+from dv_spark.storage.hadoop_keys import PREFIXES, store_keys
 
 _HADOOP_PREFIX = "spark.hadoop."
 
@@ -29,7 +30,7 @@ _HADOOP_PREFIX = "spark.hadoop."
 @dataclass(frozen=True, repr=False)
 class SessionConf:
     time_zone: str
-    s3a: Mapping[str, str]
+    hadoop: Mapping[str, str]
     settings: Settings
     has_variant: bool
     sql: Mapping[str, str]
@@ -40,8 +41,10 @@ class SessionConf:
         return catalog_settings(self.sql)
 
     def applied_to(self, request: TableRequest) -> TableRequest:
-        s3a = {**self.s3a, **request.s3a}
-        return replace(request, time_zone=self.time_zone, s3a=s3a, spark_catalogs=self.catalogs)
+        hadoop = {**self.hadoop, **request.hadoop}
+        return replace(
+            request, time_zone=self.time_zone, hadoop=hadoop, spark_catalogs=self.catalogs
+        )
 
 
 def session_conf(spark: SparkSession) -> SessionConf:
@@ -54,28 +57,22 @@ def session_conf(spark: SparkSession) -> SessionConf:
 def jvm_session_conf(session: JavaObject) -> SessionConf:
     context = active_context()
     java, sql_conf = java_of(gateway_of(context)), session.sessionState().conf()
-    hadoop = java.to_dict(
-        java_context(context).hadoopConfiguration().getPropsWithPrefix(S3A_PREFIX)
-    )
+    of_hadoop = java_context(context).hadoopConfiguration()
+    hadoop = java.to_dict(of_hadoop.getValByRegex(f"^({'|'.join(map(re.escape, PREFIXES))})"))
     conf = java.to_dict(java.to_java_map(sql_conf.getAllConfs()))
-    s3a = {S3A_PREFIX + key: value for key, value in hadoop.items() if value is not None}
     # The Hadoop configuration has the keys from the start, and may have changed them since.
     initial = initial_settings(context)
-    changed = {
-        key: value
-        for key, value in conf.items()
-        if not key.startswith(_HADOOP_PREFIX + S3A_PREFIX) or initial.get(key) != value
-    }
-    return _assemble(java.zone_name(sql_conf.sessionLocalTimeZone()), s3a, changed, context.version)
+    of_stores = tuple(_HADOOP_PREFIX + prefix for prefix in PREFIXES)
+    changed = {k: v for k, v in conf.items() if not k.startswith(of_stores) or initial.get(k) != v}
+    return _assemble(
+        java.zone_name(sql_conf.sessionLocalTimeZone()), hadoop, changed, context.version
+    )
 
 
 def _assemble(
-    time_zone: str, s3a: Mapping[str, str], conf: Mapping[str, str], version: str
+    time_zone: str, hadoop: Mapping[str, str], conf: Mapping[str, str], version: str
 ) -> SessionConf:
-    merged = dict(s3a)
-    for prefix in (_HADOOP_PREFIX, ""):
-        found = (key for key in conf if key.startswith(prefix + S3A_PREFIX))
-        merged.update({key.removeprefix(prefix): conf[key] for key in found})
+    merged = store_keys(hadoop) | store_keys(conf, _HADOOP_PREFIX) | store_keys(conf)
     has_variant = not is_spark_3(version)
     rules = calendar_rules(conf, version)
     return SessionConf(time_zone, merged, Settings.from_conf(conf), has_variant, conf, rules)

@@ -79,8 +79,8 @@ def _in_session_catalog(
 ) -> TableRequest:
     entry = session_catalog.entry_of(spark, *parts) if len(parts) == 2 else None
     if entry and entry.provider == TableFormat.DELTA.value:
-        s3a = {**request.s3a, **entry.s3a}
-        return replace(request, table=entry.location, format=TableFormat.DELTA, s3a=s3a)
+        hadoop = {**request.hadoop, **entry.hadoop}
+        return replace(request, table=entry.location, format=TableFormat.DELTA, hadoop=hadoop)
     if _is_reachable_iceberg_catalog(conf):
         return _in_catalog(request, SESSION_CATALOG, parts)
     if entry and entry.metadata_file:

@@ -51,10 +51,10 @@ class Store(StoreSettings):
         with self.explained(path):
             return self.backend(path).size(path)
 
-    def list(self, folder: str) -> list[Listed]:
-        """The files directly inside a folder. A folder that is not there has none."""
+    def list(self, folder: str, after: str = "") -> list[Listed]:
+        """The files directly inside a folder whose names sort after `after`, if there are any."""
         with self.explained(folder):
-            return self.backend(folder).list(folder)
+            return self.backend(folder).list(folder, after)
 
     def connect(self, path: str) -> None:
         """Raises where the settings for this path's store cannot be used. Makes no request."""

@@ -108,6 +108,13 @@ def test_a_listing_shows_the_files_directly_inside_as_they_are_now(place):
     assert place.names() == ["a", "c"]
 
 
+def test_a_listing_can_begin_after_a_name(place):
+    for name in ("08", "09", "09.json", "10", "_last", "a/b"):
+        place.file(name)
+    found = place.store.list(place.folder, after="09")
+    assert sorted(listed.name for listed in found) == ["09.json", "10", "_last"]
+
+
 def test_a_new_file_appears_only_if_its_block_ends_well(place):
     with pytest.raises(KeyError), writing.new_file(place.store, f"{place.folder}/a") as file:
         file.write(DATA)

@@ -10,7 +10,6 @@ from dv_spark.errors import ConfigError
 from dv_spark.formats.iceberg.catalogs.catalog import Catalog, Listing, absent, committing
 from dv_spark.formats.iceberg.catalogs.connecting import connect
 from dv_spark.formats.iceberg.catalogs.file_io import from_file_io
-from dv_spark.formats.iceberg.catalogs.settings import to_s3a
 from dv_spark.formats.iceberg.metadata.locating import (
     Locator,
     current_metadata_file,
@@ -35,7 +34,7 @@ def open_metadata_file(request: TableRequest, location: str) -> IcebergSnapshot 
 
 
 def _open_resolved(request: TableRequest, resolved: Resolved, file: str) -> IcebergSnapshot:
-    store = request.store_at(file, from_file_io(dict(resolved.s3_file_io)))
+    store = request.store_at(file, from_file_io(dict(resolved.file_io)))
     metadata = TableMetadata.read(store, file)
     request.require_same_table(file, metadata.content.get("table-uuid"))
     origin = Origin(lambda catalog: _open_resolved(request, resolved, file))
@@ -86,7 +85,7 @@ class _Unlisted(AbsentTable):
         version = 3 if delete_kind is DeleteKind.VECTOR else 2
         definition = table_definition(struct, partition_by, version)
         columns, catalog = SchemaReader.columns_of(definition.schema), committing(self._catalog)
-        store_at = partial(self._request.store_at, from_catalog=to_s3a(catalog.settings))
+        store_at = partial(self._request.store_at, from_catalog=catalog.settings)
         return NewTable(columns, partial(catalog.create, self._table, definition, store_at))
 
 
@@ -95,7 +94,7 @@ def _open_listed(
 ) -> IcebergSnapshot | None:
     """None if a Hadoop catalog has no table in that folder."""
     location = paths.without_file_scheme(listing.location)
-    store = request.store_at(location, to_s3a(listing.settings))
+    store = request.store_at(location, listing.settings)
     sent = TableMetadata(location, listing.metadata) if listing.metadata else None
     metadata = sent or _read_metadata(store, location, is_listed=True)
     if metadata is None:

@@ -10,7 +10,7 @@ from dv_spark.model.times import format_millis
 from dv_spark.options import parse_boolean
 from dv_spark.planning.table_view import TableView, open_table
 from dv_spark.spark.conf import SessionConf
-from dv_spark.storage.s3_settings import S3A_PREFIX
+from dv_spark.storage.hadoop_keys import is_store_key
 
 _VERSION_OPTIONS = ("versionAsOf", "snapshot-id", "branch", "tag")
 _OPTIONS = ("path", "catalog", "relocate", "timestampAsOf", "as-of-timestamp", *_VERSION_OPTIONS)
@@ -45,11 +45,11 @@ def open_with_options(
 
 
 def _parse(options: Mapping[str, str]) -> TableRequest:
-    s3a, given = {}, {}
+    hadoop, given = {}, {}
     known = {name.lower(): name for name in _OPTIONS}
     for name, value in options.items():
-        if name.startswith(S3A_PREFIX):
-            s3a[name] = value
+        if is_store_key(name):
+            hadoop[name] = value
         elif name.lower() in known:
             given[known[name.lower()]] = value
         elif name.lower() in _INCREMENTAL_OPTIONS:
@@ -78,7 +78,7 @@ def _parse(options: Mapping[str, str]) -> TableRequest:
         timestamp=given.get("timestampAsOf"),
         catalog=given.get("catalog"),
         relocate=relocate,
-        s3a=s3a,
+        hadoop=hadoop,
     )
 
 

@@ -15,7 +15,7 @@ from dv_spark.spark.compat.jvm import (
     jvm_of,
     session_state,
 )
-from dv_spark.storage.s3_settings import S3A_PREFIX
+from dv_spark.storage.hadoop_keys import store_keys
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,7 +23,7 @@ class Entry:
     provider: str  # In lower case.
     location: str = ""
     metadata_file: str | None = None  # Iceberg's, where a metastore keeps it.
-    s3a: Mapping[str, str] = field(default_factory=dict)  # From the table's OPTIONS.
+    hadoop: Mapping[str, str] = field(default_factory=dict)  # From the table's OPTIONS.
 
 
 def is_temporary_view(spark: SparkSession, name: str) -> bool:
@@ -50,7 +50,7 @@ def entry_of(spark: SparkSession, database: str, name: str) -> Entry | None:
         table.provider().get().lower(),
         jvm.org.apache.hadoop.fs.Path(table.location()).toString(),
         properties.get("metadata_location") if is_iceberg else None,
-        {key: value for key, value in options.items() if key.startswith(S3A_PREFIX)},
+        store_keys(options),
     )
 
 

@@ -67,16 +67,17 @@ class FsspecBackend(Backend):
     def size(self, path: str) -> int:
         return int(self.filesystem.size(paths.canonical(path)))
 
-    def list(self, folder: str) -> list[Listed]:
+    def list(self, folder: str, after: str = "") -> list[Listed]:
         try:
             entries = self.filesystem.ls(paths.canonical(folder), detail=True)
         except (FileNotFoundError, NotADirectoryError):
             return []
-        return [
-            Listed(entry["name"].rpartition("/")[2], entry["size"], _modified_ms(entry))
+        files = (
+            Listed(entry["name"].rpartition("/")[2], entry["size"], modified_ms(entry))
             for entry in entries
             if entry["type"] != "directory"
-        ]
+        )
+        return [listed for listed in files if listed.name > after]
 
     def upload(self, local_file: str, path: str) -> None:
         self.filesystem.put_file(local_file, paths.canonical(path))
@@ -131,7 +132,7 @@ def _pool(pid: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_THREADS, thread_name_prefix="dv-spark-fetch")
 
 
-def _modified_ms(entry: Mapping[str, object]) -> int | None:
+def modified_ms(entry: Mapping[str, object]) -> int | None:
     for name in ("mtime", "LastModified", "last_modified", "created"):
         value = entry.get(name)
         if isinstance(value, datetime):

@@ -66,8 +66,11 @@ class Backend(ABC):
     def size(self, path: str) -> int: ...
 
     @abstractmethod
-    def list(self, folder: str) -> list[Listed]:
-        """The files directly inside a folder. A folder that is not there has none."""
+    def list(self, folder: str, after: str = "") -> list[Listed]:
+        """The files directly inside a folder whose names sort after `after`.
+
+        A folder that is not there has none.
+        """
 
     @abstractmethod
     def upload(self, local_file: str, path: str) -> None:
@@ -83,6 +86,10 @@ class Backend(ABC):
     def cache_key(self, path: str) -> Hashable:
         """The files of a table never change, so the name and who asks for it are enough."""
         return self.settings.fingerprint, paths.canonical(path)
+
+    def is_denied(self, error: Exception) -> bool:
+        """Whether the store may have refused the credentials, so that newer ones could help."""
+        return isinstance(error, PermissionError)
 
     def is_misconfigured(self, error: Exception) -> bool:
         """Whether the permissions, credentials or options are at fault, so no retry would help."""

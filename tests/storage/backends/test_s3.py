@@ -189,7 +189,7 @@ def test_an_assumed_role_keeps_to_its_policy(real_s3, proxy, tmp_path):
             "assumed.role.policy": json.dumps({"Version": "2012-10-17", "Statement": [statement]}),
         }
         s3a = s3a_keys(proxy.url) | {f"fs.s3a.{key}": value for key, value in keys.items()}
-        return scan_tasks(url, s3a=s3a)[0].num_rows
+        return scan_tasks(url, hadoop=s3a)[0].num_rows
 
     assert scan_allowed("s3:ListBucket", "s3:GetObject") == len(LIVE)
     with pytest.raises(dv_spark.ConfigError, match="Cannot access"):

@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 
 from dv_spark.errors import UnsupportedTableError
-from dv_spark.formats.iceberg.catalogs.settings import to_s3a
 
 _CLIENT_KEY = re.compile(r"(s3|client|http-client|aws)\..*")
 _HONOURED = re.compile(
@@ -20,10 +19,11 @@ _HARMLESS = re.compile(
 
 
 def from_file_io(settings: Mapping[str, str]) -> dict[str, str]:
-    """As Hadoop's keys, without their prefix. `aws.*` are the JVM's system properties."""
+    """`aws.*` are the JVM's system properties."""
     client = {key: value for key, value in settings.items() if _CLIENT_KEY.fullmatch(key)}
     for key, value in sorted(client.items()):
         if not (_HONOURED.fullmatch(key) or _HARMLESS.fullmatch(key) or value.lower() == "false"):
             raise UnsupportedTableError(f"Its S3 client has the setting {key}, which Python lacks.")
     honoured = {key: value for key, value in client.items() if _HONOURED.fullmatch(key)}
-    return to_s3a({"client.region": honoured.get("aws.region"), **honoured})
+    others = {key: value for key, value in settings.items() if key.startswith(("gcs.", "adls."))}
+    return {"client.region": honoured.pop("aws.region", ""), **honoured, **others}

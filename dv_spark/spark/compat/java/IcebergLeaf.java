@@ -152,7 +152,7 @@ final class IcebergLeaf extends Leaf {
       }
       settings.putAll((Map) Reflect.get(credential, "config"));
     }
-    table.set("s3_file_io", (JsonNode) Planner.JSON.valueToTree(settings));
+    table.set("file_io", (JsonNode) Planner.JSON.valueToTree(settings));
     return null;
   }
 

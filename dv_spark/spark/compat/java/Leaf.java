@@ -38,7 +38,7 @@ public abstract class Leaf {
   abstract String resolve(Map memo) throws Exception;
 
   void describeStores(Configuration hadoop) {
-    table.set("s3a", (JsonNode) Planner.JSON.valueToTree(hadoop.getPropsWithPrefix("fs.s3a.")));
+    table.set("hadoop", (JsonNode) Planner.JSON.valueToTree(hadoop.getValByRegex("^fs[.]s3a[.]")));
     table.put("default_file_system", hadoop.get("fs.defaultFS"));
     ObjectNode classes = table.putObject("file_systems");
     for (String scheme : new String[] {"file", "s3", "s3a", "s3n"}) {

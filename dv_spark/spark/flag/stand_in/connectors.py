@@ -11,7 +11,7 @@ _SHARED_OPTIONS = ("path", "versionAsOf", "timestampAsOf")
 class Connector:
     format: TableFormat
     options: tuple[str, ...]  # Those of its reader options that dv_spark follows.
-    takes_s3a_options: bool
+    takes_store_options: bool
     loads_names: bool  # To it, a path without a slash is a table's name.
 
     @property
@@ -27,11 +27,11 @@ class Connector:
 CONNECTORS = {
     connector.name: connector
     for connector in (
-        Connector(TableFormat.DELTA, _SHARED_OPTIONS, takes_s3a_options=True, loads_names=False),
+        Connector(TableFormat.DELTA, _SHARED_OPTIONS, takes_store_options=True, loads_names=False),
         Connector(
             TableFormat.ICEBERG,
             (*_SHARED_OPTIONS, "branch", "tag", "snapshot-id", "as-of-timestamp"),
-            takes_s3a_options=False,
+            takes_store_options=False,
             loads_names=True,
         ),
     )

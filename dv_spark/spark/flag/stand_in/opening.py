@@ -21,7 +21,7 @@ from dv_spark.spark.conf import SessionConf, jvm_session_conf
 from dv_spark.spark.flag.session_settings import OF_FILES, OF_SNAPSHOTS, require_followed_settings
 from dv_spark.spark.flag.stand_in.connectors import CONNECTORS, Connector
 from dv_spark.storage import paths
-from dv_spark.storage.s3_settings import S3A_PREFIX
+from dv_spark.storage.hadoop_keys import is_store_key
 
 # They change how the connector reads, and never what.
 _IGNORED_OPTIONS = {
@@ -100,7 +100,7 @@ def _understood(connector: Connector, options: Mapping[str, str | None]) -> dict
         if name.lower() == "paths":
             raise UnsupportedTableError("Give exactly one table, as text.")
         is_known = name.lower() in map(str.lower, connector.options)
-        if not is_known and not (connector.takes_s3a_options and name.startswith(S3A_PREFIX)):
+        if not is_known and not (connector.takes_store_options and is_store_key(name)):
             raise UnsupportedTableError(
                 f"dv_spark reads only snapshots, and has no option {name!r} for {connector.name}. "
                 f"{suggestion(name, connector.options)}"

@@ -20,10 +20,10 @@ class ResolvedTable(NamedTable, total=False):
     bytes: int  # Where the connector knows it for free.
     may_have_deletes: bool
     # These three are there if the connector reaches files through Hadoop.
-    s3a: dict[str, str | None]
+    hadoop: dict[str, str | None]
     default_file_system: str
     file_systems: dict[str, str | None]  # The class that is set for each scheme.
-    s3_file_io: dict[str, str]  # The settings of its own S3 client, if it has one.
+    file_io: dict[str, str]  # The settings of its own client of a store, if it has one.
 
 
 class ScanUse(TypedDict):

@@ -8,7 +8,7 @@ from dv_spark.model.predicates import Predicate
 from dv_spark.model.snapshot import Snapshot
 from dv_spark.spark.flag.swap.messages import ResolvedTable, Session
 from dv_spark.storage import paths
-from dv_spark.storage.s3_settings import S3A_PREFIX
+from dv_spark.storage.hadoop_keys import store_keys
 
 # Another class, such as a vendor's, may have credentials or encryption of its own.
 _KNOWN_CLASSES = {"file": "LocalFileSystem", "s3": ".S3AFileSystem"}
@@ -19,13 +19,13 @@ def request_for(table: ResolvedTable, session: Session) -> TableRequest:
     _require_reachable(table, location)
     if not paths.is_absolute(location) and session["working_folder"] != os.getcwd():
         raise UnsupportedTableError("Its path is relative, and Python has changed its folder.")
-    file_io = table.get("s3_file_io")
-    hadoop = table.get("s3a", {}) if file_io is None else {}
+    file_io = table.get("file_io")
+    hadoop = table.get("hadoop", {}) if file_io is None else {}
     return TableRequest(
         location,
         table["version"],
         time_zone=session["time_zone"],
-        s3a={S3A_PREFIX + key: value for key, value in hadoop.items() if value is not None},
+        hadoop=store_keys(hadoop),
         format=TableFormat(table["format"]),
         resolved=Resolved(
             table["table_id"], table.get("schema"), frozenset((file_io or {}).items())
@@ -44,7 +44,7 @@ def _require_reachable(table: ResolvedTable, location: str) -> None:
     protocol = paths.protocol(location)
     if protocol not in _KNOWN_CLASSES:
         raise _only_in_the_jvm(protocol)
-    if protocol == "s3" and "s3_file_io" in table:
+    if protocol == "s3" and "file_io" in table:
         return
     is_on_default = not paths.has_scheme(table["location"]) and protocol == "file"
     default = paths.protocol(table.get("default_file_system", ""))

@@ -12,8 +12,10 @@ from thrift.protocol import TBinaryProtocol
 from thrift.transport import TSocket, TTransport
 
 import dv_spark
-from dv_spark.formats.iceberg.catalogs.settings import from_spark, to_s3a
+from dv_spark.formats.iceberg.catalogs.settings import from_spark
+from dv_spark.storage.backends.s3 import S3Backend
 from dv_spark.storage.secrets import scrub
+from dv_spark.storage.store import Store
 from tests.support.environment import free_port, run_python
 from tests.support.iceberg import IcebergTable, column, rows
 from tests.support.reading import live_ids, spark_ids
@@ -135,8 +137,9 @@ def test_no_catalog_setting_that_matters_is_dropped(tmp_path):
     for uri in ("jdbc:mysql://db/l?sslMode=VERIFY_IDENTITY", f"jdbc:sqlite:{tmp_path}/absent"):
         with pytest.raises(dv_spark.ConfigError, match=r"sslMode|does not exist"):
             url_of(uri)
-    keys = to_s3a({"hadoop.fs.s3a.endpoint": "e", "client.assume-role.arn": "arn"})
-    assert (keys["endpoint"], keys["assumed.role.arn"]) == ("e", "arn")
+    keys = {"hadoop.fs.s3a.endpoint": "http://e", "client.assume-role.arn": "arn"}
+    found = S3Backend(Store("s3", from_catalog=keys), "s3", "lake").arguments()
+    assert found["endpoint_url"] == "http://e" and "session" in found
 
 
 def test_a_secret_is_hidden_however_it_is_quoted():

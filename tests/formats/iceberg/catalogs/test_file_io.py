@@ -31,6 +31,6 @@ def test_only_what_the_client_uses_is_taken_over():
         "token": "the catalog's",
     }
     assert from_file_io(settings) == {
-        "endpoint": "http://127.0.0.1:9",
-        "endpoint.region": "eu-west-3",
+        "s3.endpoint": "http://127.0.0.1:9",
+        "client.region": "eu-west-3",
     }

@@ -1,0 +1,1 @@
+"""The table that says what becomes of each setting of a store or a catalog."""
