@@ -65,10 +65,18 @@ def _refresh_iceberg_catalogs(
         loaded = field_of(catalog, "tableCache")
         for entry in loaded.asMap().entrySet().toArray() if loaded else ():
             identifier, table = entry.getKey(), entry.getValue()
-            is_ours = identifier.toString() == name or paths.are_same(table.location(), location)
+            is_ours = identifier.toString() == name or _is_at(table, location)
             # DataFrames hold this very object, so evicting it would leave them behind.
             if is_ours and not _refreshed(table):
                 catalog.invalidateTable(identifier)
+
+
+def _is_at(iceberg_table: Any, location: str) -> bool:
+    """A table that has just committed asks its catalog first, where it may be gone by now."""
+    try:
+        return paths.are_same(iceberg_table.location(), location)
+    except _SPARK_ERRORS:
+        return False
 
 
 def _refreshed(iceberg_table: Any) -> bool:
