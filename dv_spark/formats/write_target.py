@@ -1,8 +1,10 @@
 """Finds the catalog through which to write to an Iceberg table that is given by its folder."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
+from dv_spark.errors import ConfigError
 from dv_spark.formats.iceberg.snapshot import IcebergSnapshot
 from dv_spark.formats.opening import open_snapshot
 from dv_spark.formats.spark_catalogs import SPARK_PREFIX, is_spark_catalog
@@ -33,5 +35,6 @@ def _hadoop_warehouses(conf: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         prefix = f"{SPARK_PREFIX}{name}."
         kind = conf.get(prefix + "catalog-impl") or conf.get(prefix + "type", "").lower()
         is_hadoop = kind in ("hadoop", "org.apache.iceberg.hadoop.HadoopCatalog")
-        if is_hadoop and is_spark_catalog(name, conf) and conf.get(prefix + "warehouse"):
-            yield name, paths.from_user(conf[prefix + "warehouse"])
+        if is_hadoop and is_spark_catalog(name, conf):
+            with suppress(ConfigError):  # A catalog without a usable warehouse holds no table.
+                yield name, paths.from_user(conf.get(prefix + "warehouse", ""))

@@ -3,12 +3,14 @@
 import gzip
 import json
 import random
+import re
 import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import pytest
@@ -25,6 +27,7 @@ from tests.support.glue import glue_error, glue_server
 from tests.support.hive_metastore import hive_metastore
 from tests.support.iceberg import rows
 from tests.support.reading import spark_ids
+from tests.support.rest_catalog import s3_properties
 from tests.support.s3 import KEY, SECRET
 from tests.support.writing import listing
 
@@ -178,6 +181,42 @@ def test_a_race_with_java_loses_no_commit(oracle, kind, properties, deletes):
     history = [entry.snapshotId() for entry in table.java.history()]
     assert len(history) == 1 + deletes + len(running.result()) and set(ours) < set(history)
     assert history.index(ours[-1]) > deletes
+
+
+@pytest.mark.long
+def test_javas_own_draft_is_waited_for(oracle, hadoop, monkeypatch):
+    """Java takes a lock in its own memory between writing the draft and renaming it."""
+    table, locks = Shared(oracle, "hadoop"), oracle._jvm.org.apache.iceberg.util.LockManagers
+    held = f"{table.java.location()}/metadata/v3.metadata.json", "test"
+    assert locks.defaultLockManager().acquire(*held)
+    pauses = count()
+
+    def pause(seconds):
+        if not next(pauses):
+            locks.defaultLockManager().release(*held)
+        time.sleep(seconds)
+
+    clock = SimpleNamespace(sleep=pause, monotonic=time.monotonic)
+    monkeypatch.setattr("dv_spark.formats.iceberg.catalogs.hadoop.time", clock)
+    with ThreadPoolExecutor(1) as pool:
+        rival = pool.submit(table.append)
+        while not (rival.done() or list(table.folder.glob("metadata/*-*.metadata.json"))):
+            time.sleep(0.01)
+        ours = table.delete().version
+    table.assert_deleted_once(rival.result())
+    assert table.java.currentSnapshot().snapshotId() == ours and next(pauses)
+
+
+def test_glue_with_tables_on_s3(oracle, glue, real_s3):
+    settings = s3_properties(f"http://127.0.0.1:{real_s3.port}")
+    settings |= {"s3.access-key-id": KEY, "s3.secret-access-key": SECRET}
+    settings["warehouse"] = f"s3://{real_s3.new_bucket()}/lake"
+    add_catalog(oracle, "glue_on_s3", glue.settings | settings)
+    name = "glue_on_s3.cloud.t"
+    dv_spark.upsert(oracle, name, oracle.range(4), keys="id")
+    dv_spark.delete(oracle, name, "id = 1")
+    assert spark_ids(oracle.table(name)) == [0, 2, 3]
+    assert java_table(oracle, name).location() == settings["warehouse"] + "/cloud.db/t"
 
 
 def once(glue, answer):
@@ -415,6 +454,30 @@ def test_java_creates_the_table_first(oracle, hive, calls):
     assert spark_ids(oracle.table("by_hive.lake.both")) == [0, 1, 2]
 
 
+def test_a_new_table_follows_the_catalogs_settings(oracle, hive, configured):
+    def create(settings):
+        with configured({f"spark.sql.catalog.by_hive.{k}": v for k, v in settings.items()}):
+            dv_spark.upsert(oracle, "by_hive.lake.ruled", oracle.range(0), keys="id")
+
+    for key in ("table-default.encryption.key-id", "table-override.format-version"):
+        with pytest.raises(dv_spark.UnsupportedTableError, match=key):
+            create({key: "2"})
+    layers = {"table-default.a": "1", "table-override.a": "2", "table-default.format-version": "2"}
+    create(layers | {"unique-table-location": "true"})
+    made = java_table(oracle, "by_hive.lake.ruled")
+    assert dict(made.properties()) == {"a": "2"}
+    assert made.operations().current().formatVersion() == 3
+    assert re.fullmatch(r".*/own/lake\.db/ruled-[0-9a-f]{32}", made.location())
+
+
+def test_a_metastore_without_locks_is_named(oracle, hive, calls):
+    def no_table_of_locks(send):
+        raise TApplicationException(TApplicationException.INTERNAL_ERROR, "processing lock")
+
+    table, calls.instead["lock"] = Shared(oracle, "hive"), no_table_of_locks
+    table.assert_refused(dv_spark.ConfigError, "keeps no locks.*lock-enabled=false")
+
+
 @pytest.fixture
 def session(oracle):
     """Spark loads a session catalog by the settings of the active session."""
@@ -433,6 +496,14 @@ def test_the_session_catalog_on_a_metastore(hive, session):
     assert spark_ids(session.table("in_session")) == [0, 1, 2, 3]
     dv_spark.delete(session, "default.in_session", "id = 1")
     assert spark_ids(session.table("in_session")) == [0, 2, 3]
+
+
+def test_another_loaded_table_that_is_gone_does_not_fail_a_write(oracle, hive):
+    table, gone = Shared(oracle, "hive"), Shared(oracle, "hive")
+    gone.java.updateProperties().set("looks again", "at its next use").commit()
+    hive.call("drop_table", "lake", gone.own_name, False)
+    table.delete()
+    table.assert_deleted_once()
 
 
 def test_a_hadoop_table_by_its_folder(oracle, hadoop):

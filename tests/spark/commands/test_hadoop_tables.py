@@ -59,7 +59,8 @@ class Table:
 
 @pytest.fixture
 def table(spark, configured, tmp_path):
-    with configured(catalog_at(str(tmp_path))):
+    unusable = {key.replace(PREFIX, PREFIX[:-1]): value for key, value in catalog_at("").items()}
+    with configured(catalog_at(str(tmp_path)) | unusable):
         yield Table(spark, tmp_path / "db/t")
 
 
