@@ -11,6 +11,7 @@ import dv_spark
 from benchmarks.measure import Arm
 from benchmarks.session import forget_delta_logs
 from benchmarks.tables import Tables
+from dv_spark.formats.iceberg.scan.manifest_reader import forget_manifests
 
 OURS_DELTA, OURS_ICEBERG = "dv_spark, Delta", "dv_spark, Iceberg"
 DELTA, ICEBERG, COMET, PLAIN = "delta-spark", "Iceberg runtime", "Comet", "plain Parquet"
@@ -29,6 +30,7 @@ class Reader:
             self.spark.conf.set(key, value)
         if cold:
             forget_delta_logs(self.spark)
+            forget_manifests()
 
 
 def readers(

@@ -1,28 +1,26 @@
-"""A snapshot of an Iceberg table. Manifests are read once a query needs them, and then kept."""
+"""A snapshot of an Iceberg table. Manifests are read once a query needs them."""
 
 import copy
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dv_spark.errors import DvError, MissingFileError
+from dv_spark.errors import DvError
 from dv_spark.formats.failures import blaming
 from dv_spark.formats.iceberg.catalogs.catalog import Catalog, Settings
 from dv_spark.formats.iceberg.metadata import values
+from dv_spark.formats.iceberg.metadata.entry_columns import statistics_columns
 from dv_spark.formats.iceberg.metadata.locating import Locator
 from dv_spark.formats.iceberg.metadata.manifest_list import ManifestList, read_manifest_list
-from dv_spark.formats.iceberg.metadata.manifests import (
-    ENTRY_SCHEMA,
-    Manifest,
-    live_count,
-    parse_manifest,
-)
+from dv_spark.formats.iceberg.metadata.manifests import Manifest, entries_of, live_count, merged
 from dv_spark.formats.iceberg.metadata.schema import LINEAGE_COLUMNS, PLACE_COLUMNS, SchemaReader
 from dv_spark.formats.iceberg.metadata.shapes import (
     Content,
@@ -31,33 +29,34 @@ from dv_spark.formats.iceberg.metadata.shapes import (
     SnapshotRecord,
     TableSchema,
     content_of,
-    is_puffin,
 )
-from dv_spark.formats.iceberg.metadata.table import TableMetadata, reading, reading_fetched
+from dv_spark.formats.iceberg.metadata.table import TableMetadata, reading
 from dv_spark.formats.iceberg.metadata.transforms import IDENTITY
-from dv_spark.formats.iceberg.scan.deletes import (
-    DeleteIndex,
-    names_one_file,
-    partition_keys,
-    require_all_readable,
-    require_complete,
-    require_readable,
-)
+from dv_spark.formats.iceberg.scan import locations
+from dv_spark.formats.iceberg.scan.deletes import DeleteIndex, names_one_file
+from dv_spark.formats.iceberg.scan.entry_checks import is_vector, require_all_readable
+from dv_spark.formats.iceberg.scan.manifest_reader import ManifestReader
 from dv_spark.formats.iceberg.scan.pruning import (
     file_bounds,
     files_that_may_match,
     manifests_that_may_match,
+    statistics_field,
+    telling_fields,
 )
 from dv_spark.formats.iceberg.write.transaction import IcebergTransaction
 from dv_spark.model.bounds import Bounds
 from dv_spark.model.delete_files import DeleteKind, DeleteRules
-from dv_spark.model.files import as_constants, constant_column, origins_of
-from dv_spark.model.pending_change import Partition
-from dv_spark.model.predicates import Mask, Predicate
+from dv_spark.model.files import as_constants, constant_column
+from dv_spark.model.predicates import Predicate
 from dv_spark.model.schema import Matching, Reference
 from dv_spark.model.snapshot import Commit, Protocol, Snapshot
 from dv_spark.model.transaction import Intent, Transaction
 from dv_spark.storage.store import Store
+
+Listed = Sequence[ManifestFile]
+
+# Entries are pruned in batches, so that small manifests share the cost of each vectorised step.
+_BATCH_ENTRIES = 20_000
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,7 +111,9 @@ class IcebergSnapshot(Snapshot):
         self.partitioned_by = {c.name for c in self.columns if c.field_id in sources}
         self.delete_rules = DeleteRules(self._references, locator.ignores_origin)
         self.file_count = _file_count(self._listed)
-        self._manifests: dict[Hashable, Manifest] = {}
+        # An audit must see the files as they are now, so it takes nothing from another snapshot.
+        table = uuid.uuid4().hex if keeps_faults else repr(self._table_id or self.identity)
+        self._reader = ManifestReader(store, metadata, locator, set(self._references), table)
         self._origins: dict[int, frozenset[str]] = {}  # By the manifests that a filter leaves.
 
     @property
@@ -121,7 +122,7 @@ class IcebergSnapshot(Snapshot):
 
     def advance(self, through: Catalog | None = None) -> "IcebergSnapshot":
         latest = self.origin.reopen(through)
-        latest.reuse_manifests_of(self)
+        latest._reader.follow(self._reader)
         return latest
 
     def commits(self) -> Iterator[Commit]:
@@ -142,54 +143,63 @@ class IcebergSnapshot(Snapshot):
         view.identity = repr((self.identity, sequence_number))
         return view
 
-    def reuse_manifests_of(self, other: Snapshot) -> None:
-        if not isinstance(other, IcebergSnapshot) or other._table_id != self._table_id:
-            return
-        for key in map(self._key, self._listed):
-            if key in other._manifests:
-                self._manifests[key] = other._manifests[key]
-
     def candidate_files(self, predicate: Predicate) -> pa.Table:
         with reading(self.metadata.path):
-            data, deletes = [], []
             wanted, ruled_out = self._manifests_for(predicate)
-            for manifest in self._read(wanted):
-                is_data = pc.equal(manifest.entries["content"], Content.DATA)
-                deletes.append(_filtered(manifest, pc.invert(is_data)))
-                if self._newer_than is not None:
-                    is_new = pc.greater(manifest.entries["sequence_number"], self._newer_than)
-                    is_data = pc.and_(is_data, is_new)
-                data.append(_filtered(manifest, is_data))
-            data = [self._pruned(manifest, predicate) for manifest in _merged_by_spec(data)]
-            for manifest in self._read(self._may_name_files_of(data, ruled_out)):
-                deletes.append(_filtered(manifest, names_one_file(manifest.entries)))
-            return self._file_table(data, _merged_by_spec(deletes))
+            of_data = [row for row in wanted if content_of(row) == ManifestContent.DATA]
+            of_deletes = [row for row in wanted if content_of(row) != ManifestContent.DATA]
+            return self._candidates(predicate, of_data, of_deletes, ruled_out)
+
+    def _candidates(
+        self, predicate: Predicate, first: Listed, later: Listed, ruled_out: Listed
+    ) -> pa.Table:
+        """The data files of `first` are found first, so that only their deletes need be kept."""
+        data, early_deletes = [], []
+        for batch in _batches(self._read(first, self._telling_fields(predicate))):
+            early_deletes.append(batch.filter(~batch.is_data))
+            data.append(self._pruned(batch.filter(batch.is_data), predicate))
+        data = [manifest for manifest in data if manifest.entries.num_rows]
+        entries = entries_of(data)
+        require_all_readable(entries)
+        index = DeleteIndex(data, self.metadata, self.locator)
+        for batch in early_deletes:
+            index.add(batch)
+        # Each batch hashes the data files' paths anew, so it may not be small beside them.
+        size = max(_BATCH_ENTRIES, entries.num_rows // 2)
+        for batch in _batches(self._read(later), size):
+            if batch.is_data.any():  # The manifest list was wrong about it.
+                return self._candidates(predicate, [*first, *later], (), ruled_out)
+            index.add(batch)
+        for batch in _batches(self._read(self._may_name_files_of(data, ruled_out)), size):
+            index.add(batch.filter(names_one_file(batch.entries)))
+        return self._file_table(data, index)
 
     def bounds(self, reference: Reference, predicate: Predicate) -> Bounds | None:
+        if (field_id := statistics_field(reference)) is None:
+            return None
         with reading(self.metadata.path):
-            listed = [m.entries for m in self._read(self._manifests_for(predicate)[0])]
-            entries = pa.concat_tables([ENTRY_SCHEMA.empty_table(), *listed])
-            data = entries.filter(pc.equal(entries["content"], Content.DATA))
-            return file_bounds(data, reference) if data.num_rows else None
+            names = ["record_count", *statistics_columns(field_id)]
+            manifests = self._read(self._manifests_for(predicate)[0], lambda _: [field_id])
+            data = [m.entries.select(names).filter(m.is_data) for m in manifests]
+            return file_bounds(pa.concat_tables(data), reference) if any(data) else None
 
     def readable_origins(self, predicate: Predicate) -> frozenset[str]:
         with reading(self.metadata.path):
             wanted, ruled_out = self._manifests_for(predicate)
             key = hash(tuple(row["manifest_path"] for row in wanted))
             if (origins := self._origins.get(key)) is None:
-                found = self._read(wanted)
+                # The statistics are for the scan that follows, which then decodes nothing again.
+                found = list(self._read(wanted, self._telling_fields(predicate)))
                 found += self._read(self._may_name_files_of(found, ruled_out))
-                origins = self._origins[key] = self._readable_origins_in(found)
+                origins = self._origins[key] = self._readable_origins_in(entries_of(found))
         return origins
 
-    def _readable_origins_in(self, manifests: Sequence[Manifest]) -> frozenset[str]:
-        entries = pa.concat_tables([ENTRY_SCHEMA.empty_table(), *(m.entries for m in manifests)])
+    def _readable_origins_in(self, entries: pa.Table) -> frozenset[str]:
         require_all_readable(entries)
         data = entries["file_path"].filter(pc.equal(entries["content"], Content.DATA))
-        counts = Counter(map(self.locator.comparable, data.to_pylist()))
-        for path in (path for path, count in counts.items() if count > 1):
+        for path in locations.repeated(locations.comparable(self.locator, data)):
             raise _listed_twice(self.location, path)
-        return origins_of(entries["file_path"])
+        return locations.origins(entries["file_path"])
 
     def manifests(self) -> list[tuple[ManifestFile, Manifest]]:
         """All of them, each with its row of the manifest list."""
@@ -202,13 +212,13 @@ class IcebergSnapshot(Snapshot):
         return any(live_count(row) != 0 for row in deletes)
 
     def delete_file_kinds(self) -> frozenset[DeleteKind]:
-        kinds = set()
-        for _, manifest in self.manifests():
-            for entry in manifest.entries.select(["content", "file_format"]).to_pylist():
-                if entry["content"] != Content.DATA and not is_puffin(entry):
-                    is_keys = entry["content"] == Content.EQUALITY_DELETES
-                    kinds.add(DeleteKind.EQUALITY if is_keys else DeleteKind.POSITION)
-        return frozenset(kinds)
+        kinds = {
+            Content.POSITION_DELETES: DeleteKind.POSITION,
+            Content.EQUALITY_DELETES: DeleteKind.EQUALITY,
+        }
+        entries = entries_of(manifest for _, manifest in self.manifests())
+        contents = entries["content"].filter(pc.invert(is_vector(entries))).unique().to_pylist()
+        return frozenset(kinds[content] for content in contents if content != Content.DATA)
 
     @contextmanager
     def _noting_faults(self) -> Iterator[None]:
@@ -253,77 +263,50 @@ class IcebergSnapshot(Snapshot):
 
         return [row for row in rows if not is_harmless(row)]
 
-    def _key(self, row: ManifestFile) -> tuple[str, Hashable]:
-        """A manifest's path, and what its entries inherit. An upgrade adds row ids to old ones."""
-        inherited = row.get("sequence_number") or 0, row.get("first_row_id")
-        return self.locator.actual(row["manifest_path"]), inherited
+    def _read(
+        self, listed: Listed, field_ids: Callable[[int | None], Sequence[int]] = lambda _: ()
+    ) -> Iterator[Manifest]:
+        """With the statistics of the fields that `field_ids` gives for each one's spec."""
+        wanted = [(row, field_ids(row.get("partition_spec_id"))) for row in listed]
+        return self._reader.read(wanted, self._noting_faults)
 
-    def _read(self, listed: Sequence[ManifestFile]) -> list[Manifest]:
-        keys = list(map(self._key, listed))
-        unread = {k: row for k, row in zip(keys, listed, strict=True) if k not in self._manifests}
-        pending = deque(unread)
-        while pending:
-            # Fetching ahead ends at a fault, so an audit starts it again with the next file.
-            contents = self.store.read_each([path for path, _ in pending])
-            with self._noting_faults():
-                while pending:
-                    key = pending.popleft()
-                    self._manifests[key] = self._parse(key[0], contents, unread[key])
-        return [self._manifests[key] for key in keys if key in self._manifests]
-
-    def _parse(self, path: str, contents: Iterator[bytes], row: ManifestFile) -> Manifest:
-        try:
-            data = next(contents)
-        except MissingFileError as error:
-            raise blaming(path, error) from None
-        with reading_fetched(self.store, path, data):
-            manifest = parse_manifest(data, row, self.metadata)
-            require_complete(path, manifest.entries, self._references)
-        return manifest
+    def _telling_fields(self, predicate: Predicate) -> Callable[[int | None], Sequence[int]]:
+        specs = self.metadata.specs
+        return cache(lambda spec: telling_fields(predicate, () if spec is None else specs[spec]))
 
     def _pruned(self, manifest: Manifest, predicate: Predicate) -> Manifest:
+        """The files that may match, without their statistics."""
+        if self._newer_than is not None:
+            ages = np.asarray(manifest.entries["sequence_number"])
+            manifest = manifest.filter(ages > self._newer_than)
+        if not manifest.entries.num_rows:
+            return manifest
         spec = self.metadata.specs[manifest.spec_id]
         possible = files_that_may_match(predicate, spec, manifest.entries, manifest.partitions)
-        return _filtered(manifest, possible)
+        return replace(manifest, entries=entries_of([manifest])).filter(possible)
 
-    def _file_table(self, data: Sequence[Manifest], deletes: Sequence[Manifest]) -> pa.Table:
-        entries = pa.concat_tables([ENTRY_SCHEMA.empty_table(), *(m.entries for m in data)])
-        recorded = entries["file_path"].to_pylist()
-        formats, keys = (entries[name].to_pylist() for name in ("file_format", "key_metadata"))
-        for path, file_format, key in zip(recorded, formats, keys, strict=True):
-            require_readable(path, file_format, key)
-        comparable = list(map(self.locator.comparable, recorded))
-        counts = Counter(comparable)
-        index = DeleteIndex(deletes, self.metadata, self.locator, counts)
-        for path in (path for path, count in counts.items() if count > 1):
+    def _file_table(self, data: Sequence[Manifest], index: DeleteIndex) -> pa.Table:
+        for path in index.repeated_paths:
             with self._noting_faults():
                 raise blaming(self.metadata.path, _listed_twice(self.location, path))
-        partitions = [key for manifest in data for key in partition_keys(manifest)]
-        targets = list(
-            zip(comparable, partitions, entries["sequence_number"].to_pylist(), strict=True)
-        )
+        entries = entries_of(data)
+        recorded = entries["file_path"].combine_chunks()
         files = pa.table(
             {
-                "path": pa.array(list(map(self.locator.actual, recorded)), pa.string()),
+                "path": locations.actual(self.locator, recorded),
                 "size": entries["file_size_in_bytes"].fill_null(0),
                 "num_rows": entries["record_count"],
                 "dv_inline": pa.nulls(len(recorded), pa.string()),
-                "recorded_path": entries["file_path"],
+                "recorded_path": recorded,
                 "sequence_number": entries["sequence_number"],
                 "first_row_id": entries["first_row_id"],
                 **self._constants(data),
             }
         )
-        if self._keeps_faults:
-            # A file with several vectors is listed once for each.
-            distinct = {path: row for row, path in enumerate(comparable)}
-            copies = {row: max(1, len(index.vectors_of(path))) for path, row in distinct.items()}
-            rows = [row for row, count in copies.items() for _ in range(count)]
-            files, targets = files.take(pa.array(rows, pa.int64())), [targets[n] for n in rows]
-            self.misplaced_vectors = index.faults = []
-        for name, column in index.columns(targets).items():
-            files = files.append_column(name, column)
-        return files
+        if not self._keeps_faults:
+            return index.attached_to(files)
+        self.misplaced_vectors = []
+        return index.attached_to(files, self.misplaced_vectors)
 
     def _constants(self, data: Sequence[Manifest]) -> dict[str, pa.Array]:
         """The values of identity partitions, each by the spec that its file was written with."""
@@ -369,24 +352,15 @@ def _wrapped(kind: pa.DataType) -> pa.DataType:
     return as_constants(pa.nulls(0, kind)).type
 
 
-def _filtered(manifest: Manifest, keep: Mask | pa.ChunkedArray) -> Manifest:
-    return manifest if np.all(keep) else replace(manifest, entries=manifest.entries.filter(keep))
-
-
-def _merged_by_spec(manifests: Iterable[Manifest]) -> list[Manifest]:
-    """So that the cost of a vectorised step is paid once for each spec, not for each manifest."""
-    by_spec: dict[int, list[Manifest]] = defaultdict(list)
-    for manifest in manifests:
-        if manifest.entries.num_rows:
-            by_spec[manifest.spec_id].append(manifest)
-    merged = []
-    for spec_id, members in by_spec.items():
-        partitions: list[Partition] = []
-        numbers = []
-        for member in members:
-            numbers.append(np.asarray(member.entries["partition"]) + len(partitions))
-            partitions += member.partitions
-        entries = pa.concat_tables(member.entries for member in members).drop_columns("partition")
-        entries = entries.append_column("partition", pa.array(np.concatenate(numbers)))
-        merged.append(Manifest(spec_id, entries, partitions))
-    return merged
+def _batches(manifests: Iterable[Manifest], size: int = _BATCH_ENTRIES) -> Iterator[Manifest]:
+    """Merges neighbours of one spec, until they have `size` entries."""
+    for _, alike in groupby(manifests, lambda each: (each.spec_id, each.entries.num_columns)):
+        members, count = [], 0
+        for manifest in alike:
+            members.append(manifest)
+            count += manifest.entries.num_rows
+            if count >= size:
+                yield merged(members)
+                members, count = [], 0
+        if count:
+            yield merged(members)

@@ -23,15 +23,3 @@ def test_appended_files_are_found_without_the_older_manifests(tmp_path):
         {"path": new["file_path"], "dv_cardinality": 1}
     ]
     assert snapshot_of(table).appended_after(2).candidate_files(TRUE).num_rows == 0
-
-
-def test_manifests_are_reused_unless_they_inherit_other_row_ids(tmp_path):
-    table = IcebergTable(tmp_path)
-    table.commit(*(table.data(rows(id_1=[n, n])) for n in range(2)), per_manifest=1)
-    earlier = snapshot_of(table)
-    assert earlier.candidate_files(TRUE)["first_row_id"].to_pylist() == [0, 2]
-    Path(table.manifests[0]["manifest_path"]).unlink()
-    table.manifests[1]["first_row_id"] = 70
-    later = snapshot_of(table.commit(table.data(rows(id_1=[5]))))
-    later.reuse_manifests_of(earlier)
-    assert later.candidate_files(TRUE)["first_row_id"].to_pylist() == [0, 70, 4]

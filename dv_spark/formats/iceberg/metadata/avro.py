@@ -4,7 +4,8 @@ import io
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import fastavro
 
@@ -15,13 +16,18 @@ Schema = dict[str, Any]
 _CODECS = ("null", "deflate", "snappy", "zstandard", "bzip2", "xz")
 
 
+class Block(NamedTuple):
+    size: int  # In records.
+    data: bytes  # Decompressed.
+
+
 class AvroFile:
     """Values keep their stored form. As Python dates and decimals, some would not fit.
 
-    A field that `known` has under the same id takes the name that it has there.
+    A field that the JSON schema `known` has under the same id takes the name that it has there.
     """
 
-    def __init__(self, data: bytes, known: Schema) -> None:
+    def __init__(self, data: bytes, known: str) -> None:
         try:
             # With a reader's schema, fastavro overlooks ill-typed defaults, as Java does.
             self._blocks: Any = fastavro.block_reader(io.BytesIO(data), "long")
@@ -32,29 +38,53 @@ class AvroFile:
         self.header: dict[str, str] = self._blocks.metadata
         if self._blocks.codec not in _CODECS:
             raise NotImplementedError(f"the Avro codec {self._blocks.codec!r}")
-        self.schema = _renamed(json.loads(self.header["avro.schema"]), known)
+        self.schema, self._array_schema = _schemas(self.header["avro.schema"], known)
+        self.plain_schema: Schema = self._array_schema["items"]
         self._made_from = data, known
 
     def __reduce__(self) -> tuple[object, ...]:
         return AvroFile, self._made_from  # fastavro's reader cannot be pickled, and a plan can.
 
-    def blocks(self) -> Iterator[list[Any]]:
-        """The records' shape follows from `known`."""
-        schema = fastavro.parse_schema(
-            {"type": "array", "items": without(self.schema, "logicalType", "default")}
-        )
+    def blocks(self) -> Iterator[Block]:
         with _decoding():
             for block in self._blocks:
-                # With its count in front and a zero behind, a block is an Avro array.
-                array = io.BytesIO()
-                if block.num_records:
-                    fastavro.schemaless_writer(array, "long", block.num_records)
-                array.write(block.bytes_.getvalue() + b"\0")
-                array.seek(0)
-                records: Any = fastavro.schemaless_reader(array, schema)
-                if array.read(1):
-                    raise Damage(f"a block holds more than its {block.num_records} records")
-                yield records
+                yield Block(block.num_records, block.bytes_.getvalue())
+
+    def records(self) -> Iterator[list[Any]]:
+        """Those of each block. Their shape follows from `known`."""
+        return (self.records_in(block) for block in self.blocks())
+
+    def records_in(self, block: Block) -> list[Any]:
+        return _decoded(self._array_schema, block)
+
+
+@lru_cache(maxsize=32)
+def _schemas(stored: str, known: str) -> tuple[Schema, Any]:
+    """The renamed schema, and that of an array of its records, whose values fastavro leaves be.
+
+    The manifests of a table share a few, and making them takes longer than reading a small one.
+    """
+    schema = _renamed(json.loads(stored), json.loads(known))
+    array = {"type": "array", "items": without(schema, "logicalType", "default")}
+    return schema, fastavro.parse_schema(array)
+
+
+def decoded(kind: Any, block: Block) -> list[Any]:
+    return _decoded(fastavro.parse_schema({"type": "array", "items": kind}), block)
+
+
+def _decoded(array_schema: Any, block: Block) -> list[Any]:
+    with _decoding():
+        # With its count in front and a zero behind, a block is an Avro array.
+        array = io.BytesIO()
+        if block.size:
+            fastavro.schemaless_writer(array, "long", block.size)
+        array.write(block.data + b"\0")
+        array.seek(0)
+        values: Any = fastavro.schemaless_reader(array, array_schema)
+        if array.read(1):
+            raise Damage(f"a block holds more than its {block.size} records")
+        return list(values)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Reads a snapshot's manifest list, and looks for proof that it was cut short."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -22,7 +23,7 @@ from dv_spark.formats.iceberg.metadata.table import (
 )
 from dv_spark.storage.store import Store
 
-_KNOWN = list_schema(3)
+_KNOWN = json.dumps(list_schema(3))
 # How a summary names the files of each kind of manifest, and those that were removed.
 _KINDS = {ManifestContent.DATA: "data", ManifestContent.DELETES: "delete"}
 _REMOVED = {
@@ -50,7 +51,7 @@ def read_manifest_list(
     path, data = _fetch(store, locator, snapshot)
     with reading_fetched(store, path, data):
         file = AvroFile(data, _KNOWN)
-        blocks: list[list[ManifestFile]] = list(file.blocks())
+        blocks: list[list[ManifestFile]] = list(file.records())
         rows = [row for block in blocks for row in block]
         for row in rows:
             if not isinstance(row["manifest_path"], str):
@@ -88,7 +89,7 @@ def _parent_rows(
     try:
         path, data = _fetch(store, locator, parent)
         with reading_fetched(store, path, data):
-            return [row for block in AvroFile(data, _KNOWN).blocks() for row in block]
+            return [row for block in AvroFile(data, _KNOWN).records() for row in block]
     except DvError as error:
         if error._file is None:
             raise

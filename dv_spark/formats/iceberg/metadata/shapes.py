@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import Any, TypedDict
 
+PATH_FIELD_ID = 2147483546  # Of the column in which a position file names data files.
+
 
 class ManifestContent(IntEnum):
     DATA = 0
@@ -157,12 +159,6 @@ class ContentFile(TypedDict, total=False):
     referenced_data_file: str
     content_offset: int
     content_size_in_bytes: int
-
-
-class LiveFile(ContentFile, total=False):
-    """A row of `Manifest.entries`."""
-
-    sequence_number: int
 
 
 class ManifestEntry(TypedDict, total=False):

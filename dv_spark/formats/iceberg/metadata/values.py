@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.model.column_kinds import Kind
@@ -34,26 +35,39 @@ def from_partition(values: Sequence[Any], column: Column) -> pa.Array:
     return pa.array(values, kind)
 
 
-def from_bounds(
-    lower: Sequence[bytes | None], upper: Sequence[bytes | None], column: Column
-) -> tuple[pa.Array, pa.Array]:
+def from_bounds(lower: pa.Array, upper: pa.Array, column: Column) -> tuple[pa.Array, pa.Array]:
     """Bounds in Iceberg's binary form, as `Bounds` wants them. What cannot be read is unknown."""
     kind = column.arrow_type
     try:
         # Java orders UUIDs by signed halves, and their text is not in that order.
         if column.kind in (Kind.STRING, Kind.BINARY) and not column.is_uuid:
-            return pa.array(lower, pa.binary()), pa.array(upper, pa.binary())
+            return lower, upper
+        is_whole = pa.types.is_integer(kind) or pa.types.is_temporal(kind)
+        if is_whole and _have_width(kind.byte_width, lower, upper):
+            return _as_stored(lower, kind), _as_stored(upper, kind)
         if pa.types.is_floating(kind):
-            low, high = ([_float(v) for v in side] for side in (lower, upper))
+            low, high = ([_float(v) for v in side.to_pylist()] for side in (lower, upper))
             sound = [a == a and b == b for a, b in zip(low, high, strict=True)]
             mask = pa.array([not each for each in sound], pa.bool_())
             return pa.array(low, pa.float64(), mask=mask), pa.array(high, pa.float64(), mask=mask)
-        if pa.types.is_decimal(kind) or pa.types.is_integer(kind) or pa.types.is_temporal(kind):
-            least, most = ([_integer(v, kind) for v in side] for side in (lower, upper))
+        if is_whole or pa.types.is_decimal(kind):
+            least, most = ([_integer(v, kind) for v in side.to_pylist()] for side in (lower, upper))
             return from_partition(least, column), from_partition(most, column)
     except (ValueError, OverflowError):
         pass
     return pa.nulls(len(lower)), pa.nulls(len(lower))
+
+
+def _have_width(width: int, *sides: pa.Array) -> bool:
+    return all(pc.all(pc.equal(pc.binary_length(side), width)).as_py() for side in sides)
+
+
+def _as_stored(side: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Iceberg's bytes for a number are Arrow's too. The copy aligns them."""
+    fixed = pa.concat_arrays([side.fill_null(bytes(kind.byte_width))]).cast(
+        pa.binary(kind.byte_width)
+    )
+    return pc.if_else(side.is_valid(), fixed.view(kind), None)
 
 
 def _float(data: bytes | None) -> float | None:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dv_spark.formats.iceberg.metadata import values
-from dv_spark.formats.iceberg.metadata.manifests import lookup
+from dv_spark.formats.iceberg.metadata.entry_columns import statistics_columns
 from dv_spark.formats.iceberg.metadata.shapes import ManifestFile, PartitionSummary
 from dv_spark.formats.iceberg.metadata.table import PartitionField
 from dv_spark.formats.iceberg.metadata.transforms import IDENTITY, project
@@ -39,8 +39,8 @@ def manifests_that_may_match(
     def bounds(index: int, reference: Reference) -> Bounds:
         unknown = [PartitionSummary()] * len(spec)
         summaries = [(row.get("partitions") or unknown)[index] for row in listed]
-        lower = [summary.get("lower_bound") for summary in summaries]
-        upper = [summary.get("upper_bound") for summary in summaries]
+        lower = pa.array([summary.get("lower_bound") for summary in summaries], pa.binary())
+        upper = pa.array([summary.get("upper_bound") for summary in summaries], pa.binary())
         return Bounds(
             *values.from_bounds(lower, upper, reference.leaf),
             may_have_null=np.array([s.get("contains_null", True) for s in summaries], np.bool_),
@@ -53,12 +53,33 @@ def manifests_that_may_match(
     return fold(predicate, count, lambda leaf: _by_partition(leaf, spec, count, test))
 
 
+def _constant_fields(spec: Spec) -> set[int | None]:
+    return {field.source_id for field in spec if field.transform == IDENTITY}
+
+
+def telling_fields(predicate: Predicate, spec: Spec) -> list[int]:
+    """The fields whose statistics may rule out a file."""
+    found: set[int | None] = set()
+
+    def note(condition: Condition) -> Mask:
+        found.add(statistics_field(condition.reference))
+        return np.ones(0, np.bool_)
+
+    fold(predicate, 0, note)
+    return sorted(each for each in found - _constant_fields(spec) if each is not None)
+
+
+def statistics_field(reference: Reference) -> int | None:
+    column = reference.leaf
+    return column.field_id if column.is_primitive and not column.derived else None
+
+
 def files_that_may_match(
     predicate: Predicate, spec: Spec, entries: pa.Table, partitions: Sequence[Partition]
 ) -> Mask:
-    """The column `partition` of `entries` points into `partitions`."""
+    """`entries` has the statistics of `telling_fields`, and points into `partitions`."""
     count, partition_of = entries.num_rows, np.asarray(entries["partition"])
-    constant = {field.source_id for field in spec if field.transform == IDENTITY}
+    constant = _constant_fields(spec)
     bounds_of = cache(partial(file_bounds, entries))
 
     def by_value(index: int, projected: Predicate) -> Mask:
@@ -78,17 +99,13 @@ def files_that_may_match(
 
 
 def file_bounds(entries: pa.Table, reference: Reference) -> Bounds | None:
-    column = reference.leaf
-    if not column.is_primitive or column.derived:
+    if (field_id := statistics_field(reference)) is None:
         return None
-    nulls, nans, lower, upper = (
-        lookup(entries, name, column.field_id)
-        for name in ("null_value_counts", "nan_value_counts", "lower_bounds", "upper_bounds")
-    )
+    nulls, nans, lower, upper = (entries[n].combine_chunks() for n in statistics_columns(field_id))
     # Some writers do not count a field as null where its struct is.
     is_nested = len(reference.chain) > 1
     return Bounds(
-        *values.from_bounds(lower.to_pylist(), upper.to_pylist(), column),
+        *values.from_bounds(lower, upper, reference.leaf),
         may_have_null=to_mask(pc.not_equal(nulls, 0), unknown=True) | is_nested,
         may_have_value=to_mask(pc.not_equal(nulls, entries["record_count"]), unknown=True),
         may_have_nan=to_mask(pc.not_equal(nans, 0), unknown=True),

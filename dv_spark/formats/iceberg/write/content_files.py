@@ -3,8 +3,13 @@
 from collections.abc import Mapping
 
 from dv_spark.formats.iceberg.metadata import values
-from dv_spark.formats.iceberg.metadata.shapes import Bound, Content, ContentFile, Count
-from dv_spark.formats.iceberg.scan.deletes import PATH_FIELD_ID
+from dv_spark.formats.iceberg.metadata.shapes import (
+    PATH_FIELD_ID,
+    Bound,
+    Content,
+    ContentFile,
+    Count,
+)
 from dv_spark.model.pending_change import NewDeletes, NewFile
 from dv_spark.model.schema import Column
 

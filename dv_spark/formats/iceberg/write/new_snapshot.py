@@ -9,11 +9,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from dv_spark.formats.iceberg.metadata.manifests import ENTRY_SCHEMA, Manifest, live_count
+from dv_spark.formats.iceberg.metadata.manifests import Manifest, entries_of, live_count
 from dv_spark.formats.iceberg.metadata.shapes import (
+    PATH_FIELD_ID,
     Content,
     ContentFile,
     ManifestContent,
@@ -24,7 +24,7 @@ from dv_spark.formats.iceberg.metadata.shapes import (
     is_puffin,
 )
 from dv_spark.formats.iceberg.metadata.table import SnapshotOperation, TableMetadata
-from dv_spark.formats.iceberg.scan.deletes import PATH_FIELD_ID, is_vector
+from dv_spark.formats.iceberg.scan.entry_checks import is_vector
 from dv_spark.formats.iceberg.write.content_files import describe_deletes, describe_file
 from dv_spark.formats.iceberg.write.foreign_fields import Foreign
 from dv_spark.formats.iceberg.write.manifest_writer import Entry, ManifestWriter
@@ -226,7 +226,7 @@ class NewSnapshot:
 
 
 def _totals(manifests: Sequence[Manifest]) -> dict[str, int]:
-    entries = pa.concat_tables([ENTRY_SCHEMA.empty_table(), *(m.entries for m in manifests)])
+    entries = entries_of(manifests)
     sizes = (entries[name] for name in ("content_size_in_bytes", "file_size_in_bytes"))
     columns = {"files-size": pc.if_else(is_vector(entries), *sizes)}
     for content, name in zip(
@@ -254,7 +254,9 @@ def _too_many_small(manifests: Listed) -> set[str]:
 
 
 def _files(manifest: Manifest) -> list[ContentFile]:
-    names = ["content", "file_path", "file_format", "referenced_data_file"]
-    has_deletes = any(manifest.entries["content"].to_pylist())
-    names += ["lower_bounds", "upper_bounds"] * has_deletes
-    return list(manifest.entries.select(names).to_pylist())
+    names = ["content", "file_path", "file_format"]
+    # The path that both bounds give counts as a reference.
+    target = pc.coalesce(*manifest.entries.select(["referenced_data_file", "bounded_path"]).columns)
+    return list(
+        manifest.entries.select(names).append_column("referenced_data_file", target).to_pylist()
+    )

@@ -1,5 +1,6 @@
 import random
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -255,3 +256,25 @@ def test_keys_without_field_ids_are_never_bound_by_order(tmp_path):
     table.commit(table.data(rows(a_1=[1, 2], b_2=[2, 1])))
     with pytest.raises(UnsupportedTableError, match="no field ids"):
         read_all(table.commit(table.keys(pa.table({"b": [1], "a": [2]}), [1])))
+
+
+def test_a_filter_may_leave_no_file_for_the_deletes(tmp_path):
+    table = IcebergTable(tmp_path)
+    data = table.data(rows(id_1=[0, 0]), **bounds(1, bytes(8), bytes(8)))
+    deletes = table.keys(rows(id_1=[1]), [1]), table.positions((data, 0))
+    table.commit(data).commit(*deletes, *table.vectors((data, {0})))
+    assert not dv_spark.plan(table, filters=[("id", ">", 0)]).files
+
+
+def test_a_delete_file_may_have_any_name(two_files):
+    table, first, _ = two_files
+    deletes = table.positions((first, 0))
+    odd = Path(deletes["file_path"]).rename(table.root / 'data/é "\\\n.parquet')
+    assert live_ids(table.commit({**deletes, "file_path": str(odd)})) == [1, 2, 10, 11, 12]
+
+
+def test_entries_count_by_their_own_content_whatever_the_list_says(two_files):
+    table, first, _ = two_files
+    table.commit(*table.vectors((first, {0})))
+    table.manifests[0]["content"], table.manifests[1]["content"] = 1, 0
+    assert live_ids(table.commit()) == [1, 2, 10, 11, 12]
