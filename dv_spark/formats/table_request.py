@@ -29,6 +29,7 @@ class Resolved:
     table_id: str
     schema: str | None  # In the format's own JSON.
     file_io: frozenset[tuple[str, str]]  # The settings of the connector's own client of a store.
+    credentials: str = "[]"  # What its catalog has handed out: JSON of each prefix and config.
 
 
 @dataclass(frozen=True, repr=False)

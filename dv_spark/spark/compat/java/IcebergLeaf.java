@@ -1,6 +1,7 @@
 package dvspark;
 
 import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ArrayNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.HashMap;
 import java.util.IdentityHashMap;
@@ -16,6 +17,12 @@ import org.apache.spark.sql.util.CaseInsensitiveStringMap;
 final class IcebergLeaf extends Leaf {
   private static final String PACKAGE = "org.apache.iceberg";
   private static final String SOURCE = PACKAGE + ".spark.source";
+  /** Each store's protocol, Iceberg's own client of it, and a class of the SDK that this needs. */
+  private static final String[][] CLIENTS = {
+    {"s3", ".aws.s3.S3FileIO", "software/amazon/awssdk/services/s3/S3Client.class"},
+    {"gs", ".gcp.gcs.GCSFileIO", "com/google/cloud/storage/Storage.class"},
+    {"abfs", ".azure.adlsv2.ADLSFileIO", "com/azure/storage/file/datalake/DataLakeFileClient.class"}
+  };
 
   private final Object source;
   private final String refusal;
@@ -126,39 +133,45 @@ final class IcebergLeaf extends Leaf {
   private String describeFileIO(Object io) throws Exception {
     boolean resolves = Reflect.isExactly(io, PACKAGE + ".io.ResolvingFileIO");
     boolean isHadoop = resolves || Reflect.isExactly(io, PACKAGE + ".hadoop.HadoopFileIO");
-    boolean isS3 = resolves ? hasAwsSdk(io) : Reflect.isExactly(io, PACKAGE + ".aws.s3.S3FileIO");
-    if (!isHadoop && !isS3) {
+    ArrayNode stores = table.putArray("file_io_stores");
+    for (String[] client : CLIENTS) {
+      // Without a store's SDK, a ResolvingFileIO reaches that store through Hadoop.
+      boolean hasSdk = resolves && io.getClass().getClassLoader().getResource(client[2]) != null;
+      if (hasSdk || Reflect.isExactly(io, PACKAGE + client[1])) {
+        stores.add(client[0]);
+      }
+    }
+    if (!isHadoop && stores.size() == 0) {
       return "Its files are reached through " + io.getClass().getName() + ".";
     }
     if (isHadoop) {
       describeStores((Configuration) Reflect.get(io, "getConf"));
     }
-    if (!isS3) {
-      return null;
+    if (stores.size() > 0) {
+      describeClients(io);
     }
+    return null;
+  }
+
+  private void describeClients(Object io) throws Exception {
     Map settings = new HashMap((Map) Reflect.get(io, "properties"));
     for (Object name : System.getProperties().stringPropertyNames()) {
       if (((String) name).startsWith("aws.")) {
         settings.put(name, System.getProperty((String) name));
       }
     }
-    boolean isVended = !connectorVersion().startsWith("1.8.");
-    List vended =
-        isVended ? (List) Reflect.get(io, "credentials") : java.util.Collections.emptyList();
-    for (Object credential : vended) {
-      String prefix = (String) Reflect.get(credential, "prefix");
-      if (vended.size() > 1 || !table.get("location").asText().startsWith(prefix)) {
-        return "Its catalog hands out credentials for several locations.";
-      }
-      settings.putAll((Map) Reflect.get(credential, "config"));
-    }
     table.set("file_io", (JsonNode) Planner.JSON.valueToTree(settings));
-    return null;
-  }
-
-  /** Without it, a ResolvingFileIO reaches S3 through Hadoop. */
-  private static boolean hasAwsSdk(Object io) {
-    String client = "software/amazon/awssdk/services/s3/S3Client.class";
-    return io.getClass().getClassLoader().getResource(client) != null;
+    ArrayNode described = table.putArray("storage_credentials");
+    // Iceberg 1.8 lacks the interface, and an ADLSFileIO finds its tokens among its properties.
+    if (connectorVersion().startsWith("1.8.")
+        || !Reflect.type(io, PACKAGE + ".io.SupportsStorageCredentials").isInstance(io)) {
+      return;
+    }
+    for (Object credential : (List) Reflect.get(io, "credentials")) {
+      Map config = new HashMap((Map) Reflect.get(credential, "config"));
+      ObjectNode entry = described.addObject();
+      entry.put("prefix", (String) Reflect.get(credential, "prefix"));
+      entry.set("config", (JsonNode) Planner.JSON.valueToTree(config));
+    }
   }
 }

@@ -11,6 +11,11 @@ class NamedTable(TypedDict):
     name: str  # In its catalog, or else its path.
 
 
+class StorageCredential(TypedDict):
+    prefix: str
+    config: dict[str, str]
+
+
 class ResolvedTable(NamedTable, total=False):
     location: str  # A table's folder, or its metadata file.
     table_id: str
@@ -23,7 +28,10 @@ class ResolvedTable(NamedTable, total=False):
     hadoop: dict[str, str | None]
     default_file_system: str
     file_systems: dict[str, str | None]  # The class that is set for each scheme.
-    file_io: dict[str, str]  # The settings of its own client of a store, if it has one.
+    file_io_stores: list[str]  # The protocols for which it has a client of its own.
+    # These two are there if it has any.
+    file_io: dict[str, str]
+    storage_credentials: list[StorageCredential]  # What its catalog has handed out.
 
 
 class ScanUse(TypedDict):

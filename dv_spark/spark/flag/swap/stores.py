@@ -1,5 +1,6 @@
 """Reaches a table's files as its connector would, or says why only the JVM can."""
 
+import json
 import os
 
 from dv_spark.errors import UnsupportedTableError
@@ -19,8 +20,8 @@ def request_for(table: ResolvedTable, session: Session) -> TableRequest:
     _require_reachable(table, location)
     if not paths.is_absolute(location) and session["working_folder"] != os.getcwd():
         raise UnsupportedTableError("Its path is relative, and Python has changed its folder.")
-    file_io = table.get("file_io")
-    hadoop = table.get("hadoop", {}) if file_io is None else {}
+    hadoop = {} if "s3" in table.get("file_io_stores", ()) else table.get("hadoop", {})
+    credentials = json.dumps(table.get("storage_credentials", []), sort_keys=True)
     return TableRequest(
         location,
         table["version"],
@@ -28,9 +29,18 @@ def request_for(table: ResolvedTable, session: Session) -> TableRequest:
         hadoop=store_keys(hadoop),
         format=TableFormat(table["format"]),
         resolved=Resolved(
-            table["table_id"], table.get("schema"), frozenset((file_io or {}).items())
+            table["table_id"], table.get("schema"), frozenset(_file_io(table).items()), credentials
         ),
     )
+
+
+def _file_io(table: ResolvedTable) -> dict[str, str]:
+    settings, vended = dict(table.get("file_io", {})), table.get("storage_credentials", [])
+    for credential in vended:
+        if len(vended) > 1 or not table["location"].startswith(credential["prefix"]):
+            raise UnsupportedTableError("Its catalog hands out credentials for several locations.")
+        settings |= credential["config"]
+    return settings
 
 
 def require_readable_files(table: ResolvedTable, snapshot: Snapshot, predicate: Predicate) -> None:
@@ -44,7 +54,7 @@ def _require_reachable(table: ResolvedTable, location: str) -> None:
     protocol = paths.protocol(location)
     if protocol not in _KNOWN_CLASSES:
         raise _only_in_the_jvm(protocol)
-    if protocol == "s3" and "file_io" in table:
+    if protocol in table.get("file_io_stores", ()):
         return
     is_on_default = not paths.has_scheme(table["location"]) and protocol == "file"
     default = paths.protocol(table.get("default_file_system", ""))
