@@ -1,14 +1,18 @@
 """Plans tables of many files, each with a vector. Only their metadata exists."""
 
+import io
 import json
 import subprocess
 import sys
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from benchmarks.arms import COMET, PLAIN, Reader, readers
+import fastavro
+
+from benchmarks.arms import COMET, ICEBERG, OURS_ICEBERG, PLAIN, Reader, readers
 from benchmarks.measure import Arm, Figure, WrongAnswer, alternate
 from benchmarks.session import spark_session
 from benchmarks.tables import built_once
@@ -19,12 +23,19 @@ from tests.support.vectors import z85
 _ROWS = 20_000
 _COLUMNS = [f"c{index}" for index in range(12)]
 _FILES_PER_COMMIT = 5000
-# A process of its own, so that its peak is that of one plan.
+_FILTERED_FILES = 1000
+_FASTAVRO = "fastavro alone"
+_SIZES = {"Delta": (10_000, 100_000), "Iceberg": (5000, 10_000, 50_000, 100_000)}
+# A process of its own, so that its peak is that of one case and nothing is cached.
 _PLAN = """
 import json, sys, time, psutil, dv_spark
-dv_spark.plan(sys.argv[2])._query.tasks(2)
-before, began = psutil.Process().memory_info().rss, time.perf_counter()
-plan = dv_spark.plan(sys.argv[1])
+table, small, earlier, filters = sys.argv[1], sys.argv[2], *map(json.loads, sys.argv[3:])
+dv_spark.plan(small)._query.tasks(2)
+before = psutil.Process().memory_info().rss
+if earlier:
+    dv_spark.plan(table, version=earlier)._query.tasks(2)
+began = time.perf_counter()
+plan = dv_spark.plan(table, filters=[tuple(each) for each in filters] or None)
 plan._query.tasks(2)
 seconds = time.perf_counter() - began
 peak = int(next(l for l in open("/proc/self/status") if l.startswith("VmHWM")).split()[1]) * 1024
@@ -38,18 +49,66 @@ def table_of(data: Path, kind: str, files: int) -> Path:
 
 
 def run(data: Path, rounds: int) -> Iterator[Figure]:
-    for kind, sizes in (("Delta", (10_000, 100_000)), ("Iceberg", (5000, 10_000, 50_000, 100_000))):
-        figures = {n: Figure("planning", f"{n:,} files", f"dv_spark.plan, {kind}") for n in sizes}
-        for _ in range(rounds):
-            for files, figure in figures.items():
-                tables = table_of(data, kind, files), table_of(data, kind, 10)
-                output = subprocess.check_output([sys.executable, "-c", _PLAN, *tables])
-                seconds, growth, found = json.loads(output)
-                if found != files:
-                    raise WrongAnswer(f"{figure.arm} found {found} of {files} vectors")
-                figure.seconds.append(seconds)
-                figure.peak_mb["growth"] = max(figure.peak_mb.get("growth", 0), growth // 10**6)
-        yield from figures.values()
+    for kind, sizes in _SIZES.items():
+        for files in sizes:
+            tables = table_of(data, kind, files), table_of(data, kind, 10)
+            cases = {f"dv_spark.plan, {kind}": partial(_plan, tables, files)}
+            if kind == "Iceberg":
+                cases |= _iceberg_cases(tables, files)
+            figures = {arm: Figure("planning", f"{files:,} files", arm) for arm in cases}
+            for _ in range(rounds):
+                for arm, case in cases.items():
+                    case(figures[arm])
+            if decoding := figures.get(_FASTAVRO):
+                _compare(figures["dv_spark.plan, Iceberg"], decoding)
+            yield from figures.values()
+
+
+def _iceberg_cases(tables: tuple[Path, Path], files: int) -> dict[str, Callable[[Figure], None]]:
+    if files == 50_000:
+        return {_FASTAVRO: partial(_decode, tables[0], 2 * files)}
+    if files not in (10_000, 100_000):
+        return {}
+    few = [("c3", "<", _FILTERED_FILES * _ROWS)]
+    return {
+        f"Iceberg, statistics leave {_FILTERED_FILES:,} files": partial(
+            _plan, tables, _FILTERED_FILES, filters=few
+        ),
+        f"Iceberg, again after a commit of {_FILES_PER_COMMIT:,} files": partial(
+            _plan, tables, files, earlier=len(_commits(files)) - 1
+        ),
+    }
+
+
+def _plan(
+    tables: tuple[Path, Path],
+    expected: int,
+    figure: Figure,
+    earlier: int | None = None,
+    filters: Sequence[tuple] = (),
+) -> None:
+    """The version `earlier` is planned first. Its memory counts, and its time does not."""
+    arguments = [*tables, json.dumps(earlier), json.dumps(filters)]
+    seconds, growth, found = json.loads(
+        subprocess.check_output([sys.executable, "-c", _PLAN, *arguments])
+    )
+    if found != expected:
+        raise WrongAnswer(f"{figure.arm} found {found} of {expected} vectors")
+    figure.seconds.append(seconds)
+    figure.peak_mb["growth"] = max(figure.peak_mb.get("growth", 0), growth // 10**6)
+
+
+def _decode(table: Path, expected: int, figure: Figure) -> None:
+    manifests = [path.read_bytes() for path in table.glob("metadata/manifest-*.avro")]
+    began = time.perf_counter()
+    found = sum(1 for data in manifests for _ in fastavro.reader(io.BytesIO(data)))
+    figure.seconds.append(time.perf_counter() - began)
+    if found != expected:
+        raise WrongAnswer(f"{figure.arm} found {found} of {expected} entries")
+
+
+def _compare(ours: Figure, other: Figure) -> None:
+    ours.note = f"{ours.median / other.median:.2f}x the time of {other.arm}"
 
 
 def on_spark(data: Path, rounds: int) -> Iterator[Figure]:
@@ -66,7 +125,10 @@ def on_spark(data: Path, rounds: int) -> Iterator[Figure]:
                 for name, reader in readers(spark, *tables, None).items()
                 if name not in (COMET, PLAIN)
             }
-            yield from alternate("planning", f"{files:,} files", arms, rounds, "cold", 1)
+            figures = alternate("planning", f"{files:,} files", arms, rounds, "cold", 1)
+            by_arm = {figure.arm: figure for figure in figures}
+            _compare(by_arm[OURS_ICEBERG], by_arm[ICEBERG])
+            yield from figures
 
 
 def _commits(files: int) -> list[range]:
