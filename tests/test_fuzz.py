@@ -13,6 +13,7 @@ import fastavro
 import pytest
 
 from dv_spark import DvDescriptor, DvError
+from dv_spark.formats.iceberg.metadata import avro_columns
 from dv_spark.vectors import codec
 from tests.support.delta import DeltaTable, field, ids, inline, remove, struct, with_vector
 from tests.support.iceberg import IcebergTable, bounds, column, rows
@@ -121,7 +122,10 @@ def test_iceberg_metadata(iceberg):
     assert_only_known_errors(iceberg, write)
 
 
-def test_iceberg_manifests(iceberg):
+@pytest.mark.parametrize("in_step", [False, True])
+def test_iceberg_manifests(iceberg, in_step, monkeypatch):
+    if in_step:  # As large manifests are decoded.
+        monkeypatch.setattr(avro_columns, "_FEWEST_RECORDS", 1)
     sound = {}
     for path in sorted((iceberg.root / "metadata").glob("*.avro")):
         with path.open("rb") as file:
