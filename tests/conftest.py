@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from hypothesis import settings
 
 from dv_spark.cli.main import main
-from tests.support import jars
+from tests.support import jars, stores
 from tests.support.environment import unavailable
 from tests.support.jvm import java_options
 from tests.support.proxy import Proxy
@@ -17,13 +17,17 @@ from tests.support.s3 import find_minio, s3_server
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# No test may pick up the user's own AWS account, or look for one on the network.
-for name in [name for name in os.environ if name.startswith("AWS_")]:
+# No test may pick up the user's own account in a cloud, or look for one on the network.
+_OF_CLOUDS = ("AWS_", "AZURE_", "GOOGLE_", "GCSFS_", "STORAGE_EMULATOR_", "HADOOP_USER_")
+for name in [name for name in os.environ if name.startswith(_OF_CLOUDS)]:
     del os.environ[name]
 os.environ.update(
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     AWS_EC2_METADATA_DISABLED="true",
+    AZURE_TOKEN_CREDENTIALS="EnvironmentCredential",
+    CLOUDSDK_CONFIG=os.devnull,
+    NO_GCE_CHECK="true",
     JAVA_TOOL_OPTIONS=java_options(),
     PYSPARK_PYTHON=sys.executable,
     SPARK_HOME=str(jars.SPARK_HOME),
@@ -32,7 +36,11 @@ os.environ.update(
 )
 time.tzset()
 
-_MARKER_OF_FIXTURE = {"spark": "on_spark", "s3": "on_server"}
+_MARKER_OF_FIXTURE = {
+    "spark": "on_spark",
+    "s3": "on_server",
+    **dict.fromkeys(("gcs", "azure", "hdfs"), "on_server"),
+}
 _MARKERS_OF_TEST = {
     "test_a_retried_task_adds_nothing_twice": ("on_spark", "one_spark"),
     "test_two_processes_race_for_fifty_commits": ("on_spark",),
@@ -140,6 +148,30 @@ def s3(tmp_path_factory):
     if os.environ.get("CI") and not find_minio():
         pytest.fail("CI needs a real S3 server: put minio on the PATH")
     with s3_server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def loopback_only():
+    with stores.loopback_only():
+        yield
+
+
+@pytest.fixture(scope="session")
+def gcs():
+    with stores.gcs_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def azure():
+    with stores.azure_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def hdfs(tmp_path_factory):
+    with stores.hdfs_cluster(tmp_path_factory.mktemp("hdfs")) as server:
         yield server
 
 

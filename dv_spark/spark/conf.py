@@ -1,6 +1,5 @@
 """Reads what a session says about time zone, storage and `spark.dv.*`."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -22,7 +21,8 @@ from dv_spark.spark.compat.jvm import (
     java_of,
     java_session,
 )
-from dv_spark.storage.hadoop_keys import PREFIXES, store_keys
+from dv_spark.storage.hadoop_keys import PATTERN, PREFIXES, USER, store_keys
+from dv_spark.storage.hdfs_settings import with_default_cluster
 
 _HADOOP_PREFIX = "spark.hadoop."
 
@@ -42,6 +42,8 @@ class SessionConf:
 
     def applied_to(self, request: TableRequest) -> TableRequest:
         hadoop = {**self.hadoop, **request.hadoop}
+        if isinstance(request.table, str):
+            request = replace(request, table=with_default_cluster(request.table, hadoop))
         return replace(
             request, time_zone=self.time_zone, hadoop=hadoop, spark_catalogs=self.catalogs
         )
@@ -58,7 +60,8 @@ def jvm_session_conf(session: JavaObject) -> SessionConf:
     context = active_context()
     java, sql_conf = java_of(gateway_of(context)), session.sessionState().conf()
     of_hadoop = java_context(context).hadoopConfiguration()
-    hadoop = java.to_dict(of_hadoop.getValByRegex(f"^({'|'.join(map(re.escape, PREFIXES))})"))
+    hadoop = java.to_dict(of_hadoop.getValByRegex(PATTERN))
+    hadoop.setdefault(USER, java_context(context).sparkUser())
     conf = java.to_dict(java.to_java_map(sql_conf.getAllConfs()))
     # The Hadoop configuration has the keys from the start, and may have changed them since.
     initial = initial_settings(context)

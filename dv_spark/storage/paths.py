@@ -13,13 +13,16 @@ _PASSWORD = re.compile(r"(s3[an]?://[^/@:]*:|[a-z0-9+.-]+://[^/@:]*:(?![0-9]+/))
 # What Java's URI class escapes. It leaves letters beyond ASCII alone.
 _NOT_IN_URIS = re.compile(r'[\s\x00-\x1f\x7f-\x9f"#%<>?\[\\\]^`{|}]')
 _S3_ALIASES = ("s3a", "s3n")
+_KINDS = {"gcs": "gs", **dict.fromkeys(("abfss", "az", "wasb", "wasbs"), "abfs")}
+_SIGNATURE = re.compile(r"[?&]sig=")
 
 
 def from_user(table: "str | os.PathLike[str]") -> str:
     text = os.fspath(table) if isinstance(table, str | os.PathLike) else None
     if not isinstance(text, str) or not text:
         raise ConfigError("Give the table as a path or URL, in a str or a PathLike.")
-    if _PASSWORD.match(text):
+    is_signed = store_kind(protocol(text)) == "abfs" and _SIGNATURE.search(text)
+    if is_signed or _PASSWORD.match(text):
         raise ConfigError("The table's URL holds credentials. Pass them in storage_options.")
     location = without_file_scheme(text)
     return os.path.abspath(os.path.expanduser(location)) if is_local(location) else text.rstrip("/")
@@ -34,6 +37,11 @@ def protocol(location: str) -> str:
     match = _SCHEME.match(location)
     scheme = match[1].lower() if match else "file"
     return "s3" if scheme in _S3_ALIASES else scheme
+
+
+def store_kind(protocol: str) -> str:
+    """One name for the protocols that reach the same kind of store."""
+    return _KINDS.get(protocol, protocol)
 
 
 def is_local(location: str) -> bool:

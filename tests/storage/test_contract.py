@@ -22,7 +22,7 @@ DATA = bytes(range(100))
 
 @dataclass
 class Place:
-    """An empty folder, and a store whose options hold `SECRET`."""
+    """An empty folder, and a store whose settings hold `SECRET`."""
 
     store: Store
     folder: str
@@ -56,13 +56,40 @@ def on_s3(s3):
     return Place(store, f"s3://{s3.new_bucket()}/t", True)
 
 
-@pytest.fixture(params=["on_disk", "in_memory", pytest.param("on_s3", marks=pytest.mark.on_server)])
+def _on(server):
+    folder = server.new_folder()
+    keys = {**server.hadoop_keys, "fs.s3a.secret.key": SECRET}
+    return Place(Store(folder.partition(":")[0], hadoop=keys, environment={}), folder, True)
+
+
+@pytest.fixture
+def on_gcs(gcs, loopback_only):
+    return _on(gcs)
+
+
+@pytest.fixture
+def on_azure(azure, loopback_only):
+    return _on(azure)
+
+
+@pytest.fixture
+def on_hdfs(hdfs, loopback_only):
+    return _on(hdfs)
+
+
+_ON_SERVERS = [
+    pytest.param(name, marks=pytest.mark.on_server)
+    for name in ("on_s3", "on_gcs", "on_azure", "on_hdfs")
+]
+
+
+@pytest.fixture(params=["on_disk", "in_memory", *_ON_SERVERS])
 def place(request):
     return request.getfixturevalue(request.param)
 
 
 def test_what_is_written_is_read(place):
-    for name, data in (("empty", b""), ("deep/é a+%20=.bin", DATA)):
+    for name, data in (("empty", b""), ("deep/é a+%20=.bin", DATA), ("a#1?b&c;d{0}", DATA)):
         path = place.file(name, data)
         assert (place.store.read(path), place.store.size(path)) == (data, len(data))
 

@@ -45,6 +45,13 @@ CONNECTOR_CONF = {
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
     "spark.databricks.delta.snapshotPartitions": "2",
 }
+_HADOOP = next((SPARK_HOME / "jars").glob("hadoop-client-api-*.jar")).stem.rpartition("-")[2]
+MINI_CLUSTER = [f"org.apache.hadoop:hadoop-client-minicluster:{_HADOOP}", "javax.xml.bind:jaxb-api:2.2.11", "javax.activation:activation:1.1.1"]
+# Hadoop's file systems of GCS and Azure.
+CLOUD_FILE_SYSTEMS = [
+    "com.google.cloud.bigdataoss:gcs-connector:4.0.4:shaded",
+    f"org.apache.hadoop:hadoop-azure:{_HADOOP}",
+]
 COMET = "org.apache.datafusion:comet-spark-spark4.1_2.13:1.2.0"
 COMET_CONF = {
     "spark.plugins": "org.apache.spark.CometPlugin",

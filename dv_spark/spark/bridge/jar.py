@@ -14,6 +14,7 @@ from py4j.java_gateway import is_instance_of
 from py4j.protocol import Py4JError
 
 from dv_spark.spark.compat.jvm import JavaObject, scala_seq_class
+from dv_spark.storage import hadoop_keys
 
 LOAD_ERRORS = (Py4JError, OSError, RuntimeError, TypeError)
 
@@ -64,6 +65,7 @@ def _as_one_unit(packages: tuple[str, ...], seq_class: str) -> str:
     text = "\n".join(file.read_text("utf-8") for file in files if file.name.endswith(".java"))
     imports = sorted(set(_IMPORT.findall(text)))
     body = _IMPORT.sub("", text).replace(_PACKAGE, "").replace("ScalaSeq", seq_class)
+    body = body.replace("HADOOP_KEYS_PATTERN", hadoop_keys.PATTERN)
     return "\n".join([_PACKAGE, *imports, body])
 
 

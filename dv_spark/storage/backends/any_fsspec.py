@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from dv_spark.storage import paths
 from dv_spark.storage.backends.contract import Backend, Fetch, Listed
+from dv_spark.storage.settings import StoreSettings
 
 if TYPE_CHECKING:  # A scan of a disk needs neither fsspec nor asyncio, which are slow to import.
     import fsspec
@@ -37,13 +38,22 @@ class FsspecBackend(Backend):
         """For the filesystem's constructor."""
         return self.settings.options_for(self.protocol)
 
+    def new_filesystem(self, uncached: dict[str, Any]) -> fsspec.AbstractFileSystem:
+        import fsspec
+
+        root, arguments = f"{self.protocol}://{self.authority}/", self.arguments() | uncached
+        try:
+            return fsspec.core.url_to_fs(root, **arguments)[0]
+        except ValueError as error:
+            raise ImportError(error) from None
+
     def reader(self, filesystem: fsspec.AbstractFileSystem) -> StartRead:
         """How reads get under way. It is asked once for each filesystem."""
         from dv_spark.storage.backends.loop_submitter import Submitter
 
         if filesystem.async_impl:
             return in_background(Submitter(filesystem.loop).submit, filesystem._cat_file)
-        return in_background(_pool(os.getpid()).submit, filesystem.cat_file)
+        return in_background(in_a_thread, filesystem.cat_file)
 
     def is_past_the_end(self, error: OSError) -> bool:
         """Whether a read failed only because it starts after the file's last byte."""
@@ -51,8 +61,7 @@ class FsspecBackend(Backend):
         return error.errno == errno.EINVAL and "range" in str(error).lower()
 
     def is_about_credentials(self, error: Exception) -> bool:
-        # The library behind the filesystem is unknown, so its errors can be told only by name.
-        return "Credential" in type(error).__name__
+        return is_named_for_credentials(error)
 
     def is_misconfigured(self, error: Exception) -> bool:
         return super().is_misconfigured(error) or self.is_about_credentials(error)
@@ -94,30 +103,42 @@ class FsspecBackend(Backend):
 
     def _connected(self) -> _Connection:
         if self._connection is None:
-            import fsspec
-
             # A cached listing would hide new commits.
-            arguments = self.arguments() | {
-                "use_listings_cache": False,
-                "skip_instance_cache": True,
-            }
-            root = f"{self.protocol}://{self.authority}/"
-            try:
-                filesystem, _ = fsspec.core.url_to_fs(root, **arguments)
-            except ValueError as error:
-                raise ImportError(error) from None
+            uncached = {"use_listings_cache": False, "skip_instance_cache": True}
+            filesystem = self.new_filesystem(uncached)
             self._connection = _Connection(filesystem, self.reader(filesystem))
         return self._connection
 
     def _wait_for(self, future: Future[bytes], start: int | None) -> bytes:
         try:
-            return future.result(_LONGEST_WAIT_SECONDS)
+            return result_of(future)
         except OSError as error:
             if start is not None and self.is_past_the_end(error):
                 return b""
             raise
-        finally:
-            future.cancel()
+
+
+def is_named_for_credentials(error: Exception) -> bool:
+    """A library may be unknown or absent, so its errors can be told only by name."""
+    names = " ".join(kind.__name__ for kind in type(error).__mro__)
+    return any(word in names for word in ("Credential", "Authentication", "GoogleAuth", "Signing"))
+
+
+def options_of_kind(settings: StoreSettings, protocol: str) -> dict[str, Any]:
+    """A table that is opened as `abfss://` may name its files `abfs://`."""
+    is_same = paths.store_kind(settings.protocol) == paths.store_kind(protocol)
+    return settings.options_for(settings.protocol if is_same else protocol)
+
+
+def result_of(future: Future[bytes]) -> bytes:
+    try:
+        return future.result(_LONGEST_WAIT_SECONDS)
+    finally:
+        future.cancel()
+
+
+def in_a_thread(read: Callable[[], bytes]) -> Future[bytes]:
+    return _pool(os.getpid()).submit(read)
 
 
 def in_background(

@@ -4,6 +4,7 @@ import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.Map;
 import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.security.UserGroupInformation;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 
 /** A connector's table in a plan. It fills in the `ResolvedTable` of swap/messages.py. */
@@ -37,12 +38,12 @@ public abstract class Leaf {
    */
   abstract String resolve(Map memo) throws Exception;
 
-  void describeStores(Configuration hadoop) {
-    table.set("hadoop", (JsonNode) Planner.JSON.valueToTree(hadoop.getValByRegex("^fs[.]s3a[.]")));
-    table.put("default_file_system", hadoop.get("fs.defaultFS"));
-    ObjectNode classes = table.putObject("file_systems");
-    for (String scheme : new String[] {"file", "s3", "s3a", "s3n"}) {
-      classes.put(scheme, hadoop.get("fs." + scheme + ".impl"));
-    }
+  /** The pattern of storage/hadoop_keys.py is put in as this is compiled. */
+  void describeStores(Configuration hadoop) throws Exception {
+    Map keys = hadoop.getValByRegex("HADOOP_KEYS_PATTERN");
+    keys.putIfAbsent("hadoop.user.name", UserGroupInformation.getCurrentUser().getShortUserName());
+    table.set("hadoop", (JsonNode) Planner.JSON.valueToTree(keys));
+    Map classes = hadoop.getValByRegex("^fs[.][a-z0-9]+[.]impl$");
+    table.set("file_systems", (JsonNode) Planner.JSON.valueToTree(classes));
   }
 }

@@ -20,8 +20,9 @@ from dv_spark.spark.compat.jvm import JavaObject
 from dv_spark.spark.conf import SessionConf, jvm_session_conf
 from dv_spark.spark.flag.session_settings import OF_FILES, OF_SNAPSHOTS, require_followed_settings
 from dv_spark.spark.flag.stand_in.connectors import CONNECTORS, Connector
+from dv_spark.spark.flag.swap.stores import KNOWN_CLASSES
 from dv_spark.storage import paths
-from dv_spark.storage.hadoop_keys import is_store_key
+from dv_spark.storage.hadoop_keys import DEFAULT_FILE_SYSTEM, is_store_key
 
 # They change how the connector reads, and never what.
 _IGNORED_OPTIONS = {
@@ -82,9 +83,8 @@ def _open_in_place_of(
     path = options.pop(next((name for name in options if name.lower() == "path"), ""), "")
     is_name = connector.loads_names and "/" not in path
     if path and not paths.has_scheme(path) and not is_name:
-        # A connector starts from the JVM's folder, which os.chdir does not move.
-        path = os.path.join(working_folder, path)
-        _require_local(session.sessionState().newHadoopConf().get("fs.defaultFS"))
+        default = session.sessionState().newHadoopConf().get(DEFAULT_FILE_SYSTEM)
+        path = _on_file_system(default, working_folder, path)
     view = open_with_options({**options, "path": path}, conf, connector.format)
     return replace(view, stands_in=True)
 
@@ -109,9 +109,14 @@ def _understood(connector: Connector, options: Mapping[str, str | None]) -> dict
     return kept
 
 
-def _require_local(file_system: str) -> None:
-    if not paths.is_local(file_system):
+def _on_file_system(default: str, working_folder: str, path: str) -> str:
+    if paths.is_local(default):
+        # A connector starts from the JVM's folder, which os.chdir does not move.
+        return os.path.join(working_folder, path)
+    protocol = paths.protocol(default)
+    if paths.store_kind(protocol) not in KNOWN_CLASSES or not path.startswith("/"):
         raise UnsupportedTableError(
-            f"The table is on {paths.protocol(file_system)}, which the JVM may be set up for and "
-            "Python not. Give dv_spark.read its full URL and storage_options."
+            f"The table is on {protocol}, which the JVM may be set up for and Python not. Give "
+            "dv_spark.read its full URL and storage_options."
         )
+    return paths.resolve(default, path)

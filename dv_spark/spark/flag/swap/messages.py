@@ -24,11 +24,10 @@ class ResolvedTable(NamedTable, total=False):
     schema: str  # In the format's own JSON, where a snapshot can be read with several.
     bytes: int  # Where the connector knows it for free.
     may_have_deletes: bool
-    # These three are there if the connector reaches files through Hadoop.
+    # These two are there if the connector reaches files through Hadoop.
     hadoop: dict[str, str | None]
-    default_file_system: str
-    file_systems: dict[str, str | None]  # The class that is set for each scheme.
-    file_io_stores: list[str]  # The protocols for which it has a client of its own.
+    file_systems: dict[str, str | None]  # Each `fs.<scheme>.impl` that is set.
+    file_io_stores: list[str]  # The kinds of stores for which it has a client of its own.
     # These two are there if it has any.
     file_io: dict[str, str]
     storage_credentials: list[StorageCredential]  # What its catalog has handed out.

@@ -9,10 +9,26 @@ from dv_spark.model.predicates import Predicate
 from dv_spark.model.snapshot import Snapshot
 from dv_spark.spark.flag.swap.messages import ResolvedTable, Session
 from dv_spark.storage import paths
-from dv_spark.storage.hadoop_keys import store_keys
+from dv_spark.storage.backends.libhdfs import LibHdfsBackend
+from dv_spark.storage.gcs_settings import names_an_identity
+from dv_spark.storage.hadoop_keys import DEFAULT_FILE_SYSTEM, store_keys
 
 # Another class, such as a vendor's, may have credentials or encryption of its own.
-_KNOWN_CLASSES = {"file": "LocalFileSystem", "s3": ".S3AFileSystem"}
+KNOWN_CLASSES = {
+    "file": ("LocalFileSystem",),
+    "s3": (".S3AFileSystem",),
+    "gs": ("com.google.cloud.hadoop.fs.gcs.GoogleHadoopFileSystem",),
+    "abfs": (
+        "org.apache.hadoop.fs.azurebfs.AzureBlobFileSystem",
+        "org.apache.hadoop.fs.azurebfs.SecureAzureBlobFileSystem",
+        "org.apache.hadoop.fs.azure.NativeAzureFileSystem",
+        "org.apache.hadoop.fs.azure.NativeAzureFileSystem$Secure",
+    ),
+    "hdfs": ("org.apache.hadoop.hdfs.DistributedFileSystem",),
+}
+# The connector reaches each store either through Hadoop or by its own client, and never heeds both.
+_OF_HADOOP = {"s3": ("fs.s3a.",), "gs": ("fs.gs.", "google.cloud."), "abfs": ("fs.azure.",)}
+_OF_FILE_IO = {"gs": ("gcs.",), "abfs": ("adls.",)}
 
 
 def request_for(table: ResolvedTable, session: Session) -> TableRequest:
@@ -20,18 +36,28 @@ def request_for(table: ResolvedTable, session: Session) -> TableRequest:
     _require_reachable(table, location)
     if not paths.is_absolute(location) and session["working_folder"] != os.getcwd():
         raise UnsupportedTableError("Its path is relative, and Python has changed its folder.")
-    hadoop = {} if "s3" in table.get("file_io_stores", ()) else table.get("hadoop", {})
     credentials = json.dumps(table.get("storage_credentials", []), sort_keys=True)
     return TableRequest(
         location,
         table["version"],
         time_zone=session["time_zone"],
-        hadoop=store_keys(hadoop),
+        hadoop=_hadoop_keys(table),
         format=TableFormat(table["format"]),
         resolved=Resolved(
             table["table_id"], table.get("schema"), frozenset(_file_io(table).items()), credentials
         ),
     )
+
+
+def _hadoop_keys(table: ResolvedTable) -> dict[str, str]:
+    own = table.get("file_io_stores", [])
+    unheeded = tuple(prefix for kind in own for prefix in _OF_HADOOP[kind])
+    keys = {
+        k: v for k, v in store_keys(table.get("hadoop", {})).items() if not k.startswith(unheeded)
+    }
+    if "hadoop" in table and "gs" not in own and not names_an_identity(keys):
+        keys["fs.gs.auth.type"] = "COMPUTE_ENGINE"  # The connector's default, and not gcsfs's.
+    return keys
 
 
 def _file_io(table: ResolvedTable) -> dict[str, str]:
@@ -40,29 +66,33 @@ def _file_io(table: ResolvedTable) -> dict[str, str]:
         if len(vended) > 1 or not table["location"].startswith(credential["prefix"]):
             raise UnsupportedTableError("Its catalog hands out credentials for several locations.")
         settings |= credential["config"]
-    return settings
+    own = table.get("file_io_stores", [])
+    unheeded = tuple(p for kind in _OF_FILE_IO.keys() - set(own) for p in _OF_FILE_IO[kind])
+    return {key: value for key, value in settings.items() if not key.startswith(unheeded)}
 
 
 def require_readable_files(table: ResolvedTable, snapshot: Snapshot, predicate: Predicate) -> None:
     """A table's files need not lie with its metadata."""
     for origin in snapshot.readable_origins(predicate):
         _require_reachable(table, origin)
-        snapshot.store.connect(origin)
+        if isinstance(snapshot.store.backend(origin), LibHdfsBackend):
+            raise UnsupportedTableError("It would take libhdfs, which the executors may lack.")
 
 
 def _require_reachable(table: ResolvedTable, location: str) -> None:
     protocol = paths.protocol(location)
-    if protocol not in _KNOWN_CLASSES:
+    kind = paths.store_kind(protocol)
+    if kind not in KNOWN_CLASSES:
         raise _only_in_the_jvm(protocol)
-    if protocol in table.get("file_io_stores", ()):
+    if kind in table.get("file_io_stores", ()):
         return
     is_on_default = not paths.has_scheme(table["location"]) and protocol == "file"
-    default = paths.protocol(table.get("default_file_system", ""))
+    default = paths.protocol(table.get("hadoop", {}).get(DEFAULT_FILE_SYSTEM) or "")
     if is_on_default and default != "file":
         raise _only_in_the_jvm(default)
     scheme = location.partition(":")[0].lower() if protocol == "s3" else protocol
-    chosen = table.get("file_systems", {}).get(scheme)
-    if chosen and not chosen.endswith(_KNOWN_CLASSES[protocol]):
+    chosen = table.get("file_systems", {}).get(f"fs.{scheme}.impl")
+    if chosen and not chosen.endswith(KNOWN_CLASSES[kind]):
         raise UnsupportedTableError(f"Its files are reached through {chosen}.")
 
 
