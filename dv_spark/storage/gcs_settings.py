@@ -6,7 +6,8 @@
 import base64
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,8 @@ _OTHER_PREFIX = "google.cloud."
 _HEADERS = "storage.http.headers."
 _KEY_FILE = "auth.service.account.json.keyfile"
 _FEDERATION_FILE = "auth.workload.identity.federation.credential.config.file"
+_BY_KEY_FILE = "SERVICE_ACCOUNT_JSON_KEYFILE"
+_BY_FEDERATION = "WORKLOAD_IDENTITY_FEDERATION_CREDENTIAL_CONFIG_FILE"
 _IMPERSONATED = "auth.impersonation.service.account"
 _TOKEN_SERVER = "https://oauth2.googleapis.com/token"
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
@@ -106,8 +109,8 @@ def _auth_type(hadoop: Values) -> str:
         return "UNAUTHENTICATED" if hadoop.is_true("auth.null.enable") else "USER_CREDENTIALS"
     implying = {
         "auth.service.account.private.key": "PRIVATE_KEY",
-        _KEY_FILE: "SERVICE_ACCOUNT_JSON_KEYFILE",
-        _FEDERATION_FILE: "WORKLOAD_IDENTITY_FEDERATION_CREDENTIAL_CONFIG_FILE",
+        _KEY_FILE: _BY_KEY_FILE,
+        _FEDERATION_FILE: _BY_FEDERATION,
         "auth.service.account.email": "PRIVATE_KEY",
         "auth.refresh.token": "USER_CREDENTIALS",
         "auth.client.id": "USER_CREDENTIALS",
@@ -159,21 +162,26 @@ def _logged_in(hadoop: Values, kind: str) -> object:
         found = service_account.Credentials.from_service_account_info(described, scopes=_SCOPES)
     elif kind == "APPLICATION_DEFAULT":
         found = _machines_default()
-    elif kind in _FILES:
-        key = _FILES[kind]
-        try:
-            found, _ = google.auth.load_credentials_from_file(needed(key), scopes=_SCOPES)
-        except (google.auth.exceptions.GoogleAuthError, OSError):
-            raise hadoop.invalid(key, "a JSON file of Google's that every machine has") from None
+    elif kind == _BY_KEY_FILE:
+        with _reading(hadoop, _KEY_FILE):
+            load = service_account.Credentials.from_service_account_file
+            found = load(needed(_KEY_FILE), scopes=_SCOPES)
+    elif kind == _BY_FEDERATION:
+        with _reading(hadoop, _FEDERATION_FILE):
+            found, _ = google.auth.load_credentials_from_file(needed(_FEDERATION_FILE), _SCOPES)
     else:
         raise hadoop.refusal("auth.type", "Python has no such way to log in.")
     return found.with_token_uri(server) if server and hasattr(found, "with_token_uri") else found
 
 
-_FILES = {
-    "SERVICE_ACCOUNT_JSON_KEYFILE": _KEY_FILE,
-    "WORKLOAD_IDENTITY_FEDERATION_CREDENTIAL_CONFIG_FILE": _FEDERATION_FILE,
-}
+@contextmanager
+def _reading(hadoop: Values, key: str) -> Iterator[None]:
+    from google.auth.exceptions import GoogleAuthError
+
+    try:
+        yield
+    except (GoogleAuthError, OSError, ValueError):
+        raise hadoop.invalid(key, "a JSON file of Google's that every machine has") from None
 
 
 def _machines_default() -> Any:

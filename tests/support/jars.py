@@ -46,7 +46,11 @@ CONNECTOR_CONF = {
     "spark.databricks.delta.snapshotPartitions": "2",
 }
 _HADOOP = next((SPARK_HOME / "jars").glob("hadoop-client-api-*.jar")).stem.rpartition("-")[2]
-MINI_CLUSTER = [f"org.apache.hadoop:hadoop-client-minicluster:{_HADOOP}", "javax.xml.bind:jaxb-api:2.2.11", "javax.activation:activation:1.1.1"]
+MINI_CLUSTER = [
+    f"org.apache.hadoop:hadoop-client-minicluster:{_HADOOP}",
+    "javax.xml.bind:jaxb-api:2.2.11",
+    "javax.activation:activation:1.1.1",
+]
 # Hadoop's file systems of GCS and Azure.
 CLOUD_FILE_SYSTEMS = [
     "com.google.cloud.bigdataoss:gcs-connector:4.0.4:shaded",

@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import uuid
+from collections import namedtuple
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
@@ -17,9 +18,11 @@ from py4j.java_gateway import GatewayParameters, JavaGateway, launch_gateway
 
 from tests.support import jars
 from tests.support.environment import ROOT, free_port, unavailable, wait_for_port
+from tests.support.proxy import Proxy
 
 ACCOUNT, ACCOUNT_KEY = "lake", base64.b64encode(b"the key of the test account 0123").decode()
 HOST = f"{ACCOUNT}.dfs.core.windows.net"
+Seen = namedtuple("Seen", "method path headers")
 
 
 @contextmanager
@@ -223,3 +226,18 @@ class HdfsCluster(Server):
         stream = self.file_system.create(self.path(url))
         stream.write(bytearray(data))
         stream.close()
+
+
+@contextmanager
+def watched(server):
+    """A proxy before a server. `seen` has each request's method, path and headers."""
+    with Proxy(server.port) as proxy:
+        proxy.seen, proxy.hadoop_keys = [], server.keys_at(proxy.server_port)
+
+        def note(request, handler):
+            headers = {name.lower(): value for name, value in handler.headers.items()}
+            proxy.seen.append(Seen(request.method, request.path, headers))
+
+        proxy.intercept = note
+        yield proxy
+        proxy.shutdown()
