@@ -48,6 +48,10 @@ class CommitConflictError(DvError):
     """Another writer changed what a commit depends on."""
 
 
+class CatalogBusyError(DvError):
+    """A catalog kept asking us to come back later. Callers know it only as a `DvError`."""
+
+
 def failing(check: Check, error: DvError) -> DvError:
     error._check = check
     return error

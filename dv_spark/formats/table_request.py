@@ -11,7 +11,7 @@ from dv_spark.errors import ConfigError, MissingFileError
 from dv_spark.model import times
 from dv_spark.model.user_filters import Filters
 from dv_spark.storage import paths
-from dv_spark.storage.settings import catalog_keys
+from dv_spark.storage.settings import CatalogAccess, catalog_keys
 from dv_spark.storage.store import Store
 
 
@@ -65,10 +65,11 @@ class TableRequest:
                 "'2026-01-31 12:00:00'."
             ) from None
 
-    def store_at(self, location: str, from_catalog: Mapping[str, Any] | None = None) -> Store:
+    def store_at(self, location: str, access: CatalogAccess | None = None) -> Store:
         options = dict(self.storage_options or {})
-        keys = catalog_keys(from_catalog or {})
-        return Store(paths.protocol(location), options, self.hadoop, keys)
+        access = access or CatalogAccess()
+        given = options, self.hadoop, catalog_keys(access.settings)
+        return Store(paths.protocol(location), *given, lender=access.lender, signer=access.signer)
 
     def require_same_table(self, location: str, table_id: object) -> None:
         if self.resolved and table_id is not None and table_id != self.resolved.table_id:

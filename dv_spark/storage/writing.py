@@ -4,6 +4,7 @@ import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from operator import methodcaller
 from typing import IO
 
 from dv_spark.errors import DvError, MissingFileError, UnsupportedTableError
@@ -19,8 +20,7 @@ def new_file(store: Store, path: str) -> Iterator[IO[bytes]]:
     with tempfile.NamedTemporaryFile(prefix="dv-spark-") as buffer:
         yield buffer
         buffer.flush()
-        with store.explained(path, Access.WRITE):
-            store.backend(path).upload(buffer.name, path)
+        store.using(path, lambda backend: backend.upload(buffer.name, path), Access.WRITE)
 
 
 def write(store: Store, path: str, data: bytes) -> None:
@@ -31,8 +31,8 @@ def write(store: Store, path: str, data: bytes) -> None:
 def remove(store: Store, locations: Iterable[str]) -> None:
     """For files that nothing names, so one that stays behind does no harm."""
     for path in locations:
-        with suppress(DvError), store.explained(path):
-            store.backend(path).remove(path)
+        with suppress(DvError):
+            store.using(path, methodcaller("remove", path))
 
 
 def create(store: Store, path: str, data: bytes) -> bool:
@@ -80,5 +80,4 @@ def _refuses_to_overwrite(store: Store, folder: str) -> bool:
 
 
 def _put_if_absent(store: Store, path: str, data: bytes) -> None:
-    with store.explained(path, Access.WRITE):
-        store.backend(path).create(path, data)
+    store.using(path, lambda backend: backend.create(path, data), Access.WRITE)

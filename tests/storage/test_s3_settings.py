@@ -1,17 +1,29 @@
 import base64
+import zipfile
+from xml.etree import ElementTree
 
 import pytest
 
 from dv_spark import ConfigError
-from dv_spark.storage.s3_settings import s3fs_arguments
+from dv_spark.storage.aws.identity import OfMachine
+from dv_spark.storage.aws.sessions import blocking_session
+from dv_spark.storage.aws.values import below
+from dv_spark.storage.backends.s3_setup import setup_for
+from dv_spark.storage.keys.s3a import S3A
+from dv_spark.storage.store import Store
+from tests.support.jars import SPARK_HOME
 
 ENVIRONMENT = {"key": "env", "secret": "env", "token": "env", "endpoint_url": "http://env"}
 GLOBAL = {"access.key": "all", "secret.key": "all", "session.token": "all"}
 
 
-def arguments(keys, options=None):
+def setup(keys, options=None, catalog=None):
     s3a = {f"fs.s3a.{key}": value for key, value in keys.items()}
-    return s3fs_arguments("my.bucket", options or {}, s3a, ENVIRONMENT)
+    return setup_for("my.bucket", Store("s3", options or {}, s3a, catalog or {}, ENVIRONMENT))
+
+
+def arguments(*sources):
+    return setup(*sources).arguments
 
 
 @pytest.mark.parametrize(
@@ -77,8 +89,94 @@ def test_connection_settings():
         ({"encryption.algorithm": "CSE-KMS"}, "client-side"),
         ({"access.key": "only"}, "both"),
         ({"connection.timeout": "soon"}, "such as 30s"),
+        ({"encryption.algorithm": "KMS"}, "one of: AES256, SSE-KMS"),
+        ({"encryption.algorithm": "AES256", "encryption.key": "k"}, "takes no"),
+        ({"bucket.my.bucket.accesspoint.arn": "arn"}, "fs.s3a.accesspoint.arn"),
+        ({"s3.client.factory.impl": "com.acme.Factory"}, "fs.s3a.s3.client.factory.impl"),
+        ({"s3.signing-algorithm": "S3SignerType"}, "fs.s3a.s3.signing-algorithm"),
+        ({"stsAssumeRole.arn": "a vendor's key"}, "fs.s3a.stsAssumeRole.arn"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused(keys, message):
     with pytest.raises(ConfigError, match=message):
         arguments(keys)
+
+
+@pytest.mark.parametrize(
+    "catalog",
+    [
+        {"client.factory": "com.acme.Factory"},
+        {"client.credentials-provider": "com.acme.DefaultCredentialsProvider"},
+        {"s3.access-grants.enabled": "true"},
+        {"s3.access-points.my.bucket": "arn"},
+        {"s3.sse.type": "rot13"},
+        {"s3.secret-access-key": "alone"},
+        {"s3.credentials-of-tomorrow": "hidden-value"},
+    ],
+)
+def test_a_catalogs_setting_is_refused_by_name(catalog):
+    with pytest.raises(ConfigError, match=next(iter(catalog))) as raised:
+        setup(GLOBAL, None, catalog)
+    assert "hidden-value" not in str(raised.value)
+
+
+@pytest.mark.every_spark
+def test_hadoops_own_defaults_ask_for_nothing():
+    with zipfile.ZipFile(next((SPARK_HOME / "jars").glob("hadoop-client-api-*.jar"))) as jar:
+        properties = ElementTree.fromstring(jar.read("core-default.xml")).iter("property")
+    defaults = {each.findtext("name"): each.findtext("value") or "" for each in properties}
+    found = setup_for("lake", Store("s3", {}, defaults, environment={}))
+    assert found.identity is None and not found.arguments["s3_additional_kwargs"]
+    unlisted = [key for key in below(defaults, "fs.s3a.") if not S3A.row_of(key)]
+    assert len(below(defaults, "fs.s3a.")) > 50 and not unlisted
+
+
+def test_a_provider_that_is_named_gives_way_to_no_other():
+    sdk = "software.amazon.awssdk.auth.credentials."
+    machine = sdk + "InstanceProfileCredentialsProvider"
+    for found in (
+        setup({**GLOBAL, "aws.credentials.provider": machine}),
+        setup(GLOBAL, None, {"client.credentials-provider": machine}),
+        setup(
+            {
+                "aws.credentials.provider": "ours",
+                "aws.credentials.provider.mapping": f"ours={machine}",
+            }
+        ),
+    ):
+        assert found.identity == OfMachine(("iam-role",)) and "key" not in found.arguments
+
+
+def test_a_profile_wins_over_the_environment(tmp_path, monkeypatch):
+    (file := tmp_path / "keys").write_text(
+        "[lake]\naws_access_key_id=of-lake\naws_secret_access_key=s"
+    )
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "ambient")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "ambient")
+    keys = {"auth.profile.name": "lake", "auth.profile.file": str(file)}
+    identity = setup({"aws.credentials.provider": "ProfileAWSCredentialsProvider", **keys}).identity
+    assert blocking_session(identity).get_credentials().access_key == "of-lake"
+
+
+@pytest.mark.parametrize(
+    ("keys", "options", "catalog", "expected"),
+    [
+        ({"bucket.my.bucket.server-side-encryption.key": "own"}, {}, {}, ("aws:kms", "own")),
+        ({}, {}, {"s3.sse.type": "s3"}, ("AES256", None)),
+        ({}, {}, {"s3.sse.type": "dsse-kms"}, ("aws:kms:dsse", None)),
+        ({}, {"ServerSideEncryption": "AES256"}, {}, ("AES256", None)),
+        ({}, {"SSEKMSKeyId": "given"}, {}, ("aws:kms", "given")),
+    ],
+)
+def test_a_key_stays_with_its_algorithm(keys, options, catalog, expected):
+    everywhere = {"encryption.algorithm": "SSE-KMS", "encryption.key": "global"}
+    found = arguments(everywhere | keys, {"s3_additional_kwargs": options}, catalog)
+    found = found["s3_additional_kwargs"]
+    assert (found["ServerSideEncryption"], found.get("SSEKMSKeyId")) == expected
+
+
+def test_the_drivers_sts_endpoint_travels(monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL_STS", "http://127.0.0.1:9")
+    store = Store("s3", from_catalog={"client.assume-role.arn": "arn"})
+    monkeypatch.undo()
+    assert setup_for("lake", store).identity.endpoint == "http://127.0.0.1:9"

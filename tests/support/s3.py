@@ -1,5 +1,6 @@
 """An S3 server on loopback: MinIO where it is installed, and otherwise moto."""
 
+import base64
 import os
 import shutil
 import subprocess
@@ -16,6 +17,7 @@ from botocore.exceptions import ClientError
 from tests.support.environment import free_port, wait_for_port
 
 KEY, SECRET = "test-access-key", "test-secret-0123456789"
+KMS_KEY = "test-kms-key"
 
 
 def find_minio():
@@ -29,6 +31,7 @@ def s3_server(folder):
     env |= {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off", "MINIO_API_REQUESTS_MAX": "1000"}
     # The server shares the cores with its clients, so it is spared what work it can be.
     env |= {"MINIO_API_ODIRECT": "off", "_MINIO_SCANNER": "off", "GOGC": "400"}
+    env["MINIO_KMS_SECRET_KEY"] = f"{KMS_KEY}:{base64.b64encode(bytes(32)).decode()}"
     if minio := find_minio():
         command = [minio, "server", "--quiet", "--address", f"127.0.0.1:{port}", str(folder)]
         command += ["--certs-dir", f"{folder}-certs"]

@@ -24,6 +24,7 @@ from dv_spark.formats.table_request import Resolved, TableFormat, TableRequest
 from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.transaction import AbsentTable, NewTable
 from dv_spark.storage import paths
+from dv_spark.storage.settings import CatalogAccess
 from dv_spark.storage.store import Store
 
 
@@ -34,7 +35,7 @@ def open_metadata_file(request: TableRequest, location: str) -> IcebergSnapshot 
 
 
 def _open_resolved(request: TableRequest, resolved: Resolved, file: str) -> IcebergSnapshot:
-    store = request.store_at(file, from_file_io(dict(resolved.file_io)))
+    store = request.store_at(file, from_file_io(resolved))
     metadata = TableMetadata.read(store, file)
     request.require_same_table(file, metadata.content.get("table-uuid"))
     origin = Origin(lambda catalog: _open_resolved(request, resolved, file))
@@ -85,7 +86,7 @@ class _Unlisted(AbsentTable):
         version = 3 if delete_kind is DeleteKind.VECTOR else 2
         definition = table_definition(struct, partition_by, version)
         columns, catalog = SchemaReader.columns_of(definition.schema), committing(self._catalog)
-        store_at = partial(self._request.store_at, from_catalog=catalog.settings)
+        store_at = partial(self._request.store_at, access=CatalogAccess(catalog.settings))
         return NewTable(columns, partial(catalog.create, self._table, definition, store_at))
 
 
@@ -94,7 +95,7 @@ def _open_listed(
 ) -> IcebergSnapshot | None:
     """None if a Hadoop catalog has no table in that folder."""
     location = paths.without_file_scheme(listing.location)
-    store = request.store_at(location, listing.settings)
+    store = request.store_at(location, listing.access)
     sent = TableMetadata(location, listing.metadata) if listing.metadata else None
     metadata = sent or _read_metadata(store, location, is_listed=True)
     if metadata is None:
@@ -103,7 +104,7 @@ def _open_listed(
         metadata.recorded_path = listing.location
     locator = Locator.of(metadata, True) if request.relocate else Locator(metadata.location)
     reopen = partial(_reopen_by_name, _following(request), table)
-    origin = Origin(reopen, catalog, table, listing.settings)
+    origin = Origin(reopen, catalog, table, listing.access.settings)
     return _snapshot(request, store, metadata, locator, origin)
 
 

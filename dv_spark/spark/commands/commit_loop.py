@@ -1,5 +1,6 @@
 """Plans a change and commits it, and plans it anew if another writer has made it stale."""
 
+import logging
 import random
 import time
 from collections.abc import Callable
@@ -16,6 +17,7 @@ _PLANS = 10
 # A rival that commits back to back wins every round, so a writer must outlast its burst.
 _PATIENCE_SECONDS = 300
 _PAUSE_SECONDS = 0.25
+_log = logging.getLogger("dv_spark")
 
 
 def run(
@@ -40,4 +42,5 @@ def run(
                 attempt += 1
                 if attempt >= _PLANS and time.monotonic() >= deadline:
                     raise error
+                _log.warning("Another commit came between, so the change is planned again.")
                 time.sleep(random.uniform(0, _PAUSE_SECONDS * min(attempt, _PLANS)))

@@ -5,7 +5,8 @@ from typing import Any
 
 import fsspec
 
-from dv_spark.storage import paths, s3_settings
+from dv_spark.storage import paths
+from dv_spark.storage.aws.from_iceberg import of_service
 from dv_spark.storage.backends.any_fsspec import (
     FsspecBackend,
     StartRead,
@@ -14,37 +15,60 @@ from dv_spark.storage.backends.any_fsspec import (
 )
 from dv_spark.storage.backends.contract import AtomicCreate, Listed
 from dv_spark.storage.backends.loop_submitter import Submitter
-from dv_spark.storage.catalog_s3_keys import to_s3a
+from dv_spark.storage.backends.s3_setup import setup_for
+from dv_spark.storage.keys.iceberg_aws import ICEBERG_AWS
+from dv_spark.storage.settings import Signer
 
 # An answer without a body has its status for a code.
 _PAST_THE_END = ("InvalidRange", "416")
+_EXPIRED = ("400", "ExpiredToken", "InvalidToken", "InvalidTokenId", "TokenRefreshRequired")
+_TIMEOUTS = {"connect_timeout": 5, "read_timeout": 15}  # As in s3fs.
 
 
 class S3Backend(FsspecBackend):
     atomic_create = AtomicCreate.UP_TO_THE_SERVER
+    _signer: Signer | None = None
 
     def arguments(self) -> dict[str, Any]:
-        given = self.settings
-        arguments = s3_settings.s3fs_arguments(
-            self.authority,
-            super().arguments(),
-            given.hadoop_keys(),
-            given.environment,
-            to_s3a(given.from_catalog),
-        )
-        if role := arguments.pop("assume_role", None):
-            from dv_spark.storage.backends.assumed_role import role_session
+        from aiobotocore.config import AioConfig
 
-            arguments["session"] = role_session(role)
+        from dv_spark.storage.backends.s3_stalls import with_upload_limit
+
+        setup = setup_for(self.authority, self.settings)
+        arguments = setup.arguments
+        config = arguments["config_kwargs"]
+        idle = sum(config.setdefault(name, seconds) or 0 for name, seconds in _TIMEOUTS.items())
+        if setup.identity:
+            from dv_spark.storage.aws.sessions import async_session
+
+            for_sts = AioConfig(**{k: config[k] for k in (*_TIMEOUTS, "proxies") if k in config})
+            arguments["session"] = async_session(setup.identity, for_sts)
+        if setup.is_signed_by_catalog and _has_trailing_checksums():
+            config["request_checksum_calculation"] = "when_required"  # Those need botocore to sign.
+        if config["read_timeout"]:
+            config.setdefault("http_session_cls", with_upload_limit(idle, setup.upload_seconds))
+        self._signer = self.settings.signer if setup.is_signed_by_catalog else None
         return arguments
 
     def reader(self, filesystem: fsspec.AbstractFileSystem) -> StartRead:
         from dv_spark.storage.backends.s3_ranges import S3Reads
 
-        # Otherwise s3fs asks for a file's size before it reads the whole of it.
+        # One part of an upload at a time is held in memory.
         filesystem.max_concurrency = 1
+        _prepare_clients(filesystem, self._signer)
         reads = S3Reads(filesystem, self.authority)
         return in_background(Submitter(filesystem.loop).submit, reads.read)
+
+    def upload(self, local_file: str, path: str) -> None:
+        self._require_can_write()
+        super().upload(local_file, path)
+
+    def create(self, path: str, data: bytes) -> None:
+        self._require_can_write()
+        super().create(path, data)
+
+    def _require_can_write(self) -> None:
+        ICEBERG_AWS.check(of_service(self.settings.from_catalog, "s3"), writing=True)
 
     def list(self, folder: str, after: str = "") -> list[Listed]:
         """s3fs cannot begin a listing at a name."""
@@ -65,13 +89,10 @@ class S3Backend(FsspecBackend):
         return [listed for listed in found if listed.name > after]
 
     def is_past_the_end(self, error: OSError) -> bool:
-        from botocore.exceptions import ClientError
+        return _code_of(error) in _PAST_THE_END
 
-        answer = error.__cause__
-        return (
-            isinstance(answer, ClientError)
-            and answer.response["Error"].get("Code") in _PAST_THE_END
-        )
+    def is_denied(self, error: Exception) -> bool:
+        return super().is_denied(error) or _code_of(error) in _EXPIRED
 
     def is_about_credentials(self, error: Exception) -> bool:
         from botocore import exceptions
@@ -83,3 +104,34 @@ class S3Backend(FsspecBackend):
             | exceptions.CredentialRetrievalError
             | exceptions.UnknownCredentialError,
         )
+
+
+def _code_of(error: Exception) -> str | None:
+    from botocore.exceptions import ClientError
+
+    answer = error.__cause__
+    return answer.response["Error"].get("Code") if isinstance(answer, ClientError) else None
+
+
+def _has_trailing_checksums() -> bool:
+    from botocore.config import Config
+
+    return "request_checksum_calculation" in Config.OPTION_DEFAULTS
+
+
+def _prepare_clients(filesystem: fsspec.AbstractFileSystem, signer: Signer | None) -> None:
+    """s3fs makes its clients late, and anew when it likes. Every request asks `get_s3` for one."""
+    from dv_spark.storage.backends.s3_signing import signing_by
+    from dv_spark.storage.backends.s3_stalls import give_up_on_timeouts
+
+    plain = filesystem.get_s3
+
+    async def get_s3(bucket: str | None = None) -> Any:
+        client = await plain(bucket)
+        register = client.meta.events.register  # It passes over an id that it knows.
+        register("after-call-error.s3", give_up_on_timeouts, "dv-spark-stalls")
+        if signer:
+            register("before-send.s3", signing_by(signer, client.meta.region_name), "dv-spark-sign")
+        return client
+
+    filesystem.get_s3 = get_s3

@@ -8,9 +8,10 @@ succeed at once is handed to s3fs, with its retries and its errors.
 import asyncio
 import hashlib
 import hmac
+import itertools
 import re
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
@@ -22,6 +23,7 @@ from aiohttp import ClientSession
 from botocore.awsrequest import AWSPreparedRequest
 from botocore.credentials import ReadOnlyCredentials
 from s3fs import S3FileSystem
+from s3fs.core import S3_RETRYABLE_ERRORS
 from yarl import URL
 
 _REGION = re.compile(r"AWS4-HMAC-SHA256 Credential=[^/]+/\d{8}/([^/]+)/s3/aws4_request")
@@ -30,6 +32,8 @@ _OWN_HEADERS = re.compile(
     r"|x-amz-(date|content-sha256|security-token|checksum-mode)"
 )
 _EMPTY_SHA256 = hashlib.sha256().hexdigest()
+_TRIES = 5  # As in botocore.
+_PAUSE_SECONDS = 0.1
 _REFUSALS = (301, 307, 400, 403)
 _MOST_REFUSALS = 256  # In a row. Then the model must be wrong.
 
@@ -73,15 +77,32 @@ class S3Reads:
         return await self._through_s3fs(name, start, end)
 
     async def _through_s3fs(self, name: str, start: int | None, end: int | None) -> bytes:
-        read: Callable[..., Awaitable[bytes]] = self._filesystem._cat_file
         if self._model:
-            return await read(name, start=start, end=end)
+            return await self._get(name, start, end)
         await self._filesystem.set_session()
         client = await self._filesystem.get_s3(self._bucket)
         client.meta.events.register("before-send.s3.GetObject", _note, "dv-spark")
-        data = await read(name, start=start, end=end)
+        data = await self._get(name, start, end)
         self._model = self._model or _model_of(_sent.get(), _quoted_key(name), client)
         return data
+
+    async def _get(self, name: str, start: int | None, end: int | None) -> bytes:
+        """s3fs's `cat_file` would repeat a stalled body five times, whatever the settings say."""
+        filesystem, request = self._filesystem, {"Key": name.split("/", 3)[3]}
+        if start is not None or end is not None:
+            request["Range"] = await filesystem._process_limits(name, start, end)
+        for attempt in itertools.count(1):
+            answer = await filesystem._call_s3("get_object", Bucket=self._bucket, **request)
+            try:
+                return bytes(await answer["Body"].read())
+            except S3_RETRYABLE_ERRORS:
+                retries = (await filesystem.get_s3(self._bucket)).meta.config.retries
+                if attempt >= retries.get("total_max_attempts", _TRIES):
+                    raise
+                await asyncio.sleep(_PAUSE_SECONDS * attempt)
+            finally:
+                answer["Body"].close()
+        raise AssertionError
 
     async def _directly(self, model: _Model, name: str, start: int, end: int) -> bytes | None:
         path, headers = model.folder + _quoted_key(name), dict(model.headers)

@@ -10,8 +10,8 @@ from dv_spark.errors import ConfigError
 
 # A key that no row knows may be a vendor's or a later version's. Its name is all there is to go by.
 SENSITIVE_WORDS = (
-    *("acl", "auth", "credential", "encrypt", "endpoint", "kms", "provider", "proxy", "role"),
-    *("secret", "sign", "sse", "ssl", "tls", "token"),
+    *("acl", "auth", "credential", "encrypt", "endpoint", "kms", "oauth", "provider", "proxy"),
+    *("role", "secret", "sign", "sse", "ssl", "tls", "token"),
 )
 
 
@@ -56,10 +56,16 @@ class Section:
         fitting = [(k, row) for row in self.rows for k in row.keys if fnmatchcase(key, k)]
         return max(fitting, key=lambda found: len(found[0].strip("*")), default=("", None))[1]
 
-    def check(self, settings: Mapping[str, object], writing: bool = False) -> None:
-        """Raises for a key that is refused. The error shows no value."""
+    def check(
+        self, settings: Mapping[str, object], writing: bool = False, listed_only: bool = False
+    ) -> None:
+        """Raises for a key that is refused. The error shows no value.
+
+        `listed_only` is for settings that are mixed with those of other sections.
+        """
         for key, value in sorted(settings.items()):
-            row = self.row_of(key) or (_UNKNOWN if _sounds_sensitive(key) else None)
+            is_suspect = not listed_only and _sounds_sensitive(key)
+            row = self.row_of(key) or (_UNKNOWN if is_suspect else None)
             if row is None or row.verdict is not Verdict.REFUSED or (row.on_write and not writing):
                 continue
             if str(value).strip().lower() not in ("", *row.unless):

@@ -4,7 +4,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from dv_spark.errors import ConfigError, DvError, MissingFileError, UnsupportedTableError
@@ -12,6 +12,7 @@ from dv_spark.formats.iceberg.catalogs.updates import Definition, Update
 from dv_spark.formats.iceberg.metadata.shapes import TableRecord
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
 from dv_spark.storage.secrets import scrub
+from dv_spark.storage.settings import CatalogAccess
 from dv_spark.storage.store import Store
 
 Settings = Mapping[str, Any]  # By pyiceberg's keys. They may hold secrets.
@@ -22,7 +23,7 @@ class Listing:
     """Where a table is: its metadata file, or for a Hadoop catalog its folder."""
 
     location: str
-    settings: Settings = field(default_factory=dict)
+    access: CatalogAccess
     metadata: TableRecord | None = None  # Where the catalog sends it along.
 
 

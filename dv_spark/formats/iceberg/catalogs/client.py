@@ -7,6 +7,7 @@ metadata file without the user's storage options. Its commits cannot write versi
 from typing import Any
 
 from dv_spark.formats.iceberg.catalogs.catalog import Catalog, Listing
+from dv_spark.storage.settings import CatalogAccess
 
 
 class ClientCatalog(Catalog):
@@ -19,7 +20,7 @@ class ClientCatalog(Catalog):
 
     def _load(self, table: str) -> Listing | None:
         loaded = self._client.load_table(table)
-        return Listing(loaded.metadata_location, loaded.io.properties)
+        return Listing(loaded.metadata_location, CatalogAccess(loaded.io.properties))
 
     def _default_location(self, namespace: str, name: str) -> str:
         return str(self._client._resolve_table_location(None, namespace, name))

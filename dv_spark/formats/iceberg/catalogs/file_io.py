@@ -1,29 +1,50 @@
-"""Takes over the settings of the connector's S3 client, unless one exists only in the JVM."""
+"""Takes over the settings of a connector's own client of a store, or refuses them."""
 
-import re
-from collections.abc import Mapping
+import json
 
 from dv_spark.errors import UnsupportedTableError
+from dv_spark.formats.iceberg.catalogs import rest_auth
+from dv_spark.formats.iceberg.catalogs.rest_access import TableSession, delegated
+from dv_spark.formats.iceberg.catalogs.rest_session import RestSession
+from dv_spark.formats.table_request import Resolved
+from dv_spark.storage.aws.from_iceberg import ROLE_FACTORY
+from dv_spark.storage.keys.iceberg_aws import ICEBERG_AWS
+from dv_spark.storage.keys.iceberg_rest import REST
+from dv_spark.storage.settings import CatalogAccess
 
-_CLIENT_KEY = re.compile(r"(s3|client|http-client|aws)\..*")
-_HONOURED = re.compile(
-    r"s3\.(endpoint|path-style-access|access-key-id|secret-access-key|session-token|sse\..*)"
-    r"|client\.region|aws\.region"
+# The connector knows nothing of pyiceberg's keys, and takes Hadoop's only through Hadoop.
+_UNREAD = (
+    *("s3.anonymous", "s3.region", "s3.role-", "s3.profile-name", "s3.proxy-uri", "s3.sse-kms"),
+    *("s3.force-virtual-addressing", "s3.server-side-encryption", "hadoop."),
+    *("client.access-key-id", "client.secret-access-key", "client.session-token", "client.role-"),
+    "client.profile-name",
 )
-# They bear on writes, on speed or on nothing that Iceberg's client looks at.
-_HARMLESS = re.compile(
-    r"s3\.(acl|checksum-enabled|staging-dir|preload-client-enabled|cross-region-access-enabled"
-    r"|region|delete-enabled|(write|delete|multipart|retry|crt|analytics-accelerator)[.-].*)"
-    r"|http-client\.(?!proxy).*|aws\.java\..*|client\.assume-role\..*"
-)
+_STATIC_KEYS = ("s3.access-key-id", "s3.secret-access-key", "s3.session-token")
 
 
-def from_file_io(settings: Mapping[str, str]) -> dict[str, str]:
+def from_file_io(resolved: Resolved) -> CatalogAccess:
     """`aws.*` are the JVM's system properties."""
-    client = {key: value for key, value in settings.items() if _CLIENT_KEY.fullmatch(key)}
-    for key, value in sorted(client.items()):
-        if not (_HONOURED.fullmatch(key) or _HARMLESS.fullmatch(key) or value.lower() == "false"):
+    given = dict(resolved.file_io)
+    _refuse_unknown(given)
+    REST.check(given, listed_only=True)
+    assumes_role = given.get("client.factory") == ROLE_FACTORY
+    unread = _UNREAD + (_STATIC_KEYS if assumes_role else ("client.assume-role.",))
+    settings = {k: v for k, v in given.items() if not k.startswith(unread) and k != "s3.signer"}
+    if "aws.region" in settings:
+        settings.setdefault("client.region", settings["aws.region"])
+    answer = {"config": settings, "storage-credentials": json.loads(resolved.credentials)}
+    access = delegated(
+        TableSession(RestSession("of the connector", settings)), settings, answer, None
+    )
+    if access.signer or (access.lender and access.lender.can_renew):
+        rest_auth.authorization(settings)  # Only now can the connector still take the scan.
+    return access
+
+
+def _refuse_unknown(settings: dict[str, str]) -> None:
+    """The connector can take the scan, so a key that is not in the table is not guessed at."""
+    for key, value in sorted(settings.items()):
+        is_of_client = key.startswith(("s3.", "client.", "http-client.", "aws."))
+        is_known = ICEBERG_AWS.row_of(key) or key.startswith(("aws.region", "aws.java."))
+        if is_of_client and not is_known and value.lower() != "false":
             raise UnsupportedTableError(f"Its S3 client has the setting {key}, which Python lacks.")
-    honoured = {key: value for key, value in client.items() if _HONOURED.fullmatch(key)}
-    others = {key: value for key, value in settings.items() if key.startswith(("gcs.", "adls."))}
-    return {"client.region": honoured.pop("aws.region", ""), **honoured, **others}

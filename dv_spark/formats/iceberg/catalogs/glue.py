@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from dv_spark.errors import ConfigError, UnsupportedTableError
+from dv_spark.errors import ConfigError
 from dv_spark.formats.iceberg.catalogs.catalog import Refusal, is_a
 from dv_spark.formats.iceberg.catalogs.commit_settings import is_true, refuse_lock_managers
 from dv_spark.formats.iceberg.catalogs.metastores import (
@@ -19,7 +19,6 @@ from dv_spark.formats.iceberg.catalogs.updates import Definition, Update
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
 from dv_spark.storage.store import Store
 
-_LAKE_FORMATION = "glue.lakeformation-enabled"
 _SKIP_VALIDATION = "glue.skip-name-validation"
 # By name, since Glue also reports a timeout with the status 400.
 _REJECTIONS = (
@@ -35,10 +34,10 @@ class GlueCatalog(Metastore):
     def require_can_commit(
         self, table: str, store: Store, metadata: TableMetadata, session: Mapping[str, str]
     ) -> None:
-        self._refuse_settings()
+        refuse_lock_managers(self)
 
     def create(self, table: str, definition: Definition, store_at: Callable[[str], Store]) -> None:
-        self._refuse_settings()
+        refuse_lock_managers(self)
         if re.search("[^a-z0-9_.]", table.lower()) and not is_true(
             self.settings.get(_SKIP_VALIDATION)
         ):
@@ -47,14 +46,6 @@ class GlueCatalog(Metastore):
                 f"digits and underscores, or set {_SKIP_VALIDATION}."
             )
         super().create(table, definition, store_at)
-
-    def _refuse_settings(self) -> None:
-        refuse_lock_managers(self)
-        if is_true(self.settings.get(_LAKE_FORMATION)):
-            raise UnsupportedTableError(
-                f"The catalog {self.name!r} sets {_LAKE_FORMATION}, and dv_spark cannot write "
-                "with Lake Formation's credentials. Write with the Iceberg Spark runtime."
-            )
 
     def _entry(self, database: str, name: str) -> dict[str, Any] | None:
         glue = self._client.glue

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from operator import methodcaller
 
 from dv_spark.errors import ConfigError, DvError, MissingFileError, UnsupportedTableError
 from dv_spark.formats.iceberg.catalogs import metadata_files
@@ -14,6 +15,7 @@ from dv_spark.formats.iceberg.metadata.locating import HINT, is_draft, is_metada
 from dv_spark.formats.iceberg.metadata.table import TableMetadata, decoded
 from dv_spark.storage import paths, writing
 from dv_spark.storage.backends.contract import AtomicCreate
+from dv_spark.storage.settings import CatalogAccess
 from dv_spark.storage.store import Store
 
 _VERSION = re.compile(r"v(\d+)(\.gz)?\.metadata\.json(\.gz)?")
@@ -27,7 +29,7 @@ class HadoopCatalog(CommittingCatalog):
     _is_store_tried = False
 
     def _load(self, table: str) -> Listing:
-        return Listing(self._root(table), self.settings)
+        return Listing(self._root(table), CatalogAccess(self.settings))
 
     def require_can_commit(
         self, table: str, store: Store, metadata: TableMetadata, session: Mapping[str, str]
@@ -117,8 +119,7 @@ class _Versions:
         if not is_created or self._store.read(path) != data:
             return False
         if numbers.count(version) > 1:  # A rival has changed the compression, and so the name.
-            with self._store.explained(path):
-                self._store.backend(path).remove(path)
+            self._store.using(path, methodcaller("remove", path))
             return False
         self._write_hint(version)
         return True
@@ -142,8 +143,8 @@ class _Versions:
                 if idle >= _IDLE_DRAFT_SECONDS:
                     # Its writer has died or stalled, and without a draft it replaces nothing.
                     path = f"{self._folder}/{name}"
-                    with suppress(MissingFileError), self._store.explained(path):
-                        self._store.backend(path).remove(path)
+                    with suppress(MissingFileError):
+                        self._store.using(path, methodcaller("remove", path))
             time.sleep(_PAUSE_SECONDS)
 
     def _follows(self, draft: str, previous: int) -> bool:

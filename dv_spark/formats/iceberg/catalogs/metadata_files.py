@@ -14,7 +14,12 @@ from dv_spark.storage.store import Store
 
 
 def first_metadata(catalog: Catalog, definition: Definition, location: str) -> TableMetadata:
-    """With the properties that the catalog gives every new table."""
+    properties = first_properties(catalog, definition)
+    return TableMetadata("", definition.applied(location) | {"properties": properties})
+
+
+def first_properties(catalog: Catalog, definition: Definition) -> dict[str, str]:
+    """Those that the catalog gives every new table."""
     properties = {}
     for prefix in ("table-default.", "table-override."):
         for key in (key for key in catalog.settings if key.startswith(prefix)):
@@ -29,7 +34,7 @@ def first_metadata(catalog: Catalog, definition: Definition, location: str) -> T
                 )
             properties[name] = value
     properties.pop("format-version", None)
-    return TableMetadata("", definition.applied(location) | {"properties": properties})
+    return properties
 
 
 def encoded(metadata: TableMetadata) -> tuple[str, bytes]:

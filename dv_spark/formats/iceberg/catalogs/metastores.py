@@ -12,6 +12,7 @@ from dv_spark.formats.iceberg.catalogs.commit_settings import is_true
 from dv_spark.formats.iceberg.catalogs.updates import Definition, Update
 from dv_spark.formats.iceberg.metadata.shapes import FieldType
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
+from dv_spark.storage.settings import CatalogAccess
 from dv_spark.storage.store import Store
 
 POINTER = "metadata_location"
@@ -36,7 +37,7 @@ class Metastore(ClientCatalog, CommittingCatalog):
 
     def _load(self, table: str) -> Listing | None:
         location = pointer_in(self._parameters(*self._split(table)))
-        return Listing(location, self.settings) if location else None
+        return Listing(location, CatalogAccess(self.settings)) if location else None
 
     def create(self, table: str, definition: Definition, store_at: Callable[[str], Store]) -> None:
         with self.explained(table):

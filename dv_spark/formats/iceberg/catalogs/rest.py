@@ -1,89 +1,103 @@
 """Iceberg's REST catalog."""
 
+import json
 from collections.abc import Callable, Mapping
-from functools import partial
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, unquote
 
-from dv_spark.formats.iceberg.catalogs.catalog import CommittingCatalog, Listing, Refusal
-from dv_spark.formats.iceberg.catalogs.client import ClientCatalog
-from dv_spark.formats.iceberg.catalogs.updates import Definition, Request, Update
-from dv_spark.storage import paths
+from dv_spark.errors import ConfigError
+from dv_spark.formats.iceberg.catalogs.catalog import CommittingCatalog, Listing, Refusal, Settings
+from dv_spark.formats.iceberg.catalogs.metadata_files import first_properties
+from dv_spark.formats.iceberg.catalogs.rest_access import TableSession, delegated
+from dv_spark.formats.iceberg.catalogs.rest_session import RestSession
+from dv_spark.formats.iceberg.catalogs.updates import Definition, Update
+from dv_spark.storage.keys.iceberg_rest import ANY_CATALOG, REST
 from dv_spark.storage.store import Store
 
 if TYPE_CHECKING:
     from requests import Response
 
-_SECONDS = 120
-_TOKEN_EXPIRED = 419
-_MAY_PASS = (HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
-_TABLES = "namespaces/{namespace}/tables"
-_TABLE = _TABLES + "/{table}"
+_SIGN = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/sign"
 
 
-class RestCatalog(ClientCatalog, CommittingCatalog):
+class RestCatalog(CommittingCatalog):
+    def __init__(self, name: str, settings: Settings, client: Any = None) -> None:
+        """`client` is the user's own pyiceberg catalog, which has fetched the server's settings."""
+        endpoints = getattr(client, "_supported_endpoints", ())
+        if client is None:
+            settings, endpoints = _configured(name, settings)
+        super().__init__(name, settings)
+        self._signs_by_table = any(str(each).endswith(_SIGN) for each in endpoints)
+        self._session = RestSession(name, settings, client)
+        self._tables: dict[str, TableSession] = {}
+
     def _load(self, table: str) -> Listing | None:
-        response = self._call("GET", _TABLE, table)
+        url = self._table_url(table)
+        response = self._session.call("GET", url)
         if response.status_code == HTTPStatus.NOT_FOUND:
             return None
-        if not response.ok:
-            raise OSError(_described(response))
-        answer = response.json()
-        metadata = answer["metadata"]
-        folder = paths.canonical(metadata["location"] + "/")
-        covering = [
-            credential
-            for credential in answer.get("storage-credentials") or ()
-            if folder.startswith(_prefix(credential["prefix"]))
-        ]
-        vended: Mapping[str, Any] = max(
-            covering, key=lambda credential: len(credential["prefix"]), default={}
-        )
-        settings = dict(self.settings)
-        for layer in (answer.get("config") or {}, vended.get("config", {})):
-            if "s3.access-key-id" in layer:
-                settings.pop("s3.session-token", None)
-            settings |= layer
-        return Listing(answer.get("metadata-location") or metadata["location"], settings, metadata)
+        answer = self._session.answer(response)
+        metadata, config = answer["metadata"], answer.get("config") or {}
+        restrictions = {"read-restrictions": answer.get("read-restrictions") or {}}
+        for section in (ANY_CATALOG, REST):
+            section.check({**self.settings, **config, **restrictions}, listed_only=True)
+        settings, signing = dict(self.settings), answer.get("remote-signing-config")
+        if signing is not None or self._signs_by_table:
+            settings["rest.remote-signing.endpoint"] = f"{url}/sign"
+            settings["rest.remote-signing.config"] = json.dumps(signing or {})
+        session = self._tables[table] = TableSession(self._session, url, config.get("token"))
+        access = delegated(session, settings, answer, metadata["location"] + "/")
+        return Listing(answer.get("metadata-location") or metadata["location"], access, metadata)
 
     def create(self, table: str, definition: Definition, store_at: Callable[[str], Store]) -> None:
-        namespace, _, name = table.rpartition(".")
+        *namespace, name = table.split(".")
+        request = definition.as_request(first_properties(self, definition))
         with self.explained(table):
-            self._create_namespace(namespace)
-            body = {"name": name, **definition.as_request()}
-            response = self._call("POST", _TABLES, table, body)
-            if not _succeeded(response) and response.status_code != HTTPStatus.CONFLICT:
-                raise OSError(_described(response))
+            url = self._namespace_url(table)
+            if self._session.call("GET", url).status_code == HTTPStatus.NOT_FOUND:
+                self._add(url.rpartition("/")[0], {"namespace": namespace, "properties": {}})
+            self._add(f"{url}/tables", {"name": name, **request})
 
     def commit(self, table: str, store: Store, update: Update) -> Refusal | None:
-        namespace, _, name = table.rpartition(".")
-        identifier = {"identifier": {"namespace": namespace.split("."), "name": name}}
+        *namespace, name = table.split(".")
+        body = {"identifier": {"namespace": namespace, "name": name}, **update.as_request()}
         with self.explained(table):
-            response = self._call("POST", _TABLE, table, {**identifier, **update.as_request()})
+            url = self._table_url(table)
+            response = self._tables[table].call("POST", url, body, changes_table=True)
             status = response.status_code
-            if _succeeded(response) and _holds_snapshot(response, update.snapshot_id):
+            if status < 300 and _holds_snapshot(response, update.snapshot_id):
                 return None
             if not 300 <= status < 500 or status == HTTPStatus.REQUEST_TIMEOUT:
-                raise OSError(_described(response))
-        return Refusal(_described(response), status in _MAY_PASS)
+                raise OSError(self._session.described(response))
+        return Refusal(self._session.described(response), status == HTTPStatus.CONFLICT)
 
-    def _call(
-        self, method: str, endpoint: str, table: str, body: Request | None = None
-    ) -> "Response":
-        url = self._client.url(endpoint, **self._client._split_identifier_for_path(table))
-        # A redirected POST would arrive as a GET, and be answered as if it had succeeded.
-        options = {"json": body, "timeout": _SECONDS, "allow_redirects": method == "GET"}
-        send: Callable[[], Response]
-        send = partial(self._client._session.request, method, url, **options)
-        response: Response = send()
-        if response.status_code in (HTTPStatus.UNAUTHORIZED, _TOKEN_EXPIRED):
-            self._client._refresh_token()
-            response = send()
-        return response
+    def _add(self, url: str, body: Mapping[str, object]) -> None:
+        response = self._session.call("POST", url, body, changes_table=True)
+        if response.status_code >= 300 and response.status_code != HTTPStatus.CONFLICT:
+            raise OSError(self._session.described(response))
+
+    def _namespace_url(self, table: str) -> str:
+        namespace = [quote(part, safe="") for part in table.split(".")[:-1]]
+        if not namespace:
+            raise ConfigError(f"Give {table!r} as namespace.name.")
+        separator = quote(unquote(self.settings.get("namespace-separator") or "%1F"), safe="")
+        parts = ("v1", self.settings.get("prefix", "").strip("/"), "namespaces")
+        return self._session.url(f"{'/'.join(filter(None, parts))}/{separator.join(namespace)}")
+
+    def _table_url(self, table: str) -> str:
+        return f"{self._namespace_url(table)}/tables/{quote(table.rpartition('.')[2], safe='')}"
 
 
-def _succeeded(response: "Response") -> bool:
-    return response.status_code < 300
+def _configured(name: str, settings: Settings) -> tuple[Settings, list[str]]:
+    """With the server's defaults and overrides, and the endpoints that it names."""
+    if not settings.get("uri"):
+        raise ConfigError(f"The REST catalog {name!r} has no uri. Set it.")
+    session, warehouse = RestSession(name, settings), settings.get("warehouse")
+    query = f"?warehouse={quote(warehouse, safe='')}" if warehouse else ""
+    answer = session.answer(session.call("GET", session.url(f"v1/config{query}")))
+    merged = {**(answer.get("defaults") or {}), **settings, **(answer.get("overrides") or {})}
+    return {k: v for k, v in merged.items() if v is not None}, answer.get("endpoints") or []
 
 
 def _holds_snapshot(response: "Response", snapshot_id: int) -> bool:
@@ -93,11 +107,3 @@ def _holds_snapshot(response: "Response", snapshot_id: int) -> bool:
         return any(snapshot["snapshot-id"] == snapshot_id for snapshot in snapshots)
     except (LookupError, TypeError, ValueError):
         return False
-
-
-def _described(response: "Response") -> str:
-    return f"HTTP {response.status_code}: {response.text[:300]}"
-
-
-def _prefix(prefix: str) -> str:
-    return paths.canonical(prefix) if paths.has_scheme(prefix) else prefix

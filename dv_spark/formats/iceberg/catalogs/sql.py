@@ -8,6 +8,7 @@ from dv_spark.formats.iceberg.catalogs.catalog import CommittingCatalog, Listing
 from dv_spark.formats.iceberg.catalogs.client import ClientCatalog
 from dv_spark.formats.iceberg.catalogs.updates import Definition, Update
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
+from dv_spark.storage.settings import CatalogAccess
 from dv_spark.storage.store import Store
 
 _KEY = "catalog_name = :catalog AND table_namespace = :namespace AND table_name = :name"
@@ -22,7 +23,7 @@ class SqlCatalog(ClientCatalog, CommittingCatalog):
             row = connection.execute(query, self._key(table)).mappings().first()
         if not row or row.get("iceberg_type") == "VIEW" or not row["metadata_location"]:
             return None
-        return Listing(row["metadata_location"], self.settings)
+        return Listing(row["metadata_location"], CatalogAccess(self.settings))
 
     def create(self, table: str, definition: Definition, store_at: Callable[[str], Store]) -> None:
         from sqlalchemy import inspect

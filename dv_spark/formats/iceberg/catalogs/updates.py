@@ -30,8 +30,8 @@ class Definition:
     def _spec(self) -> PartitionSpec:
         return {"spec-id": 0, "fields": self.partition_fields}
 
-    def as_request(self) -> Request:
-        properties = {"format-version": str(self.format_version)}
+    def as_request(self, properties: Mapping[str, str]) -> Request:
+        properties = {**properties, "format-version": str(self.format_version)}
         return {"schema": self.schema, "partition-spec": self._spec, "properties": properties}
 
     def applied(self, location: str) -> TableRecord:

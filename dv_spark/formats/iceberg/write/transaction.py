@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import random
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from dv_spark.errors import ConfigError, DvError, UnsupportedTableError
+from dv_spark.errors import CatalogBusyError, ConfigError, DvError, UnsupportedTableError
 from dv_spark.formats.iceberg.catalogs.catalog import Refusal, committing
 from dv_spark.formats.iceberg.catalogs.updates import Update
 from dv_spark.formats.iceberg.metadata.table import SnapshotOperation, TableMetadata
@@ -43,6 +44,7 @@ _ISOLATION_KEYS = {
     Operation.DELETE: "write.delete.isolation-level",
     Operation.UPSERT: "write.merge.isolation-level",
 }
+_log = logging.getLogger("dv_spark")
 
 
 @dataclass(frozen=True)
@@ -114,10 +116,15 @@ class IcebergTransaction(OptimisticTransaction):
             new.write(self._refused)
             writing.remove(base.store, self._refused.files - new.files if self._refused else ())
             update = replace(update, snapshot=new.json, session_settings=self._session_settings)
-            answer = self._send(base, update)
+            self._refused = new  # Unless it lands.
+            try:
+                answer = self._send(base, update)
+            except CatalogBusyError:
+                self._discard()
+                raise
             if not isinstance(answer, _Refused):
                 return answer
-            self._refused, latest = new, answer.latest
+            latest = answer.latest
             is_unchanged = latest.metadata.content == base.metadata.content
             if is_unchanged and not answer.refusal.may_pass:
                 self._discard()
@@ -131,10 +138,21 @@ class IcebergTransaction(OptimisticTransaction):
             # After another writer's commit, a pause would only let the next one in.
             if is_unchanged:
                 refusals += 1
-                if refusals == _MOST_REFUSALS:
-                    break
-                time.sleep(random.uniform(0, _PAUSE_SECONDS))
-        raise self.conflict("other writers kept committing first, or the catalog was busy")
+                self._back_off(refusals, scrub(answer.refusal.reason, latest.origin.settings))
+        raise self.conflict("other writers kept committing first")
+
+    def _back_off(self, refusals: int, reason: str) -> None:
+        """The table is as it was, so a new plan would write the same files again."""
+        name = self._catalog.name
+        if refusals == _MOST_REFUSALS:
+            self._discard()
+            raise CatalogBusyError(
+                f"The catalog {name!r} turned the commit down {refusals} times ({reason}), though "
+                "the table did not change. Nothing was committed. Retry later."
+            )
+        pause = _PAUSE_SECONDS * refusals * random.uniform(0.5, 1)
+        _log.warning("The catalog %r is busy (%s). A retry follows in %.1f s.", name, reason, pause)
+        time.sleep(pause)
 
     def _send(self, base: IcebergSnapshot, update: Update) -> Committed | Unknown | _Refused:
         committed = Committed(update.snapshot_id, self._change)
@@ -146,6 +164,8 @@ class IcebergTransaction(OptimisticTransaction):
                 if refusal is None:
                     return committed
             except DvError as error:
+                if isinstance(error, CatalogBusyError) and failure is None:
+                    raise
                 failure = error
             try:
                 latest = base.advance(self._catalog)
