@@ -11,6 +11,7 @@ import dv_spark
 from benchmarks.measure import Arm
 from benchmarks.session import forget_delta_logs
 from benchmarks.tables import Tables
+from dv_spark.formats.delta.metadata.kept_replays import forget_replays
 from dv_spark.formats.iceberg.scan.manifest_reader import forget_manifests
 
 OURS_DELTA, OURS_ICEBERG = "dv_spark, Delta", "dv_spark, Iceberg"
@@ -31,6 +32,7 @@ class Reader:
         if cold:
             forget_delta_logs(self.spark)
             forget_manifests()
+            forget_replays()
 
 
 def readers(

@@ -4,7 +4,18 @@ import traceback
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import equality, flag, large_values, local, planning, remote, star, tpch, writes
+from benchmarks import (
+    delta_opening,
+    equality,
+    flag,
+    large_values,
+    local,
+    planning,
+    remote,
+    star,
+    tpch,
+    writes,
+)
 
 WORKLOADS = {
     "tpch": tpch.run,
@@ -21,6 +32,9 @@ WORKLOADS = {
     "s3": remote.run,
     "planning": planning.run,
     "spark-planning": planning.on_spark,
+    "delta-files": delta_opening.many_files,
+    "delta-files-spark": delta_opening.on_spark,
+    "delta-commits": delta_opening.many_commits,
     "flag-rule": flag.rule_cost,
     "flag-small": flag.small_scans,
     "equality": equality.run,

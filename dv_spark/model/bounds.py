@@ -1,7 +1,7 @@
 """Rules out files and row groups by their bounds. What is unknown never rules anything out."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 
@@ -40,6 +40,23 @@ class Bounds:
     may_have_null: Mask
     may_have_value: Mask
     may_have_nan: Mask | bool = True
+
+    def take(self, numbers: np.ndarray) -> "Bounds":
+        lower, upper, nan = self.lower.take(numbers), self.upper.take(numbers), self.may_have_nan
+        masks = self.may_have_null[numbers], self.may_have_value[numbers]
+        return Bounds(lower, upper, *masks, nan if isinstance(nan, bool) else nan[numbers])
+
+    @staticmethod
+    def concat(pieces: Sequence["Bounds"]) -> "Bounds":
+        if len(pieces) == 1:
+            return pieces[0]
+        return Bounds(
+            pa.concat_arrays([each.lower for each in pieces]),
+            pa.concat_arrays([each.upper for each in pieces]),
+            np.concatenate([each.may_have_null for each in pieces]),
+            np.concatenate([each.may_have_value for each in pieces]),
+            np.concatenate([np.broadcast_to(p.may_have_nan, len(p.lower)) for p in pieces]),
+        )
 
 
 def may_match(

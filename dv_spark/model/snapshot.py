@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dv_spark.errors import DvError
 from dv_spark.model.bounds import Bounds
@@ -96,6 +97,16 @@ class Snapshot(ABC):
     def has_deletes(self) -> bool:
         return bool(self.files().has_deletes(set(DeleteKind)).any())
 
+    @cached_property
+    def file_bytes(self) -> int:
+        """The size of all the live data files."""
+        return int(pc.sum(self.files().sizes, min_count=0).as_py())
+
+    @property
+    def held_bytes(self) -> int:
+        """About how much memory it keeps of the table's metadata, where a format can tell."""
+        return 0
+
     def readable_origins(self, predicate: Predicate) -> frozenset[str]:
         """The roots of the stores that a scan may need. Raises if it may meet a file it refuses.
 
@@ -107,9 +118,6 @@ class Snapshot(ABC):
     def _all_origins(self) -> frozenset[str]:
         files = self.files()
         return origins_of(pa.chunked_array([files.paths, files.vector_paths], pa.string()))
-
-    def reuse_manifests_of(self, other: "Snapshot") -> None:  # noqa: B027
-        """Takes over what another snapshot of the table has parsed, where a format can."""
 
     def delete_file_kinds(self) -> frozenset[DeleteKind]:
         """Those of which a file is live, even one that applies to no data. Vectors are not."""

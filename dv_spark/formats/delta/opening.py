@@ -1,37 +1,63 @@
 """Opens a Delta table by its folder."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from dv_spark.errors import ConfigError
+from dv_spark.errors import ConfigError, DvError
 from dv_spark.formats.delta.metadata.actions import reading
 from dv_spark.formats.delta.metadata.checkpoint_fallback import build_for_audit, build_version
 from dv_spark.formats.delta.metadata.history import version_at
+from dv_spark.formats.delta.metadata.kept_replays import (
+    Kept,
+    kept_replays,
+    outwait_clock_tick,
+)
 from dv_spark.formats.delta.metadata.log import Log
+from dv_spark.formats.delta.metadata.replay import PartitionsChanged, Replay
 from dv_spark.formats.delta.snapshot import DeltaSnapshot
 from dv_spark.formats.table_request import TableFormat, TableRequest
+from dv_spark.storage.store import Store
+
+Build = Callable[[Replay], DeltaSnapshot]
 
 
-def open_folder(request: TableRequest, location: str) -> DeltaSnapshot | None:
-    log = Log(request.store_at(location), location)
+def open_folder(
+    request: TableRequest, location: str, own: Kept | None = None
+) -> DeltaSnapshot | None:
+    """`own` is the version of a snapshot that advances, which the process may have let go."""
+    store = request.store_at(location)
+    known = [] if request.keeps_faults else kept_replays().of(store, location)
+    known += [own] if own else []
+    known.sort(key=lambda kept: kept.segment.version, reverse=True)
+    log = _list(request, store, location, known)
     if not log.exists:
         return None
     build = partial(DeltaSnapshot, log, request.time_zone, partial(_reopen, request, location))
     with reading(log.folder):
-        wanted = _version(log, request)
-        if not request.keeps_faults:
-            snapshot = build_version(log, wanted, partial(build, wanted))
-            request.require_same_table(location, snapshot.replay.metadata.get("id"))
+        wanted = _version(log, request, known)
+        if request.keeps_faults:
+            snapshot, faults = build_for_audit(log, wanted, build)
+            snapshot.metadata_faults = faults
             return snapshot
-        snapshot, faults = build_for_audit(log, wanted, build)
-        snapshot.metadata_faults = faults
+        snapshot = _built(log, wanted, build, known)
+        request.require_same_table(location, snapshot.replay.metadata.get("id"))
         return snapshot
 
 
-def _version(log: Log, request: TableRequest) -> int:
+def _list(request: TableRequest, store: Store, location: str, known: Sequence[Kept]) -> Log:
+    if request.keeps_faults or request.timestamp is not None:
+        return Log(store, location)
+    version = int(request.version or 0) if request.has_numbered_version else None
+    for kept in known:
+        if kept.is_near(version):
+            return Log(store, location, kept.segment.base)
+    return Log.near(store, location, version)
+
+
+def _version(log: Log, request: TableRequest, known: Sequence[Kept]) -> int:
     if (timestamp_ms := request.timestamp_ms()) is not None:
-        properties = build_version(log, log.latest_version, lambda replay: replay.properties)
-        return version_at(log, properties, timestamp_ms)
+        return version_at(log, _latest_properties(log, known), timestamp_ms)
     if request.version is None:
         return log.latest_version
     if not request.has_numbered_version:
@@ -39,8 +65,44 @@ def _version(log: Log, request: TableRequest) -> int:
     return int(request.version)
 
 
-def _reopen(request: TableRequest, location: str) -> DeltaSnapshot:
+def _latest_properties(log: Log, known: Sequence[Kept]) -> dict[str, str]:
+    for kept in known:
+        if (
+            kept.segment.version == log.latest_version
+            and kept.way_to(log, kept.segment.version) == []
+        ):
+            return kept.replay.properties
+    return build_version(log, log.latest_version, lambda replay: replay.properties)
+
+
+def _built(log: Log, version: int, build: Build, known: Sequence[Kept]) -> DeltaSnapshot:
+    outwait_clock_tick(log.files.values())
+    snapshot = _caught_up(log, version, build, known) or build_version(log, version, build)
+    if snapshot.kept:
+        kept_replays().keep(log.store, log.root, snapshot.kept)
+    return snapshot
+
+
+def _caught_up(log: Log, version: int, build: Build, known: Sequence[Kept]) -> DeltaSnapshot | None:
+    """From a version that is kept, if one will do."""
+    for kept in known:
+        if (commits := kept.way_to(log, version)) is None:
+            if kept.was_current and kept.segment.version <= version:
+                kept_replays().forget(kept)
+            continue
+        try:
+            return build(kept.replay.followed_by(log, version, commits) if commits else kept.replay)
+        except PartitionsChanged:
+            break
+        except DvError as error:
+            if error._file is None:
+                raise
+            break  # A later checkpoint may cover the file that is at fault.
+    return None
+
+
+def _reopen(request: TableRequest, location: str, own: Kept | None) -> DeltaSnapshot:
     request = replace(request, version=None, timestamp=None, format=TableFormat.DELTA)
-    if snapshot := open_folder(request, location):
+    if snapshot := open_folder(request, location, own):
         return snapshot
     raise request.no_table_at(location)

@@ -1,27 +1,37 @@
 """A version of a Delta table."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property, partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from dv_spark.errors import DvError, UnsupportedTableError
+from dv_spark.errors import DvError, MissingFileError, UnsupportedTableError
+from dv_spark.formats.delta.metadata.action_runs import ActionRun, Reading
 from dv_spark.formats.delta.metadata.actions import LogFile, reading
+from dv_spark.formats.delta.metadata.checkpoint_fallback import build_version
 from dv_spark.formats.delta.metadata.history import commits_up_to
+from dv_spark.formats.delta.metadata.kept_replays import Kept
+from dv_spark.formats.delta.metadata.live_files import LiveFiles
 from dv_spark.formats.delta.metadata.log import Log
 from dv_spark.formats.delta.metadata.protocol import ColumnMapping, column_mapping_mode
 from dv_spark.formats.delta.metadata.replay import Replay
 from dv_spark.formats.delta.metadata.schema import metadata_column, table_columns
-from dv_spark.formats.delta.metadata.uris import resolve_uris
-from dv_spark.formats.delta.scan.descriptors import descriptor_columns
-from dv_spark.formats.delta.scan.partitions import parse_partition_values
-from dv_spark.formats.delta.scan.stats import FileStats
+from dv_spark.formats.delta.metadata.shapes import FileAction
+from dv_spark.formats.delta.scan.picking import FilePicker, Partitioning, files_of
 from dv_spark.formats.delta.write.transaction import DeltaTransaction
 from dv_spark.formats.failures import blaming
-from dv_spark.model.bounds import Bounds, may_hold
-from dv_spark.model.files import FILE_SCHEMA, FileSet, as_constants, constant_column
-from dv_spark.model.predicates import Condition, Mask, Predicate, evaluate, fold
+from dv_spark.model.bounds import Bounds
+from dv_spark.model.predicates import (
+    TRUE,
+    Predicate,
+    all_of,
+    conjuncts,
+    describe,
+    references,
+    to_mask,
+)
 from dv_spark.model.schema import Matching, Reference
 from dv_spark.model.snapshot import Commit, Protocol, Snapshot
 from dv_spark.model.transaction import Intent, Transaction
@@ -35,31 +45,74 @@ class DeltaSnapshot(Snapshot):
         self,
         log: Log,
         time_zone: str,
-        reopen: "Callable[[], DeltaSnapshot]",
-        version: int,
+        reopen: "Callable[[Kept | None], DeltaSnapshot]",
         replay: Replay,
     ) -> None:
-        self.location, self.version, self.store = log.root, version, log.store
-        self.replay, self._time_zone = replay, time_zone
-        self.was_current = version == log.latest_version
-        self._reopen, self.properties = reopen, replay.properties
-        self._newest_file = log.segment(version).newest_file
+        self.location, self.version, self.store = log.root, replay.segment.version, log.store
+        self.was_current = self.version == log.latest_version
+        self.replay, self._reopen, self.properties = replay, reopen, replay.properties
+        self._newest_file = log.commits.get(self.version) or replay.segment.files[-1]
         with reading(replay.metadata_file):
             self.identity = repr((log.root, replay.metadata.get("id"), self._newest_file))
             self._read_schema()
         self._hide([metadata_column()])
-        self._partitions = {c.constant_key: c for c in self.columns if c.constant_key is not None}
-        adds, parsed_stats = replay.live_files(list(self._partitions))
+        self._partitioning = Partitioning(self.columns, time_zone)
+        replay.hold_files(self._partitioning.keys)
+        # The files that are held, after the terms that they were pruned by, as text.
+        self._held: tuple[frozenset[str], FilePicker] | None = None
+        self.file_count = 0
+        if replay.live:
+            if replay.keeps_faults:
+                self._blame_bad_values(replay.live)
+            self._hold(replay.live)
+
+    def _blame_bad_values(self, live: LiveFiles) -> None:
+        """An audit goes on without the log file that holds a bad value."""
         try:
-            self._hold(adds, parsed_stats)
+            files_of(live, self._partitioning, live.is_live)
         except DvError:
-            # An audit goes on without the log file that holds the bad value.
-            for path, some in replay.by_source(adds) if replay.keeps_faults else ():
+            for path, own in live.by_source():
                 try:
-                    self._hold(some, parsed_stats)
+                    files_of(live, self._partitioning, own)
                 except DvError as error:
                     raise blaming(path, error) from None
             raise
+
+    def _hold(self, live: LiveFiles, pruned_by: frozenset[str] = frozenset()) -> FilePicker:
+        picker = FilePicker(live, self._partitioning)
+        self._held, self.file_count = (pruned_by, picker), live.count
+        return picker
+
+    def _picker(self, predicate: Predicate) -> FilePicker:
+        """Where the table is too large to hold, this reads the partitions that may match."""
+        held, keys = self._held, self._partitioning.keys
+        if held and not held[0]:
+            return held[1]
+        terms = {
+            describe(term): term
+            for term in conjuncts(predicate)
+            if any(each.leaf.constant_key in keys for each in references(term))
+        }
+        if held and held[0] <= terms.keys():
+            return held[1]
+        keep = partial(self._partitioning.may_match, all_of(terms.values())) if terms else None
+        log = Log(self.store, self.location, self.replay.segment.base)
+        if log.files.get(self._newest_file.name) != self._newest_file:
+            raise MissingFileError(
+                f"The log of {self.location!r} was cleaned up or rewritten after version "
+                f"{self.version} was opened. Load the table again."
+            )
+        with reading(log.folder):
+            live = build_version(log, self.version, lambda replay: replay.read_files(keys, keep))
+        return self._hold(live, frozenset(terms))
+
+    @property
+    def kept(self) -> Kept | None:
+        """What a later version can be built on."""
+        replay = self.replay
+        is_dated = all(file.modified_ms is not None for file in replay.segment.files)
+        is_sure = is_dated and not (replay.is_in_doubt or replay.keeps_faults)
+        return Kept(replay, self.was_current) if is_sure else None
 
     @property
     def protocol(self) -> Protocol:
@@ -73,9 +126,8 @@ class DeltaSnapshot(Snapshot):
             )
 
     def advance(self) -> "DeltaSnapshot":
-        log = Log(self.store, self.location)
-        is_latest = log.exists and log.segment(log.latest_version).newest_file == self._newest_file
-        return self if is_latest else self._reopen()
+        later = self._reopen(self.kept)
+        return self if later.replay is self.replay else later
 
     def commits(self) -> Iterator[Commit]:
         return commits_up_to(Log(self.store, self.location), self.version, self.properties)
@@ -87,28 +139,15 @@ class DeltaSnapshot(Snapshot):
         """A view of every add in these later commits, which must not have changed the schema."""
         view = copy.copy(self)
         view.identity = repr((self.identity, [commit.path for commit in commits]))
-        if not commits:
-            view._files, view.file_count = self._files.slice(0, 0), 0
-            return view
-        with reading(f"{self.location}/_delta_log"):
-            adds = pa.concat_tables(c.file_actions(list(self._partitions))[0] for c in commits)
-            adds = adds.filter(adds["is_add"])
-            paths = resolve_uris(self.location, adds["path"].combine_chunks())
-            adds = adds.drop_columns("path").append_column("path", paths)
-            view._hold(adds.append_column("parsed_row", pa.nulls(len(adds), pa.int64())), [])
+        how = Reading(self.store, self.location, self._partitioning.keys)
+        run = ActionRun(how, commits, stats_room=sum(commit.size for commit in commits) * 2)
+        view._hold(LiveFiles(self.location, [run], to_mask(run.actions["is_add"])))
+        for cached in ("has_deletes", "file_bytes"):
+            vars(view).pop(cached, None)
         return view
 
-    def _hold(self, adds: pa.Table, parsed_stats: Sequence[pa.Array]) -> None:
-        self._stats = FileStats(
-            adds["stats"].combine_chunks(), adds["parsed_row"].combine_chunks(), parsed_stats
-        )
-        files = {"path": adds["path"], "size": adds["size"].fill_null(0)}
-        files |= {"num_rows": self._stats.num_rows, **descriptor_columns(self.location, adds)}
-        self._files, self.file_count = pa.table(files, FILE_SCHEMA), adds.num_rows
-        for index, (key, column) in enumerate(self._partitions.items()):
-            texts = adds[f"partition{index}"].combine_chunks()
-            values = parse_partition_values(texts, column, self._time_zone)
-            self._files = self._files.append_column(constant_column(key), as_constants(values))
+    def add_actions(self, data_files: Collection[str]) -> dict[str, FileAction]:
+        return self.replay.add_actions(data_files, self._picker(TRUE).live)
 
     def _read_schema(self) -> None:
         replay, metadata = self.replay, self.replay.metadata
@@ -124,15 +163,27 @@ class DeltaSnapshot(Snapshot):
         self.partitioned_by = {c.name for c in self.columns if c.constant_key is not None}
 
     def bounds(self, reference: Reference, predicate: Predicate) -> Bounds | None:
-        return self._stats.bounds(reference) if self._files.num_rows else None
+        return self._picker(predicate).bounds(reference, predicate)
 
     def candidate_files(self, predicate: Predicate) -> pa.Table:
-        count, bounds_of = self._files.num_rows, cache(self._stats.bounds)
+        return self._picker(predicate).files(predicate)
 
-        def test(condition: Condition) -> Mask:
-            values = FileSet(self._files).constants(condition.reference.leaf.constant_key)
-            if values is not None:
-                return evaluate(condition, count, lambda _: values)
-            return may_hold(condition, bounds_of(condition.reference), count)
+    def readable_origins(self, predicate: Predicate) -> frozenset[str]:
+        return self._picker(predicate).origins
 
-        return self._files.filter(fold(predicate, count, test)) if count else self._files
+    @cached_property
+    def has_deletes(self) -> bool:
+        """Of a table that is too large to hold, it tells only whether there may be any."""
+        held = self._held
+        if held is None or held[0]:
+            return "deletionVectors" in self.protocol.reader_features
+        kinds = held[1].live.column("storageType")
+        return bool(kinds.null_count < len(kinds))
+
+    @cached_property
+    def file_bytes(self) -> int:
+        return int(pc.sum(self._picker(TRUE).live.column("size"), min_count=0).as_py())
+
+    @property
+    def held_bytes(self) -> int:
+        return self._held[1].live.held_bytes if self._held else 0

@@ -1,21 +1,33 @@
-"""Reads the actions of commits and checkpoints, file actions as Arrow columns."""
+"""Reads the actions of commits and checkpoints, file actions a batch at a time."""
 
+import hashlib
 import json
-import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
-import pyarrow.parquet as pq
 
-from dv_spark.errors import DvError, MissingFileError
+from dv_spark.errors import MissingFileError
+from dv_spark.formats.delta.metadata import large_file
+from dv_spark.formats.delta.metadata.action_columns import (
+    ActionBatch,
+    child,
+    from_json_lines,
+    from_parquet_adds,
+)
 from dv_spark.formats.delta.metadata.json_values import to_json
+from dv_spark.formats.delta.metadata.large_file import LargeFile, undelivered
+from dv_spark.formats.delta.metadata.parquet_log import ParquetLog
 from dv_spark.formats.delta.metadata.shapes import (
     ADD,
+    CHECKPOINT_METADATA,
     COMMIT_INFO,
+    METADATA,
+    PROTOCOL,
+    SIDECAR,
     ActionKind,
     CommitInfo,
     FileAction,
@@ -26,75 +38,74 @@ from dv_spark.formats.failures import Damage, blaming, parsing
 from dv_spark.formats.metadata_limits import require_short_lines
 from dv_spark.storage.store import Store
 
-_DESCRIPTOR_FIELDS = {
-    "storageType": pa.string(),
-    "pathOrInlineDv": pa.string(),
-    "offset": pa.int64(),
-    "sizeInBytes": pa.int64(),
-    "cardinality": pa.int64(),
-}
-_ADD_FIELDS = ("path", "size", "partitionValues", "deletionVector", "stats", "stats_parsed")
 _TYPED_COPIES = ("stats_parsed", "partitionValues_parsed")  # Only checkpoints may have these.
-_JSON_BLOCK = 4 << 20
+_OF_THE_TABLE = (PROTOCOL, METADATA, SIDECAR, CHECKPOINT_METADATA)
+_SAMPLE_BYTES = 64 << 10
 RESTORE = "Restore it from a backup, or read an earlier version."
+
+# Each file's path, and the size that a listing or a checkpoint gave for it.
+Sizes = Mapping[str, int | None]
 
 
 def reading(path: str) -> AbstractContextManager[None]:
     return parsing("Delta log", path, RESTORE)
 
 
-def parse_json_lines(data: bytes | pa.Buffer, schema: pa.Schema) -> pa.Table:
-    options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
-    blocks = pyarrow.json.ReadOptions(block_size=_JSON_BLOCK, use_threads=False)
-    return pyarrow.json.read_json(pa.BufferReader(data), blocks, options)
-
-
 class LogFile:
-    """A commit, a checkpoint or a sidecar."""
+    """A commit, a compacted log, a checkpoint or a sidecar."""
 
-    def __init__(self, path: str, data: bytes) -> None:
+    def __init__(self, path: str, content: bytes | LargeFile) -> None:
         self.path = path
-        self._data = data
+        self._content = content
         self._parquet = None
+        self.size = content.size if isinstance(content, LargeFile) else len(content)
+        self.held_bytes = 0 if isinstance(content, LargeFile) else self.size
         with reading(path):
-            if not data or data.isspace():
+            if not self.size or (isinstance(content, bytes) and content.isspace()):
                 raise Damage("it is empty")
-            if path.endswith(".json"):
-                require_short_lines(path, data)
-            else:
-                self._parquet = pq.ParquetFile(
-                    pa.BufferReader(data),
-                    coerce_int96_timestamp_unit="us",
-                    page_checksum_verification=True,
-                    pre_buffer=False,
-                )
+            if not path.endswith(".json"):
+                self._parquet = ParquetLog(content)
+            elif isinstance(content, bytes):
+                require_short_lines(path, content)
+
+    @property
+    def stated_rows(self) -> int:
+        """Of all kinds of actions. Only Parquet states it."""
+        return self._parquet.num_rows if self._parquet else 0
 
     def actions(self, kind: ActionKind[Shape]) -> list[Shape]:
         """The actions of a kind that is rare, as dictionaries."""
-        name = kind.name
         with reading(self.path):
-            if self._parquet is None:
-                lines = (json.loads(line) for line in self._lines_with(f'"{name}"'.encode()))
-                return [line[name] for line in lines if line.get(name) is not None]
-            if not self.may_hold(kind):
-                return []
-            column = self._parquet.read([name], use_threads=False)[name]
-            return [to_json(action) for action in column.drop_null()]
+            if self._parquet:
+                return [to_json(action) for action in self._parquet.rare(kind.name)]
+            is_gathered = isinstance(self._content, LargeFile) and kind in _OF_THE_TABLE
+            return list(_actions_in([self._table_lines] if is_gathered else self._blocks(), kind))
 
     @property
     def commit_info(self) -> CommitInfo:
         """Empty where a commit has none."""
-        return next(iter(self.actions(COMMIT_INFO)), CommitInfo())
+        with reading(self.path):
+            return next(_actions_in(self._blocks(), COMMIT_INFO), CommitInfo())
 
     def may_hold(self, kind: ActionKind[object]) -> bool:
-        return self._parquet is None or kind.name in self._parquet.schema_arrow.names
+        return self._parquet is None or kind.name in self._parquet.kinds
+
+    def sample(self) -> bytes:
+        return hashlib.sha256(self._ending(_SAMPLE_BYTES)).digest()
+
+    def _ending(self, length: int) -> bytes:
+        if isinstance(self._content, bytes):
+            return self._content[-length:]
+        return self._content.between(max(self.size - length, 0), self.size)
 
     def kinds_from_the_end(self) -> Iterator[ActionKind[object]]:
-        """The kinds of a JSON file's actions."""
-        end = len(self._data)
+        """The kinds of a JSON file's actions, as far back as its last block goes."""
+        data = self._ending(self.held_bytes or large_file.BLOCK_BYTES)
+        data = data if len(data) == self.size else data.partition(b"\n")[2]
+        end = len(data)
         while end > 0:
-            start = self._data.rfind(b"\n", 0, end)
-            line, end = self._data[start + 1 : end].strip() or b"{}", start
+            start = data.rfind(b"\n", 0, end)
+            line, end = data[start + 1 : end].strip() or b"{}", start
             with reading(self.path):
                 kinds = [kind for kind, action in json.loads(line).items() if action is not None]
             yield from map(ActionKind, kinds)
@@ -103,15 +114,14 @@ class LogFile:
         self, root: str, locations: Collection[str]
     ) -> Iterator[tuple[str, FileAction, pa.Scalar | None]]:
         """The whole add actions of some files, between their locations and `stats_parsed`."""
-        if self._parquet is None:
-            for add in self.actions(ADD):
-                if (location := resolve_uri(root, add["path"])) in locations:
-                    yield location, without(add, _TYPED_COPIES), None
-            return
-        wanted = pa.array(list(locations), pa.string())
         with reading(self.path):
-            for batch in self._parquet.iter_batches(columns=["add"], use_threads=False):
-                adds = batch["add"].drop_null()
+            if self._parquet is None:
+                for add in _actions_in(self._blocks(), ADD):
+                    if (location := resolve_uri(root, add["path"])) in locations:
+                        yield location, without(add, _TYPED_COPIES), None
+                return
+            wanted = pa.array(list(locations), pa.string())
+            for adds in self._parquet.whole_adds():
                 found = resolve_uris(root, child(adds, "path").cast(pa.string()))
                 is_wanted = pc.is_in(found, wanted)
                 for place, row in zip(found.filter(is_wanted), adds.filter(is_wanted), strict=True):
@@ -119,112 +129,77 @@ class LogFile:
                     present = {name: value for name, value in stored.items() if value is not None}
                     yield place.as_py(), cast(FileAction, present), row.get("stats_parsed")
 
-    def _lines_with(self, needle: bytes) -> Iterator[bytes]:
-        end = 0
-        for match in re.finditer(re.escape(needle), self._data):
-            if match.start() >= end:
-                start = self._data.rfind(b"\n", 0, match.start()) + 1
-                end = self._data.find(b"\n", match.end()) + 1 or len(self._data)
-                yield self._data[start:end]
+    def file_actions(
+        self, partition_keys: Sequence[str], stats_of: Collection[str] | None = None
+    ) -> Iterator[ActionBatch]:
+        """Adds and removes. Those of Parquet are tombstones for other files, and are left out.
 
-    def file_actions(self, partition_keys: Sequence[str]) -> tuple[pa.Table, pa.Array | None]:
-        """Adds and removes in the file's order, and their `stats_parsed` if it has those."""
+        `stats_of` names the top-level columns whose `stats_parsed` are needed, if not all.
+        """
         with reading(self.path):
             if self._parquet is None:
-                return self._json_file_actions(partition_keys), None
-            return self._parquet_adds(self._parquet, partition_keys)
+                yield from (from_json_lines(block, partition_keys) for block in self._blocks())
+            else:
+                for adds in self._parquet.adds(stats_of):
+                    yield from_parquet_adds(adds, partition_keys)
 
-    def _json_file_actions(self, partition_keys: Sequence[str]) -> pa.Table:
-        shared = {"path": pa.string(), "deletionVector": pa.struct(_DESCRIPTOR_FIELDS)}
-        add = shared | {"size": pa.int64(), "stats": pa.string()}
-        if partition_keys:
-            add["partitionValues"] = pa.struct(dict.fromkeys(partition_keys, pa.string()))
-        schema = pa.schema({"add": pa.struct(add), "remove": pa.struct(shared)})
-        try:
-            lines = parse_json_lines(self._data, schema)
-        except pa.ArrowInvalid:
-            # Arrow's parser gives up on very long lines.
-            documents = [json.loads(line) for line in self._data.splitlines() if line.strip()]
-            lines = pa.Table.from_struct_array(pa.array(documents, pa.struct(schema)))
-        lines = lines.filter(pc.or_(lines["add"].is_valid(), lines["remove"].is_valid()))
-        adds, removes = lines["add"].combine_chunks(), lines["remove"].combine_chunks()
-        is_add = adds.is_valid()
-        path, dv = (pc.if_else(is_add, child(adds, name), child(removes, name)) for name in shared)
-        values = [child(child(adds, "partitionValues"), key) for key in partition_keys]
-        return _action_table(is_add, path, dv, adds, values)
+    def parsed_stats_bytes(self) -> int:
+        """About what all of `stats_parsed` would take in memory."""
+        with reading(self.path):
+            return self._parquet.parsed_stats_bytes() if self._parquet else 0
 
-    def _parquet_adds(
-        self, file: pq.ParquetFile, partition_keys: Sequence[str]
-    ) -> tuple[pa.Table, pa.Array | None]:
-        """A checkpoint's removes are tombstones for files that it does not add."""
-        wanted = [f"add.{name}" for name in _ADD_FIELDS]
-        if "add" in file.schema_arrow.names:
-            batches = file.iter_batches(columns=wanted, use_threads=False)
-            chunks = [batch["add"].drop_null() for batch in batches]
-        else:
-            chunks = []
-        adds = pa.concat_arrays(chunks) if chunks else pa.nulls(0)
-        maps = child(adds, "partitionValues")
-        if partition_keys and maps.null_count:
-            # `partitionValues_parsed` is no stand-in: a value that did not parse is null in it.
-            raise Damage("an add action has no partitionValues")
-        values = [
-            pc.map_lookup(maps, pa.scalar(key, maps.type.key_type), "last")
-            if pa.types.is_map(maps.type)
-            else maps
-            for key in partition_keys
-        ]
-        table = _action_table(
-            adds.is_valid(), child(adds, "path"), child(adds, "deletionVector"), adds, values
-        )
-        parsed = child(adds, "stats_parsed")
-        return table, parsed if table["stats"].null_count and parsed.type.num_fields else None
+    def _blocks(self) -> Iterable[bytes]:
+        return [self._content] if isinstance(self._content, bytes) else self._content.lines()
+
+    @cached_property
+    def _table_lines(self) -> bytes:
+        """One pass over a large file finds them all."""
+        lines: list[bytes] = []
+        for block in self._blocks():
+            spans = {span for kind in _OF_THE_TABLE for span in _lines_with(block, kind)}
+            lines += (block[start:end] for start, end in sorted(spans))
+        return b"".join(lines)
 
 
-def read_log_files(store: Store, sizes: Mapping[str, int | None]) -> Iterator[LogFile]:
-    """Takes each file's path, and the size that a listing or a checkpoint gave for it."""
-    contents = store.read_each(sizes)
+def _actions_in(blocks: Iterable[bytes], kind: ActionKind[Shape]) -> Iterator[Shape]:
+    for block in blocks:
+        for start, end in _lines_with(block, kind):
+            if (action := json.loads(block[start:end]).get(kind.name)) is not None:
+                yield action
+
+
+def _lines_with(data: bytes, kind: ActionKind[object]) -> Iterator[tuple[int, int]]:
+    needle, end = f'"{kind.name}"'.encode(), 0
+    while (found := data.find(needle, end)) >= 0:
+        end = data.find(b"\n", found) + 1 or len(data)
+        yield data.rfind(b"\n", 0, found) + 1, end
+
+
+def read_log_files(
+    store: Store, sizes: Sizes, held: Mapping[str, LogFile] | None = None
+) -> Iterator[LogFile]:
+    """Those in `held` are not fetched again."""
+    held = {path: held[path] for path in sizes if held and path in held}
+    small = {p: n for p, n in sizes.items() if (n or 0) <= large_file.BLOCK_BYTES and p not in held}
+    contents = store.read_each(small)
     for path, expected in sizes.items():
+        if path not in small:
+            yield held.get(path) or LogFile(path, LargeFile(store, path))
+            continue
         try:
             data = next(contents)
         except MissingFileError as error:
             # Reads run ahead, but their results and errors come in order.
             raise blaming(path, error) from None
         if len(data) < (expected or 0) and len(data) < (size := store.size(path)):
-            raise DvError(
-                f"The store delivered {len(data)} of the {size} bytes of {path!r}. "
-                "Check that the store is reachable, then retry."
-            )
+            raise undelivered(path, len(data), size)
         yield LogFile(path, data)
+
+
+def fetch_sample(store: Store, path: str, size: int) -> bytes:
+    """As `LogFile.sample` gives it."""
+    return hashlib.sha256(store.fetch(path, max(size - _SAMPLE_BYTES, 0), size).result()).digest()
 
 
 def without(action: FileAction, unwanted: Collection[str]) -> FileAction:
     return cast(FileAction, {name: v for name, v in action.items() if name not in unwanted})
-
-
-def child(struct: pa.Array, name: str) -> pa.Array:
-    """A field of a struct, or nulls where it has none: checkpoints differ in their columns."""
-    if pa.types.is_struct(struct.type) and (index := struct.type.get_field_index(name)) >= 0:
-        return pc.struct_field(struct, [index])
-    return pa.nulls(len(struct))
-
-
-def _action_table(
-    is_add: pa.Array, path: pa.Array, dv: pa.Array, adds: pa.Array, partition: Sequence[pa.Array]
-) -> pa.Table:
-    columns = {
-        "is_add": is_add,
-        "path": path.cast(pa.string()),
-        "size": child(adds, "size").cast(pa.int64()),
-        "stats": child(adds, "stats").cast(pa.large_string()),
-        **{name: child(dv, name).cast(kind) for name, kind in _DESCRIPTOR_FIELDS.items()},
-        **{f"partition{index}": text.cast(pa.string()) for index, text in enumerate(partition)},
-    }
-    if path.null_count:
-        raise Damage("a file action has no path")
-    if dv.null_count < len(dv):
-        for name in _DESCRIPTOR_FIELDS:
-            lacking = pc.and_(pc.and_(is_add, dv.is_valid()), columns[name].is_null())
-            if name != "offset" and pc.any(lacking).as_py():
-                raise Damage(f"a deletion vector has no {name}")
-    return pa.table(columns)

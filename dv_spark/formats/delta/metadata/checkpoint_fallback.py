@@ -1,7 +1,6 @@
 """Builds a version from the newest checkpoint that can be used, or from none."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import TypeVar
 
 from dv_spark.errors import DvError
@@ -24,19 +23,14 @@ def build_version(
     fetched: dict[str, LogFile] = {}
     first_error: DvError | None = None
     in_doubt: list[Segment] = []
-    for segment in log.segments(version):
-        # One JSON checkpoint may be in doubt because it was cut. Two show their writer's habit.
-        if (
-            len(in_doubt) > 1
-            and segment.checkpoint
-            and segment.checkpoint[0].name.endswith(".json")
-        ):
-            continue
+    # One JSON checkpoint may be in doubt because it was cut. Two show their writer's habit.
+    for segment in log.segments(version, lambda c: len(in_doubt) > 1 and c.name.endswith(".json")):
         try:
             replay = Replay(log, segment, faults is not None, fetched)
             if not replay.is_in_doubt:
                 return build(replay)
-            in_doubt.append(segment)
+            if not in_doubt or segment.checkpoint != in_doubt[-1].checkpoint:
+                in_doubt.append(segment)
         except DvError as error:
             commit = log.version_of(error._file)
             is_covered = commit is None or (in_doubt and commit <= in_doubt[0].base)
@@ -53,14 +47,14 @@ def build_version(
 
 
 def build_for_audit(
-    log: Log, version: int, build: Callable[[int, Replay], Built]
+    log: Log, version: int, build: Callable[[Replay], Built]
 ) -> tuple[Built, list[tuple[str, DvError]]]:
     """The newest version up to this one that can be built, and the files in the way."""
     faults: Faults = {}
     first_error, reached = None, version
     while True:
         try:
-            built = build_version(log, reached, partial(build, reached), faults)
+            built = build_version(log, reached, build, faults)
             break
         except DvError as error:
             if error._file is None:
@@ -82,7 +76,8 @@ def build_for_audit(
 def _check_commit(log: Log, version: int, faults: Faults) -> None:
     file = log.commits[version]
     try:
-        next(read_log_files(log.store, {log.path(file): file.size})).file_actions(())
+        for _ in next(read_log_files(log.store, {log.path(file): file.size})).file_actions(()):
+            pass
     except DvError as error:
         if error._file is None:
             raise

@@ -1,14 +1,10 @@
 """A checkpoint, and the checks that it is whole."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import pyarrow as pa
-
-from dv_spark.errors import MissingFileError
 from dv_spark.formats.delta.metadata.actions import LogFile, read_log_files, reading
-from dv_spark.formats.delta.metadata.log import Log
+from dv_spark.formats.delta.metadata.log import Log, Segment, read_hint
 from dv_spark.formats.delta.metadata.shapes import (
     ADD,
     CHECKPOINT_METADATA,
@@ -24,35 +20,47 @@ from dv_spark.formats.failures import Damage
 
 _FILE_KINDS = (ADD, REMOVE, SIDECAR)
 _REQUIRED_KINDS = (PROTOCOL, METADATA, CHECKPOINT_METADATA)
+# Parts are searched for the schema before their adds are read. Any beyond this are fetched twice.
+_HELD_BYTES = 64 << 20
 
 
 class Checkpoint:
-    def __init__(self, log: Log, version: int, parts: Sequence[LogFile]) -> None:
-        self._log, self._version, self._parts = log, version, parts
+    def __init__(self, log: Log, segment: Segment) -> None:
+        self._log, self._version = log, segment.base
+        self._sizes = {log.path(file): file.size for file in segment.checkpoint}
+        self._held: dict[str, LogFile] = {}
+        self._sidecars: dict[str, int | None] = {}
         self._add_count: int | None = None
         self.is_in_doubt = False  # Nothing shows that it is whole, and nothing that it is not.
-        self.path = parts[0].path
+        self.path = next(iter(self._sizes))
+        protocol = metadata = None
+        room = _HELD_BYTES
+        for part in read_log_files(log.store, self._sizes):
+            if (room := room - part.held_bytes) >= 0:
+                self._held[part.path] = part
+            protocol = _last(part, PROTOCOL) or protocol
+            metadata = _last(part, METADATA) or metadata
+            with reading(part.path):
+                for one in part.actions(SIDECAR):
+                    path = resolve_uri(f"{log.folder}/_sidecars", one["path"])
+                    self._sidecars[path] = one.get("sizeInBytes")
+        self.sample = part.sample()
         with reading(self.path):
-            self.protocol, self.metadata = self._required(PROTOCOL), self._required(METADATA)
+            self.protocol = _required(protocol, PROTOCOL)
+            self.metadata = _required(metadata, METADATA)
             if self.path.endswith(".json"):
-                self._check_ending()
+                self._check_ending(part)
 
-    def _required(self, kind: ActionKind[Shape]) -> tuple[str, Shape]:
-        """An action, after the path of the part that holds it."""
-        for part in reversed(self._parts):
-            if found := part.actions(kind):
-                return part.path, found[-1]
-        raise Damage(f"the checkpoint has no {kind.name} action")
-
-    def _check_ending(self) -> None:
+    def _check_ending(self, file: LogFile) -> None:
         """JSON that was cut at a line end still parses.
 
         Writers keep file actions together, so a required action behind them shows that all are
         there. Otherwise only a count from elsewhere can.
         """
-        tags = self._required(CHECKPOINT_METADATA)[1].get("tags") or {}
+        mark = _required(_last(file, CHECKPOINT_METADATA), CHECKPOINT_METADATA)[1]
+        tags = mark.get("tags") or {}
         is_closed = False
-        for kind in self._parts[0].kinds_from_the_end():
+        for kind in file.kinds_from_the_end():
             if kind in _FILE_KINDS:
                 if is_closed:
                     return
@@ -69,27 +77,31 @@ class Checkpoint:
             yield last.get("numOfAddFiles")
 
     def _hint(self, name: str) -> dict[str, Any]:
-        try:
-            return dict(json.loads(self._log.store.read(f"{self._log.folder}/{name}")))
-        except (MissingFileError, ValueError, TypeError):
-            return {}
+        return read_hint(self._log.store, f"{self._log.folder}/{name}")
 
-    def adds(self, partition_keys: Sequence[str]) -> list[tuple[str, pa.Table, pa.Array | None]]:
-        """For each part and sidecar: its path, its adds and their `stats_parsed`."""
+    def files(self) -> Iterator[LogFile]:
+        """Its parts, and then its sidecars."""
+        store = self._log.store
+        yield from read_log_files(store, self._sizes, self._held)
+        for sidecar in read_log_files(store, self._sidecars):
+            with reading(sidecar.path):
+                if not sidecar.may_hold(ADD) and not sidecar.may_hold(REMOVE):
+                    raise Damage("the sidecar has no column of file actions")
+            yield sidecar
+
+    def require_all_adds(self, count: int) -> None:
         with reading(self.path):
-            sizes = {
-                resolve_uri(f"{self._log.folder}/_sidecars", one["path"]): one.get("sizeInBytes")
-                for part in self._parts
-                for one in part.actions(SIDECAR)
-            }
-            found = [(part.path, *part.file_actions(partition_keys)) for part in self._parts]
-            for sidecar in read_log_files(self._log.store, sizes):
-                with reading(sidecar.path):
-                    if not sidecar.may_hold(ADD) and not sidecar.may_hold(REMOVE):
-                        raise Damage("the sidecar has no column of file actions")
-                found.append((sidecar.path, *sidecar.file_actions(partition_keys)))
-            found = [(path, rows.filter(rows["is_add"]), stats) for path, rows, stats in found]
-            count = sum(rows.num_rows for _, rows, _ in found)
             if count < (self._add_count or 0):
                 raise Damage(f"expected {self._add_count} add actions, found {count}")
-        return found
+
+
+def _last(part: LogFile, kind: ActionKind[Shape]) -> tuple[str, Shape] | None:
+    """An action, after the path of the part that holds it."""
+    found = part.actions(kind)
+    return (part.path, found[-1]) if found else None
+
+
+def _required(found: tuple[str, Shape] | None, kind: ActionKind[Shape]) -> tuple[str, Shape]:
+    if found is None:
+        raise Damage(f"the checkpoint has no {kind.name} action")
+    return found

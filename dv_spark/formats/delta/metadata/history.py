@@ -6,7 +6,7 @@ from functools import cache, partial
 from itertools import takewhile
 
 from dv_spark.errors import ConfigError, UnsupportedTableError
-from dv_spark.formats.delta.metadata.actions import LogFile, read_log_files, reading
+from dv_spark.formats.delta.metadata.actions import read_log_files, reading
 from dv_spark.formats.delta.metadata.log import Log
 from dv_spark.model.snapshot import Commit
 from dv_spark.model.times import format_millis
@@ -28,7 +28,8 @@ def commits_up_to(log: Log, version: int, properties: Mapping[str, str]) -> Iter
 
 def version_at(log: Log, latest_properties: Mapping[str, str], timestamp_ms: int) -> int:
     """As in delta-spark, a time outside the table's history is an error."""
-    versions = sorted(v for v in log.commits if v >= log.oldest_readable_version)
+    oldest = log.oldest_readable_version
+    versions = sorted(v for v in log.commits if v >= oldest)
     time_of: Callable[[int], int] | None = None
     if (since_version := _first_with_in_commit_time(latest_properties)) is not None:
         since_ms = int(latest_properties.get("delta.inCommitTimestampEnablementTimestamp", 0))
@@ -79,7 +80,7 @@ def _file_times(log: Log, versions: list[int]) -> dict[int, int]:
 
 
 def _in_commit_time(log: Log, version: int) -> int:
-    path = log.path(log.commits[version])
-    info = LogFile(path, log.store.read(path)).commit_info
-    with reading(path):
-        return int(info["inCommitTimestamp"])
+    listed = log.commits[version]
+    file = next(read_log_files(log.store, {log.path(listed): listed.size}))
+    with reading(file.path):
+        return int(file.commit_info["inCommitTimestamp"])

@@ -1,24 +1,45 @@
 """Replays a log segment into the table's protocol, metadata and live files."""
 
+import copy
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dv_spark.errors import CommitConflictError, CorruptVectorError, DvError, MissingFileError
+from dv_spark.errors import CommitConflictError, MissingFileError
+from dv_spark.formats.delta.metadata.action_runs import (
+    VECTOR_KEY,
+    ActionRun,
+    Keep,
+    Reading,
+    Source,
+    TooManyFiles,
+)
 from dv_spark.formats.delta.metadata.actions import LogFile, read_log_files, reading, without
 from dv_spark.formats.delta.metadata.checkpoints import Checkpoint
+from dv_spark.formats.delta.metadata.live_files import LiveFiles
 from dv_spark.formats.delta.metadata.log import Log, Segment
 from dv_spark.formats.delta.metadata.parsed_stats import stats_text
 from dv_spark.formats.delta.metadata.protocol import check_protocol, is_set
 from dv_spark.formats.delta.metadata.schema import table_columns
-from dv_spark.formats.delta.metadata.shapes import METADATA, PROTOCOL, ActionKind, FileAction, Shape
-from dv_spark.formats.delta.metadata.uris import one_spelling, resolve_uris
-from dv_spark.formats.failures import Damage, blaming
+from dv_spark.formats.delta.metadata.shapes import (
+    METADATA,
+    PROTOCOL,
+    FileAction,
+    MetadataAction,
+    ProtocolAction,
+)
+from dv_spark.formats.failures import Damage
+from dv_spark.model.predicates import to_mask
+from dv_spark.storage.store import Listed
 
-_VECTOR_KEY = ["storageType", "pathOrInlineDv", "offset"]
+# A larger checkpoint is not held. Each query prunes it while reading it.
+MOST_HELD_FILES = 2_000_000
+STATS_BYTES = 192 << 20
+# Commits are searched for the schema before they are parsed. Any beyond this are fetched twice.
+_FETCHED_BYTES = 128 << 20
 _ROW_IDS = ("baseRowId", "defaultRowCommitVersion")
 
 
@@ -37,85 +58,106 @@ class Replay:
     ) -> None:
         """`fetched` shares commits between the attempts at one version."""
         self._store, self._root, self.keeps_faults = log.store, log.root, keeps_faults
-        self._segment = segment
-        fetched = {} if fetched is None else fetched
-        sizes = {log.path(file): file.size for file in segment.checkpoint + segment.commits}
-        files = read_log_files(log.store, {p: n for p, n in sizes.items() if p not in fetched})
-        parts = [next(files) for _ in segment.checkpoint]
-        self._checkpoint = Checkpoint(log, segment.base, parts) if parts else None
+        self.segment = segment
+        self._fetched = {} if fetched is None else fetched
+        self._checkpoint = Checkpoint(log, segment) if segment.checkpoint else None
         self.is_in_doubt = bool(self._checkpoint and self._checkpoint.is_in_doubt)
-        fetched.update((file.path, file) for file in files)
-        self._commits = [fetched[log.path(file)] for file in segment.commits]
-        self._sources: list[str] = []
+        self.live: LiveFiles | None = None
+        self._partition_keys: Sequence[str] | None = None
+        self._protocol = self._checkpoint.protocol if self._checkpoint else None
+        self._metadata = self._checkpoint.metadata if self._checkpoint else None
+        self.sample = self._checkpoint.sample if self._checkpoint else b""  # Of the newest file.
+        self._take_in(log, segment.commits)
 
-        checkpoint, first_file = self._checkpoint, next(iter(sizes))
-        path, self.protocol = self._newest(
-            PROTOCOL, checkpoint.protocol if checkpoint else None, first_file
-        )
-        with reading(path):
+    def followed_by(self, log: Log, version: int, commits: list[Listed]) -> "Replay":
+        """A later version. It reads only these commits, unless the partitions have changed."""
+        later, known = copy.copy(self), self.segment
+        later.segment = Segment(version, known.base, known.checkpoint, known.commits + commits)
+        later._fetched = {}
+        later._take_in(log, commits)
+        return later
+
+    def _take_in(self, log: Log, commits: Sequence[Listed]) -> None:
+        self._unread = {log.path(file): file.size for file in commits}
+        room = _FETCHED_BYTES - sum(file.held_bytes for file in self._fetched.values())
+        for file in read_log_files(log.store, self._unread, self._fetched):
+            if file.path not in self._fetched and file.held_bytes <= room:
+                self._fetched[file.path] = file
+                room -= file.held_bytes
+            if protocols := file.actions(PROTOCOL):
+                self._protocol = file.path, protocols[-1]
+            if metadata := file.actions(METADATA):
+                self._metadata = file.path, metadata[-1]
+            if file.path == log.path(commits[-1]):
+                self.sample = file.sample()
+        with reading(log.path(self.segment.files[0])):
+            if not self._protocol or not self._metadata:
+                raise Damage(f"it has no {(METADATA if self._protocol else PROTOCOL).name} action")
+        self.protocol: ProtocolAction = self._protocol[1]
+        with reading(self._protocol[0]):
             check_protocol(log.root, self.protocol)
-        self.metadata_file, self.metadata = self._newest(
-            METADATA, checkpoint.metadata if checkpoint else None, first_file
-        )
+        self.metadata_file: str = self._metadata[0]
+        self.metadata: MetadataAction = self._metadata[1]
         with reading(self.metadata_file):
             pairs = dict(self.metadata.get("configuration") or {}).items()
         self.properties: dict[str, str] = {key: text for key, text in pairs if text is not None}
 
-    def _newest(
-        self, kind: ActionKind[Shape], checkpointed: tuple[str, Shape] | None, first_file: str
-    ) -> tuple[str, Shape]:
-        for file in reversed(self._commits):
-            if found := file.actions(kind):
-                return file.path, found[-1]
-        if checkpointed:
-            return checkpointed
-        with reading(first_file):
-            raise Damage(f"it has no {kind.name} action")
+    def hold_files(self, partition_keys: Sequence[str]) -> None:
+        """Sets `live`, unless the checkpoint has too many files. Nothing is read a second time."""
+        if self._partition_keys is None:
+            try:
+                most = None if self.keeps_faults else MOST_HELD_FILES
+                self.live = self.read_files(partition_keys, None, most)
+            except TooManyFiles:
+                self.live = None
+        elif self._partition_keys != partition_keys:
+            raise PartitionsChanged
+        elif self.live and self._unread:
+            self.live = self._with_commits(self.live, partition_keys)
+        self._partition_keys = partition_keys
+        self._checkpoint, self._fetched, self._unread = None, {}, {}
 
-    def live_files(self, partition_keys: Sequence[str]) -> tuple[pa.Table, list[pa.Array]]:
-        """The live adds with absolute paths, and the checkpoint's `stats_parsed` arrays.
+    def read_files(
+        self, partition_keys: Sequence[str], keep: Keep | None, most: int | None = None
+    ) -> LiveFiles:
+        """`keep` prunes the checkpoint. Commits stay whole, since they override one another."""
+        live = None
+        if self._checkpoint:
+            how = Reading(self._store, self._root, partition_keys, True, keep)
+            run = ActionRun(how, self._checkpoint.files(), STATS_BYTES, most)
+            self._checkpoint.require_all_adds(run.rows_read)
+            live = LiveFiles.after(None, self._root, run)
+        return self._with_commits(live, partition_keys)
 
-        The column `parsed_row` points into those arrays, taken one after another. Call it once.
-        """
-        parts = self._checkpoint.adds(partition_keys) if self._checkpoint else []
-        parts += [(file.path, *file.file_actions(partition_keys)) for file in self._commits]
-        self._checkpoint, self._commits = None, []
-        tables, parsed_stats, parsed_rows = [], [], 0
-        for _, actions, parsed in parts:
-            rows = pa.nulls(actions.num_rows, pa.int64())
-            if parsed is not None:
-                rows = pa.array(np.arange(len(parsed)) + parsed_rows)
-                parsed_stats.append(parsed)
-                parsed_rows += len(parsed)
-            tables.append(actions.append_column("parsed_row", rows))
-        self._sources = [path for path, _, _ in parts]
-        source = np.repeat(np.arange(len(tables)), [table.num_rows for table in tables])
-        live = self._reconcile(pa.concat_tables(tables).append_column("source", pa.array(source)))
-        self._paths = live["path"]
-        self._source_ends = np.searchsorted(live["source"], np.arange(len(tables)), "right")
-        return live, parsed_stats
+    def _with_commits(self, live: LiveFiles | None, partition_keys: Sequence[str]) -> LiveFiles:
+        if self._unread or not live:
+            used = sum(run.stats_bytes for run in live.runs) if live else 0
+            files = read_log_files(self._store, self._unread, self._fetched)
+            how = Reading(self._store, self._root, partition_keys)
+            run = ActionRun(how, files, max(STATS_BYTES - used, STATS_BYTES // 32))
+            live = LiveFiles.after(live, self._root, run)
+        if not self.keeps_faults:
+            live.require_no_twins()
+        return live
 
-    def by_source(self, live: pa.Table) -> Iterator[tuple[str, pa.Table]]:
-        """Splits the live files by the log file that added them."""
-        starts = [0, *self._source_ends]
-        for path, start, end in zip(self._sources, starts, self._source_ends, strict=False):
-            yield path, live.slice(start, end - start)
-
-    def add_actions(self, data_files: Collection[str]) -> dict[str, FileAction]:
+    def add_actions(
+        self, data_files: Collection[str], live: LiveFiles | None = None
+    ) -> dict[str, FileAction]:
         """The live add action of each of these files, whole, for a writer to copy."""
-        is_wanted = pc.is_in(self._paths, pa.array(list(data_files), pa.string()))
-        sources = np.searchsorted(self._source_ends, np.flatnonzero(is_wanted), "right")
-        by_source = defaultdict(set)
-        for source, path in zip(sources, self._paths.filter(is_wanted).to_pylist(), strict=True):
-            by_source[self._sources[source]].add(path)
+        live = live or self.live
+        assert live is not None
+        by_source = _vectors_by_source(live, data_files)
+        sources = {source.path: source for source in by_source}
         columns = table_columns(self._root, self.protocol, self.metadata, self.properties)
         # Row ids are being removed from such a table, and must not come back.
         unwanted = _ROW_IDS if is_set(self.properties, "delta.rowTrackingSuspended") else ()
         found: dict[str, FileAction] = {}
         try:
-            for file in read_log_files(self._store, dict.fromkeys(by_source)):
-                for path, add, parsed in file.adds_of(self._root, by_source[file.path]):
-                    if path in found and not self._is_live(path, add, found[path]):
+            for file in read_log_files(self._store, {s.path: s.size for s in by_source}):
+                vectors = by_source[sources[file.path]]
+                for path, add, parsed in file.adds_of(self._root, vectors):
+                    vector = add.get("deletionVector") or {}
+                    if [vector.get(name) for name in VECTOR_KEY] != vectors[path]:
                         continue
                     if not add.get("stats") and parsed is not None and parsed.is_valid:
                         with reading(file.path):
@@ -123,59 +165,27 @@ class Replay:
                     found[path] = without(add, unwanted)
         except MissingFileError:
             found.clear()
-        if len(found) < len(sources):
+        if len(found) < sum(map(len, by_source.values())):
             raise CommitConflictError(
                 f"The log of {self._root!r} was cleaned up or rewritten during the write. Retry."
             )
         return found
 
-    def _is_live(self, path: str, add: FileAction, twin: FileAction) -> bool:
-        """For a data file that one log file adds twice. That is too rare to keep anything for."""
-        if _vector_key(add) == _vector_key(twin):
-            return True
-        live, _ = Replay(Log(self._store, self._root), self._segment).live_files(())
-        (row,) = live.filter(pc.equal(live["path"], path)).select(_VECTOR_KEY).to_pylist()
-        return list(row.values()) == _vector_key(add)
 
-    def _reconcile(self, actions: pa.Table) -> pa.Table:
-        """The newest action on each file and vector wins. `source` numbers their log files."""
-        absolute = resolve_uris(self._root, actions["path"].combine_chunks())
-        source = np.asarray(actions["source"])
-        actions = actions.set_column(actions.schema.get_field_index("path"), "path", absolute)
-        file = one_spelling(self._root, absolute)
-        keys = actions.select(_VECTOR_KEY)
-        keys = keys.append_column("file", file)
-        is_add, rows = np.asarray(actions["is_add"]), np.arange(actions.num_rows)
-        newest = (
-            keys.append_column("add", pa.array(np.where(is_add, rows, -1)))
-            .append_column("remove", pa.array(np.where(is_add, -1, rows)))
-            .group_by(keys.schema.names, use_threads=False)
-            .aggregate([("add", "max"), ("remove", "max")])
-        )
-        added, removed = np.asarray(newest["add_max"]), np.asarray(newest["remove_max"])
-        for row in added[(added >= 0) & (removed >= 0) & (source[added] == source[removed])]:
-            error = DvError(
-                f"One commit of {self._root!r} both adds and removes {file[row].as_py()!r}, "
-                "and readers disagree on which wins. Read or restore a version from before it."
-            )
-            raise blaming(self._sources[source[row]], error)
-        is_live = np.zeros(actions.num_rows, np.bool_)
-        is_live[added[added > removed]] = True
-        counts = pc.value_counts(file.filter(is_live))
-        repeated = counts.filter(pc.greater(counts.field("counts"), 1))
-        if self.keeps_faults:
-            # One spelling, so that the audit sees the two entries as one file's.
-            is_twin = pc.is_in(file, repeated.field("values"))
-            index = actions.schema.get_field_index("path")
-            actions = actions.set_column(index, "path", pc.if_else(is_twin, file, absolute))
-        elif len(repeated):
-            raise CorruptVectorError(
-                f"The log of {self._root!r} has two live entries for "
-                f"{repeated[0]['values'].as_py()!r}, with different deletion vectors. Read or "
-                "restore a version from before the commit that added the second."
-            )
-        return actions.filter(is_live)
+class PartitionsChanged(Exception):
+    """The files that are held lack the values of the new partition columns."""
 
 
-def _vector_key(action: FileAction) -> list[object]:
-    return [(action.get("deletionVector") or {}).get(name) for name in _VECTOR_KEY]
+def _vectors_by_source(
+    live: LiveFiles, data_files: Collection[str]
+) -> dict[Source, dict[str, list[object]]]:
+    """For each log file, the data files whose live add it has, with the key of their vector."""
+    wanted, rows = pa.array(list(data_files), pa.string()), np.flatnonzero(live.is_live)
+    by_source: dict[Source, dict[str, list[object]]] = defaultdict(dict)
+    for adds in live.adds(live.is_live):
+        own, rows = rows[: len(adds)], rows[len(adds) :]
+        is_wanted = to_mask(pc.is_in(adds["path"], wanted))
+        found = adds.select(["path", *VECTOR_KEY]).filter(is_wanted).to_pylist()
+        for row, add in zip(own[is_wanted], found, strict=True):
+            by_source[live.source_of(row)][add["path"]] = [add[name] for name in VECTOR_KEY]
+    return by_source

@@ -45,3 +45,31 @@ def one_spelling(root: str, locations: pa.Array) -> pa.Array:
         normalised(location) for location in locations.filter(pc.invert(is_plain)).to_pylist()
     ]
     return pc.replace_with_mask(plain, pc.invert(is_plain), pa.array(others, pa.string()))
+
+
+def file_keys(root: str, uris: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """A short text that tells each file from all others, and its location if that does not.
+
+    The text is the path below the root where there is one, which is usually the URI itself.
+    """
+    is_special = pc.match_substring_regex(uris, r"^\.{0,2}/|[%:]|/\.{0,2}/")
+    locations = pa.nulls(len(uris), pa.string())
+    if not is_special.true_count:
+        return uris, locations
+    absolute = resolve_uris(root, uris.filter(is_special))
+    spelt = one_spelling(root, absolute)
+    prefix = one_spelling(root, pa.array([f"{root}/"]))[0].as_py()
+    is_below = pc.starts_with(spelt, prefix)
+    keys = pc.if_else(is_below, pc.utf8_slice_codeunits(spelt, len(prefix)), spelt)
+    is_implied = pc.equal(absolute, pc.binary_join_element_wise(f"{root}/", keys, ""))
+    return (
+        pc.replace_with_mask(uris, is_special, keys),
+        pc.replace_with_mask(locations, is_special, pc.if_else(is_implied, None, absolute)),
+    )
+
+
+def locations_of(root: str, actions: pa.Table) -> pa.Array:
+    """From the columns `file` and `location`, which `file_keys` gave."""
+    file, location = (actions[name].combine_chunks() for name in ("file", "location"))
+    below_root = pc.binary_join_element_wise(f"{root}/", file, "")
+    return below_root if location.null_count == len(file) else pc.coalesce(location, below_root)

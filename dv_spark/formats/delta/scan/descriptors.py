@@ -14,13 +14,17 @@ _UUID_CHARACTERS = 20
 _FIRST_OFFSET = 1
 
 
-def descriptor_columns(root: str, adds: pa.Table) -> dict[str, pa.Array]:
-    storage, text = (adds[name].combine_chunks() for name in ("storageType", "pathOrInlineDv"))
+def require_known_storage(root: str, storage: pa.Array | pa.ChunkedArray) -> None:
     for unknown in set(storage.unique().to_pylist()) - {None, "u", "p", "i"}:
         raise UnsupportedTableError(
             f"{root!r} has a deletion vector of the unknown storage type {unknown!r}. "
             "Upgrade dv_spark, or read the table with the engine that wrote it."
         )
+
+
+def descriptor_columns(root: str, adds: pa.Table) -> dict[str, pa.Array]:
+    storage, text = (adds[name].combine_chunks() for name in ("storageType", "pathOrInlineDv"))
+    require_known_storage(root, storage)
     by_uuid, by_uri, inline = (pc.equal(storage, kind).fill_null(False) for kind in "upi")
     path = resolve_uris(root, pc.if_else(by_uri, text, None))
     path = pc.replace_with_mask(path, by_uuid, _uuid_paths(root, text.filter(by_uuid)))

@@ -62,7 +62,7 @@ class DeltaTransaction(OptimisticTransaction):
         if (intent.operation, intent.delete_kind) != (Operation.DELETE, DeleteKind.VECTOR):
             raise self._beyond_deletes()
         self._folder = f"{snapshot.location}/_delta_log"
-        self._replay = replay = snapshot.replay
+        replay = snapshot.replay
         self._enabling = enabling_actions(
             snapshot.location, replay.protocol, replay.metadata, intent.upgrade
         )
@@ -96,7 +96,7 @@ class DeltaTransaction(OptimisticTransaction):
         store, now, planned = self.snapshot.store, int(time.time() * 1000), self._change
         if planned.files or planned.absorbs or planned.batch:
             raise self._beyond_deletes()
-        adds = self._replay.add_actions({each.data_file for each in planned.deletions})
+        adds = self.snapshot.add_actions({each.data_file for each in planned.deletions})
         actions = self._replacing(adds, planned.deletions, now)
         writing.require_atomic_create(store, self._folder)
         version, touched = self.snapshot.version + 1, set(adds)

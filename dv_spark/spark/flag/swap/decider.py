@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import pyarrow.compute as pc
-
 from dv_spark.errors import CorruptVectorError, DvError, UnsupportedTableError
 from dv_spark.model.predicates import TRUE, Predicate, all_of
 from dv_spark.model.schema import Matching
@@ -58,8 +56,7 @@ class Decider(Callback):
         return planner.describe()
 
     def on_size(self, objects: JavaObject, table: ResolvedTable, session: Session) -> int:
-        sizes = self._tables.open(table, request_for(table, session)).files().sizes
-        return int(pc.sum(sizes, min_count=0).as_py())
+        return self._tables.open(table, request_for(table, session)).file_bytes
 
     def on_leave(self, objects: JavaObject, table: NamedTable, reason: str) -> None:
         reports.left_to_connector(table["format"], table["name"], reason)

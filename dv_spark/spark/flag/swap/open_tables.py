@@ -12,6 +12,7 @@ from dv_spark.model.snapshot import Snapshot
 from dv_spark.spark.flag.swap.messages import ResolvedTable
 
 _MOST_SNAPSHOTS = 64
+_MOST_BYTES = 768 << 20
 # The present, and one version that it is compared with.
 _MOST_OF_ONE_TABLE = 2
 
@@ -33,9 +34,8 @@ class OpenTables:
         key = _Key(table["table_id"], (version, access, request.resolved))
         with self._lock:
             found = self._snapshots.get(key)
-            earlier = [self._snapshots[each] for each in self._keys_of(key.table_id)]
         if found is None:
-            found = _opened(request, [each for each in earlier if isinstance(each, Snapshot)])
+            found = _opened(request)
         self._keep(key, found)
         if isinstance(found, str):
             raise UnsupportedTableError(found)
@@ -50,15 +50,17 @@ class OpenTables:
             self._snapshots.move_to_end(key)
             for outdated in self._keys_of(key.table_id)[:-_MOST_OF_ONE_TABLE]:
                 del self._snapshots[outdated]
-            if len(self._snapshots) > _MOST_SNAPSHOTS:
+            while len(self._snapshots) > 1 and self._is_full():
                 self._snapshots.popitem(last=False)
 
+    def _is_full(self) -> bool:
+        snapshots = (each for each in self._snapshots.values() if isinstance(each, Snapshot))
+        held = sum(snapshot.held_bytes for snapshot in snapshots)
+        return len(self._snapshots) > _MOST_SNAPSHOTS or held > _MOST_BYTES
 
-def _opened(request: TableRequest, earlier: list[Snapshot]) -> Snapshot | str:
+
+def _opened(request: TableRequest) -> Snapshot | str:
     try:
-        snapshot = open_snapshot(request)
+        return open_snapshot(request)
     except UnsupportedTableError as reason:
         return str(reason)
-    for other in earlier:
-        snapshot.reuse_manifests_of(other)
-    return snapshot

@@ -4,14 +4,16 @@ Writers round, truncate and mistype these values, so each bound is widened until
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dv_spark.formats.delta.metadata.actions import child, parse_json_lines
+from dv_spark.formats.delta.metadata.action_columns import child, parse_json_lines
 from dv_spark.model import times
 from dv_spark.model.bounds import Bounds
 from dv_spark.model.column_kinds import Kind
@@ -28,46 +30,43 @@ _DECIMAL_SLACK = 1e-13
 # Earlier bounds may be in another calendar, or have lost the seconds of their zone offset.
 _TRUSTED_FROM_DAY = -25_567  # 1900-01-01
 _WHOLE_MINUTE_ZONES_FROM = 1096 * times.MICROS_PER_DAY  # 1973-01-01
-_KEPT_COLUMNS = 7
+_LEADING_COUNT = r'^\{ *"numRecords" *: *(?P<n>\d{1,18}) *[,}]'
+
+# A value's path in the statistics, and the type to read it as.
+Wanted = tuple[Sequence[str], pa.DataType]
 
 
-class FileStats:
-    def __init__(self, texts: pa.Array, parsed_rows: pa.Array, parsed: Sequence[pa.Array]) -> None:
-        self._texts = texts
-        self._parsed_rows = parsed_rows
-        self._parsed = parsed
-        self.num_rows = self._count_rows()
-        self._recent: dict[Reference, Bounds | None] = {}
+def count_rows(texts: pa.Array, parsed: pa.Array) -> pa.Array:
+    counts = child(pc.extract_regex(texts, _LEADING_COUNT), "n").cast(pa.int64())
+    if counts.null_count > texts.null_count:
+        (counts,) = _from_json(texts, [(("numRecords",), pa.int64())])
+    return pc.coalesce(counts, _cast_or_nulls(child(parsed, "numRecords"), pa.int64()))
 
-    def bounds(self, reference: Reference) -> Bounds | None:
-        """Each look parses every file's statistics, and one query takes several."""
-        recent = self._recent
-        if reference not in recent:  # Replaced whole, since threads share it.
-            kept = dict(list(recent.items())[-_KEPT_COLUMNS:])
-            recent = self._recent = kept | {reference: self._bounds(reference)}
-        return recent[reference]
 
-    def _count_rows(self) -> pa.Array:
-        leading = pc.extract_regex(self._texts, r'^\{"numRecords":(?P<n>\d{1,18})[,}]')
-        counts = child(leading, "n").cast(pa.int64())
-        if counts.null_count > self._texts.null_count:
-            (counts,) = _from_json(self._texts, [(("numRecords",), pa.int64())])
-        return pc.coalesce(counts, self._from_parsed(("numRecords",), pa.int64()))
+def has_bounds(reference: Reference) -> bool:
+    # Writers disagree on what the null count of a nested value counts.
+    return reference.leaf.is_primitive and not reference.leaf.derived
 
-    def _bounds(self, reference: Reference) -> Bounds | None:
-        # Writers disagree on what the null count of a nested value counts.
-        if not reference.leaf.is_primitive or reference.leaf.derived:
-            return None
-        kind = reference.leaf.arrow_type
-        path = tuple(column.stored_names[0] for column in reference.chain)
-        bound_type = None if reference.leaf.kind is Kind.INTERVAL else _bound_type(kind)
-        wanted = [(("nullCount", *path), pa.int64())]
-        if bound_type is not None:
-            wanted += [((side, *path), bound_type) for side in ("minValues", "maxValues")]
-        nulls, *sides = (
-            pc.coalesce(values, self._from_parsed(*request))
-            for values, request in zip(_from_json(self._texts, wanted), wanted, strict=True)
+
+class FileStats(NamedTuple):
+    texts: pa.Array
+    parsed: pa.Array
+    num_rows: pa.Array
+
+    def bounds(self, references: Sequence[Reference]) -> list[Bounds]:
+        """The texts are parsed once for all the columns."""
+        requests = [_wanted_for(reference) for reference in references]
+        wanted = [each for request in requests for each in request]
+        found = (
+            pc.coalesce(values, _cast_or_nulls(_descend(self.parsed, path), kind))
+            for values, (path, kind) in zip(_from_json(self.texts, wanted), wanted, strict=True)
         )
+        return [
+            self._bounds(reference.leaf.arrow_type, *islice(found, len(request)))
+            for reference, request in zip(references, requests, strict=True)
+        ]
+
+    def _bounds(self, kind: pa.DataType, nulls: pa.Array, *sides: pa.Array) -> Bounds:
         lower, upper = _widen(kind, *sides) if sides else (pa.nulls(len(nulls)),) * 2
         return Bounds(
             lower,
@@ -76,11 +75,12 @@ class FileStats:
             may_have_value=to_mask(pc.not_equal(nulls, self.num_rows), unknown=True),
         )
 
-    def _from_parsed(self, path: Sequence[str], kind: pa.DataType) -> pa.Array:
-        pieces = [pa.nulls(0, kind)]
-        for values in self._parsed:
-            pieces.append(_cast_or_nulls(_descend(values, path), kind))
-        return pa.concat_arrays(pieces).take(self._parsed_rows)
+
+def _wanted_for(reference: Reference) -> list[Wanted]:
+    leaf, path = reference.leaf, [column.stored_names[0] for column in reference.chain]
+    bound_type = None if leaf.kind is Kind.INTERVAL else _bound_type(leaf.arrow_type)
+    sides = () if bound_type is None else ("minValues", "maxValues")
+    return [(("nullCount", *path), pa.int64()), *(((side, *path), bound_type) for side in sides)]
 
 
 def _bound_type(kind: pa.DataType) -> pa.DataType | None:
@@ -106,10 +106,8 @@ def _cast_or_nulls(values: pa.Array, kind: pa.DataType) -> pa.Array:
         return pa.nulls(len(values), kind)
 
 
-def _from_json(
-    texts: pa.Array, wanted: Sequence[tuple[Sequence[str], pa.DataType]]
-) -> list[pa.Array]:
-    """One array for each path. The paths differ in their first step."""
+def _from_json(texts: pa.Array, wanted: Sequence[Wanted]) -> list[pa.Array]:
+    """One array for each path."""
     if texts.null_count == len(texts):
         return [pa.nulls(len(texts), kind) for _, kind in wanted]
     written = [(path, pa.string() if pa.types.is_temporal(k) else k) for path, k in wanted]
@@ -122,21 +120,24 @@ def _from_json(
     return [_cast_or_nulls(values, kind) for values, (_, kind) in zip(found, wanted, strict=True)]
 
 
-def _parse_in_arrow(
-    texts: pa.Array, wanted: Sequence[tuple[Sequence[str], pa.DataType]]
-) -> list[pa.Array]:
-    fields = {}
-    for path, kind in wanted:
-        for name in reversed(path[1:]):
-            kind = pa.struct({name: kind})
-        fields[path[0]] = kind
+def _fields(wanted: Sequence[Wanted]) -> dict[str, pa.DataType]:
+    below = defaultdict(list)
+    for (name, *rest), kind in wanted:
+        below[name].append((rest, kind))
+    return {
+        name: pa.struct(_fields(inner)) if inner[0][0] else inner[0][1]
+        for name, inner in below.items()
+    }
+
+
+def _parse_in_arrow(texts: pa.Array, wanted: Sequence[Wanted]) -> list[pa.Array]:
     # Anything but one object to a line would give files each other's bounds.
     is_object = pc.match_substring_regex(texts, r"^\{.*\}$").fill_null(False)
     if pc.sum(is_object).as_py() != len(texts) - texts.null_count:
         raise pa.ArrowInvalid
     everything = pa.LargeListArray.from_arrays([0, len(texts)], texts.fill_null("{}"))
     lines = pc.binary_join(everything, pa.scalar("\n", pa.large_string()))[0].as_buffer()
-    table = parse_json_lines(lines, pa.schema(fields))
+    table = parse_json_lines(lines, pa.schema(_fields(wanted)))
     if table.num_rows != len(texts):
         raise pa.ArrowInvalid
     return [_descend(table[path[0]].combine_chunks(), path[1:]) for path, _ in wanted]
