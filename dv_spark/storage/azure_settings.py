@@ -22,6 +22,15 @@ _TOKEN_ENDPOINT = re.compile(r"(https://[^/]+)/([^/]+)/oauth2/(?:v2\.0/)?token/?
 _ENCRYPTION_KEY = "encryption.encoded.client-provided-key"
 _PROVIDER = "account.oauth.provider.type"
 _OF_IDENTITY = ("account.auth", "account.key", "account.oauth", "sas", "enable.delegation")
+_USUAL_DOMAIN = "dfs.core.windows.net"
+_NAMING_AN_ACCOUNT = (
+    *("connection_string", "account_name", "adls.connection-string", "adls.account-name"),
+    *("AZURE_STORAGE_CONNECTION_STRING", "AZURE_STORAGE_ACCOUNT_NAME"),
+)
+_ACCOUNT_IN_TEXT = re.compile(r"(?:^|AccountName=)(\w+)(?:;|$)")
+_OPTIONS_OF_IDENTITY = (
+    *("account_key", "anon", "client_id", "connection_string", "credential", "sas_token"),
+)
 _WORKLOAD_TOKEN_FILE = "/var/run/secrets/azure/tokens/azure-identity-token"
 
 
@@ -35,12 +44,15 @@ class Nobody(Enum):
 @dataclass(frozen=True)
 class Container:
     name: str
-    host: str  # Empty in adlfs's own spelling, `abfs://container/path`.
+    host: str  # Empty if nothing names the account.
 
     @classmethod
-    def at(cls, authority: str) -> "Container":
+    def at(cls, authority: str, *settings: Mapping[str, Any]) -> "Container":
+        """adlfs's own spelling, `abfs://container/path`, leaves the account to the settings."""
         name, _, host = authority.partition("@")
-        return cls(name, host.lower())
+        named = (each[key] for each in settings for key in _NAMING_AN_ACCOUNT if each.get(key))
+        account = _ACCOUNT_IN_TEXT.search(str(next(named, "")))
+        return cls(name, (host or (f"{account[1]}.{_USUAL_DOMAIN}" if account else "")).lower())
 
     @property
     def account(self) -> str:
@@ -69,15 +81,16 @@ class AzureSettings:
 def azure_settings(
     protocol: str,
     container: Container,
-    has_identity: bool,
+    options: Mapping[str, Any],
     of_hadoop: Mapping[str, str],
     of_catalog: Mapping[str, str],
 ) -> AzureSettings:
     """Options win over the catalog, and that over Hadoop. An identity comes from one of them."""
     hadoop, catalog = _hadoop_values(container, of_hadoop), _catalog_values(container, of_catalog)
     url, credential = _from_connection_string(catalog.get("connection-string"))
+    has_identity = any(options.get(name) for name in _OPTIONS_OF_IDENTITY)
     if has_identity:
-        credential = Nobody.UNSAID
+        credential = _options_identity(container, options)
     elif credential is Nobody.UNSAID:
         credential = _catalogs_identity(container, catalog.check())
     if has_identity or credential is not Nobody.UNSAID:
@@ -137,6 +150,24 @@ def _from_connection_string(text: str) -> tuple[str, object]:
     url, _, token = (parsed.url if parsed else text).partition("?")
     credential = _sas(token) if token else parsed and parsed.credential
     return url.replace(".dfs.", ".blob.", 1), credential or Nobody.UNSAID
+
+
+def _options_identity(container: Container, options: Mapping[str, Any]) -> object:
+    """adlfs would prefer a connection string of the environment's to any of these."""
+    from azure.identity.aio import ClientSecretCredential
+
+    if options.get("connection_string") or not container.host:
+        return Nobody.UNSAID
+    if options.get("credential"):
+        return options["credential"]
+    if key := options.get("account_key"):
+        return _shared_key(options.get("account_name") or container.account, key)
+    if token := options.get("sas_token"):
+        return _sas(token)
+    principal = [options.get(name, "") for name in ("tenant_id", "client_id", "client_secret")]
+    if all(principal):
+        return ClientSecretCredential(*principal)
+    return Nobody.UNSAID if options.get("client_id") else Nobody.ANONYMOUS
 
 
 def _catalogs_identity(container: Container, catalog: Values) -> object:
@@ -225,8 +256,7 @@ def _catalogs_url(container: Container, catalog: Values) -> str:
     if authority:  # As Arrow takes it.
         host = account + authority if authority.startswith(".") else f"{authority}/{account}"
     else:
-        usual = "" if container.host or not account else f"{account}.blob.core.windows.net"
-        host = catalog.get("account-host") or usual
+        host = catalog.get("account-host")
     return host and f"{scheme or 'https'}://{host}"
 
 

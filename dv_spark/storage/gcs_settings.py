@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from dv_spark.errors import ConfigError
 from dv_spark.storage.hadoop_keys import KEYSTORES
 from dv_spark.storage.keys import gcs
 from dv_spark.storage.patience import Patience
@@ -122,7 +123,10 @@ def _hadoops_identity(hadoop: Values, has_keystores: bool) -> object:
     """None leaves the search to gcsfs."""
     kind, account = _auth_type(hadoop), hadoop.get(_IMPERSONATED)
     if not kind and has_keystores:
-        raise hadoop.refusal("auth.type", f"It is not set, and {KEYSTORES} may hold the identity.")
+        raise ConfigError(
+            f"{KEYSTORES} is set, and Python cannot read what it holds for GCS. Say who we are "
+            "with fs.gs.auth.type, or give a token in storage_options."
+        )
     if not kind and not account:
         return None
     source = _logged_in(hadoop, kind or "APPLICATION_DEFAULT")

@@ -80,6 +80,27 @@ def class_path(coordinates):
     return os.pathsep.join(str(_path(each)) for each in coordinates)
 
 
+def with_dependencies(coordinate):
+    """A class path of one `group:artifact:version` and all that it needs to run."""
+    folder = _CACHE / coordinate.replace(":", "-")
+    with locked(_CACHE / "with-dependencies"):  # It takes a while, so others need not wait.
+        if not folder.exists():
+            with tempfile.TemporaryDirectory(dir=_CACHE) as scratch:
+                wanted = ["-dependency", *coordinate.split(":"), "-confs", "default"]
+                pattern = "jars/[organisation]-[artifact](-[classifier]).[ext]"
+                _run_ivy(scratch, [coordinate], *wanted, "-retrieve", pattern)
+                Path(scratch, "jars").replace(folder)
+    return str(folder / "*")
+
+
+def _run_ivy(scratch, coordinates, *arguments):
+    ivy = next((SPARK_HOME / "jars").glob("ivy-*.jar"))
+    command = ["java", "-jar", ivy, "-cache", "cache", *arguments]
+    result = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
+    if result.returncode:
+        raise OSError(f"cannot fetch {', '.join(coordinates)}: {result.stdout[-1500:]}")
+
+
 def _path(coordinate):
     return _CACHE / f"{coordinate.replace(':', '-')}.jar"
 
@@ -94,11 +115,7 @@ def _fetch(coordinates):
     listed = "".join(_DEPENDENCY.format(*module, xml) for module, xml in artifacts.items())
     with tempfile.TemporaryDirectory(dir=_CACHE) as scratch:
         Path(scratch, "ivy.xml").write_text(_MODULE.format(listed))
-        ivy = next((SPARK_HOME / "jars").glob("ivy-*.jar"))
-        command = ["java", "-jar", ivy, "-ivy", "ivy.xml", "-cache", "cache", "-retrieve"]
-        command += ["[organisation]-[artifact]-[revision](-[classifier]).jar"]
-        result = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
-        if result.returncode:
-            raise OSError(f"cannot fetch {', '.join(coordinates)}: {result.stdout[-1500:]}")
+        pattern = "[organisation]-[artifact]-[revision](-[classifier]).jar"
+        _run_ivy(scratch, coordinates, "-ivy", "ivy.xml", "-retrieve", pattern)
         for path in map(_path, coordinates):
             Path(scratch, path.name).replace(path)

@@ -23,9 +23,6 @@ from dv_spark.storage.backends.loop_submitter import Submitter
 if TYPE_CHECKING:
     from dv_spark.storage.backends.azure_container import AzureContainer
 
-_OPTIONS_OF_IDENTITY = (
-    *("account_key", "anon", "client_id", "connection_string", "credential", "sas_token"),
-)
 _DENIED, _NOT_FOUND = (401, 403), 404
 _Result = TypeVar("_Result")
 
@@ -38,11 +35,11 @@ class AzureBackend(Backend):
         require_extra("azure", "adlfs", self.protocol)
         from dv_spark.storage.backends.azure_container import AzureContainer
 
-        given, container = self.settings, Container.at(self.authority)
+        given = self.settings
         options = options_of_kind(given, self.protocol)
-        has_identity = any(options.get(name) for name in _OPTIONS_OF_IDENTITY)
+        container = Container.at(self.authority, options, given.from_catalog, os.environ)
         found = azure_settings(
-            self.protocol, container, has_identity, given.hadoop_keys(), given.from_catalog
+            self.protocol, container, options, given.hadoop_keys(), given.from_catalog
         )
         return AzureContainer(container, found, options)
 

@@ -1,7 +1,8 @@
 """One container, through the SDK that adlfs brings.
 
 adlfs itself cannot send a customer's key or begin a listing at a name, cuts a name at a `#`, and
-lets the environment's credentials win over those it is given. So it only reads `storage_options`.
+lets the environment's credentials win over those it is given. So it only finds the machine's
+identity, and reads what remains of `storage_options`.
 """
 
 import asyncio
@@ -52,7 +53,8 @@ class AzureContainer:
             url, container.name, credential, max_single_put_size=_LARGEST_SINGLE_PUT, **shared
         )
         self._encryption: dict[str, Any] = settings.encryption
-        weakref.finalize(self, _close, self.loop, transport, settings.credential)
+        is_users = settings.credential is options.get("credential")
+        weakref.finalize(self, _close, self.loop, transport, None if is_users else credential)
 
     def _account(self, container: Container, options: Mapping[str, Any]) -> tuple[str, Any]:
         url, credential = self.settings.url, self.settings.credential
@@ -63,7 +65,7 @@ class AzureContainer:
         from adlfs import AzureBlobFileSystem
 
         named = {"account_name": container.account} if container.host else {}
-        given = {} if credential is Nobody.UNSAID else {"credential": credential}
+        given = {} if isinstance(credential, Nobody) else {"credential": credential}
         # It is kept, since it closes its credential when it is collected.
         self._adlfs = AzureBlobFileSystem(**{**named, **given, **options}, skip_instance_cache=True)
         service = self._adlfs.service_client

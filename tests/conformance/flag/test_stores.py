@@ -1,6 +1,8 @@
 """Tables on GCS, Azure and HDFS, reached with nothing but the session's settings."""
 
 import json
+import os
+import re
 import uuid
 
 import pytest
@@ -10,7 +12,10 @@ from dv_spark.storage import writing
 from dv_spark.storage.store import Store
 from tests.conformance.test_iceberg_spark import add_catalog
 from tests.support.delta import DeltaTable, ids
-from tests.support.reading import physical_plan, spark_ids
+from tests.support.environment import ROOT
+from tests.support.identities import as_pem, new_key, token_server
+from tests.support.reading import live_ids, physical_plan, spark_ids
+from tests.support.stores import HOST
 
 pytestmark = [pytest.mark.one_spark, pytest.mark.usefixtures("loopback_only")]
 
@@ -32,6 +37,37 @@ def test_a_read_and_a_delete(spark, configured, request, table, store):
         assert spark_ids(dv_spark.read(spark, url)) == [0, 2, 3, 7, 8]
         assert dv_spark.delete(spark, url, "id IN (2, 8)").rows_deleted == 2
     assert spark_ids(spark.read.options(**server.hadoop_keys).load(url, "dv")) == [0, 3, 7]
+
+
+def test_the_recipe_for_gcs(spark, configured, gcs, table, tmp_path):
+    url, file = gcs.upload(table.root), tmp_path / "key.json"
+    with token_server("token") as tokens:
+        account = {"client_email": "a@example.com", "private_key": as_pem(new_key())}
+        file.write_text(json.dumps({**account, "token_uri": tokens.url}))
+        replacements = {"gs://lake/orders": url, "/etc/keys/lake.json": str(file)}
+        run_recipe("GCS", spark, configured, {"fs.gs.storage.root.url": gcs.url}, replacements)
+    assert tokens.asked and live_ids(
+        url, storage_options={"endpoint_url": gcs.url, "token": "anon"}
+    ) == [0, 3, 7, 8]
+
+
+def test_the_recipe_for_azure(spark, configured, azure, table, monkeypatch):
+    url, where = azure.upload(table.root), dict(azure.hadoop_keys)
+    monkeypatch.setenv("LAKE_KEY", where.pop(f"fs.azure.account.key.{HOST}"))
+    run_recipe("Azure", spark, configured, where, {f"abfss://sales@{HOST}/orders": url})
+    options = {"connection_string": azure.connection_string}
+    assert live_ids(url, storage_options=options) == [0, 3, 7, 8]
+
+
+def run_recipe(heading, spark, configured, more, replacements):
+    page = (ROOT / "docs" / "stores.md").read_text()
+    code = re.search(rf"## {heading}\s+```python\n(.*?)```", page, re.S)[1]
+    for placeholder, value in replacements.items():
+        assert placeholder in code
+        code = code.replace(placeholder, value)
+    its_own = dict.fromkeys(re.findall(r'conf.set\("(.*?)"', code), "")
+    with configured(more | its_own):
+        exec(code, {"spark": spark, "dv_spark": dv_spark, "os": os})
 
 
 @pytest.mark.oracle

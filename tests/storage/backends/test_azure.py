@@ -51,6 +51,18 @@ def test_the_most_particular_key_wins_and_the_environment_never(azure, front, mo
         {f"account.key.{front.container}.{HOST}": ACCOUNT_KEY, f"account.key.{HOST}": WRONG_KEY},
     ):
         assert store_at(front, keys | of_others).read(front.file) == b"data"
+    assert store_at(front, options={"account_key": ACCOUNT_KEY}).read(front.file) == b"data"
+
+
+def test_the_environment_counts_where_nothing_else_is_said(azure, front, monkeypatch):
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", azure.connection_string)
+    for file in (front.file, f"az://{front.container}/t/file"):
+        assert Store("abfs").read(file) == b"data"
+
+
+def test_an_account_that_only_options_name_has_its_keys(front):
+    store = store_at(front, {f"account.key.{HOST}": ACCOUNT_KEY}, {"account_name": ACCOUNT})
+    assert store.read(f"abfs://{front.container}/t/file") == b"data"
 
 
 def test_a_signature_is_taken_in_every_spelling(azure, front):
@@ -106,7 +118,7 @@ def test_adlfs_options_work_with_each_scheme(azure, front):
     ],
 )
 def test_plain_http_is_used_only_where_hadoop_would(protocol, keys, url):
-    assert azure_settings(protocol, Container.at(f"c@{HOST}"), True, keys, {}).url == url
+    assert azure_settings(protocol, Container.at(f"c@{HOST}"), {"anon": True}, keys, {}).url == url
 
 
 def test_hadoops_marks_of_folders_are_no_files(azure, front):

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+from collections.abc import Mapping
 
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.formats.table_request import Resolved, TableFormat, TableRequest
@@ -11,7 +13,7 @@ from dv_spark.spark.flag.swap.messages import ResolvedTable, Session
 from dv_spark.storage import paths
 from dv_spark.storage.backends.libhdfs import LibHdfsBackend
 from dv_spark.storage.gcs_settings import names_an_identity
-from dv_spark.storage.hadoop_keys import DEFAULT_FILE_SYSTEM, store_keys
+from dv_spark.storage.hadoop_keys import DEFAULT_FILE_SYSTEM, KEYSTORES, store_keys
 
 # Another class, such as a vendor's, may have credentials or encryption of its own.
 KNOWN_CLASSES = {
@@ -28,7 +30,12 @@ KNOWN_CLASSES = {
 }
 # The connector reaches each store either through Hadoop or by its own client, and never heeds both.
 _OF_HADOOP = {"s3": ("fs.s3a.",), "gs": ("fs.gs.", "google.cloud."), "abfs": ("fs.azure.",)}
-_OF_FILE_IO = {"gs": ("gcs.",), "abfs": ("adls.",)}
+_OF_FILE_IO = {"gs": "gcs.", "abfs": "adls.", "hdfs": "hdfs."}
+_GOOGLE_KEY_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
+_OF_PYICEBERG = re.compile(
+    r"adls\.(sas-token|connection-string|credential|anon|(account|client|tenant|blob)-[a-z-]+)"
+    r"|gcs\.(requester-pays|session-kwargs)"
+)
 
 
 def request_for(table: ResolvedTable, session: Session) -> TableRequest:
@@ -36,7 +43,11 @@ def request_for(table: ResolvedTable, session: Session) -> TableRequest:
     _require_reachable(table, location)
     if not paths.is_absolute(location) and session["working_folder"] != os.getcwd():
         raise UnsupportedTableError("Its path is relative, and Python has changed its folder.")
-    credentials = json.dumps(table.get("storage_credentials", []), sort_keys=True)
+    file_io = frozenset(_heeded(table, table.get("file_io", {})).items())
+    vended = [
+        {"prefix": each["prefix"], "config": _heeded(table, each["config"])}
+        for each in table.get("storage_credentials", [])
+    ]
     return TableRequest(
         location,
         table["version"],
@@ -44,31 +55,28 @@ def request_for(table: ResolvedTable, session: Session) -> TableRequest:
         hadoop=_hadoop_keys(table),
         format=TableFormat(table["format"]),
         resolved=Resolved(
-            table["table_id"], table.get("schema"), frozenset(_file_io(table).items()), credentials
+            table["table_id"], table.get("schema"), file_io, json.dumps(vended, sort_keys=True)
         ),
     )
 
 
 def _hadoop_keys(table: ResolvedTable) -> dict[str, str]:
-    own = table.get("file_io_stores", [])
+    own, found = table.get("file_io_stores", []), store_keys(table.get("hadoop", {}))
     unheeded = tuple(prefix for kind in own for prefix in _OF_HADOOP[kind])
-    keys = {
-        k: v for k, v in store_keys(table.get("hadoop", {})).items() if not k.startswith(unheeded)
-    }
-    if "hadoop" in table and "gs" not in own and not names_an_identity(keys):
+    keys = {key: value for key, value in found.items() if not key.startswith(unheeded)}
+    if keys and "gs" not in own and not names_an_identity(keys) and not keys.get(KEYSTORES):
         keys["fs.gs.auth.type"] = "COMPUTE_ENGINE"  # The connector's default, and not gcsfs's.
     return keys
 
 
-def _file_io(table: ResolvedTable) -> dict[str, str]:
-    settings, vended = dict(table.get("file_io", {})), table.get("storage_credentials", [])
-    for credential in vended:
-        if len(vended) > 1 or not table["location"].startswith(credential["prefix"]):
-            raise UnsupportedTableError("Its catalog hands out credentials for several locations.")
-        settings |= credential["config"]
-    own = table.get("file_io_stores", [])
-    unheeded = tuple(p for kind in _OF_FILE_IO.keys() - set(own) for p in _OF_FILE_IO[kind])
-    return {key: value for key, value in settings.items() if not key.startswith(unheeded)}
+def _heeded(table: ResolvedTable, settings: Mapping[str, str]) -> dict[str, str]:
+    others = _OF_FILE_IO.keys() - set(table.get("file_io_stores", []))
+    unheeded = tuple(_OF_FILE_IO[kind] for kind in others)
+    return {
+        key: value
+        for key, value in settings.items()
+        if not key.startswith(unheeded) and not _OF_PYICEBERG.fullmatch(key)
+    }
 
 
 def require_readable_files(table: ResolvedTable, snapshot: Snapshot, predicate: Predicate) -> None:
@@ -87,9 +95,14 @@ def _require_reachable(table: ResolvedTable, location: str) -> None:
     if kind in table.get("file_io_stores", ()):
         return
     is_on_default = not paths.has_scheme(table["location"]) and protocol == "file"
-    default = paths.protocol(table.get("hadoop", {}).get(DEFAULT_FILE_SYSTEM) or "")
+    hadoop = store_keys(table.get("hadoop", {}))
+    default = paths.protocol(hadoop.get(DEFAULT_FILE_SYSTEM, ""))
     if is_on_default and default != "file":
         raise _only_in_the_jvm(default)
+    if kind == "gs" and _GOOGLE_KEY_FILE in os.environ and not names_an_identity(hadoop):
+        raise UnsupportedTableError(
+            f"Only some versions of the GCS connector heed {_GOOGLE_KEY_FILE}. Set fs.gs.auth.type."
+        )
     scheme = location.partition(":")[0].lower() if protocol == "s3" else protocol
     chosen = table.get("file_systems", {}).get(f"fs.{scheme}.impl")
     if chosen and not chosen.endswith(KNOWN_CLASSES[kind]):

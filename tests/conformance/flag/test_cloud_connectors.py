@@ -1,0 +1,141 @@
+"""The flag beside the connectors, which reach the emulators through Hadoop's own file systems."""
+
+import json
+import os
+import socket
+
+import pytest
+
+from tests.support import jars
+from tests.support.environment import run_python
+from tests.support.proxy import Proxy
+from tests.support.stores import ACCOUNT_KEY
+
+pytestmark = [pytest.mark.long, pytest.mark.on_spark, pytest.mark.on_server, pytest.mark.oracle]
+
+_JOB = """
+import json, logging, sys, dv_spark
+from pyspark.sql import SparkSession
+from dv_spark.storage import writing
+from dv_spark.storage.store import Store
+from tests.support.reading import physical_plan, spark_ids
+from tests.support.stores import loopback_only
+settings, keys, folder, log_store, refused = map(json.loads, sys.argv[1:])
+spark = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
+found, said = {}, []
+logging.getLogger("dv_spark").addFilter(lambda record: said.append(record.getMessage()))
+
+def read(name, is_on):
+    spark.conf.set("spark.dv.enabled", str(is_on))
+    frame = spark.table(name)
+    return [spark_ids(frame), "DvScan" in physical_plan(frame)]
+
+with loopback_only():
+    for kind, name, properties in (
+        ("delta", f"delta.`{folder}/d`", "'delta.enableDeletionVectors' = 'true'"),
+        ("iceberg", "lake.db.t", "'format-version' = '3', 'write.delete.mode' = 'merge-on-read'"),
+    ):
+        spark.sql(
+            f"CREATE TABLE {name} USING {kind} TBLPROPERTIES ({properties}) "
+            "AS FROM range(0, 5, 1, 1)"
+        )
+        spark.sql(f"DELETE FROM {name} WHERE id = 1")
+        dv_spark.delete(spark, name, "id = 3")
+        found[kind] = [read(name, False), read(name, True)]
+    found["by options"] = spark_ids(spark.read.options(**keys).load(f"{folder}/d", "dv"))
+
+    jvm, conf = spark._jvm, spark._jsc.hadoopConfiguration()
+    ours, store = f"{folder}/d/_delta_log/{3:020}.json", Store("", hadoop=keys)
+    assert writing.create(store, ours, b'{"commitInfo":{}}')
+    lines = jvm.java.util.Collections.singletonList("theirs").iterator()
+    try:
+        rival = getattr(jvm.io.delta.storage, log_store)(conf)
+        rival.write(jvm.org.apache.hadoop.fs.Path(ours), lines, False, conf)
+    except Exception as error:
+        found["rival"] = ["FileAlreadyExistsException" in str(error), store.read(ours).decode()]
+
+    spark.conf.set(refused, "set")
+    found["refused"] = read(f"delta.`{folder}/d`", True), [refused in line for line in said]
+spark.stop()
+print(json.dumps(found))
+"""
+_OF_STORE = {
+    "gcs": (
+        {
+            "fs.gs.client.type": "HTTP_API_CLIENT",
+            "fs.gs.hierarchical.namespace.folders.enable": "false",
+        },
+        "GCSLogStore",
+        "fs.gs.auth.of.a.vendor",
+    ),
+    # Azurite has only the blob API, which ABFS uses for an account without folders.
+    "azure": (
+        {"fs.azure.account.hns.enabled": "false", "fs.azure.fns.account.service.type": "BLOB"},
+        "AzureLogStore",
+        "fs.azure.vendors.token",
+    ),
+}
+
+
+@pytest.fixture
+def confined(tmp_path):
+    """Options for a JVM that knows no other host, and sends HTTP for one to a proxy of ours."""
+    hosts = tmp_path / "hosts"
+    hosts.write_text(f"127.0.0.1 localhost {socket.gethostname()}\n")
+    with Proxy(0) as trap:
+        callers = []
+        trap.verify_request = lambda request, address: callers.append(address)
+        proxies = (
+            f"-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={trap.server_port}"
+            for scheme in ("http", "https")
+        )
+        yield f"-Djdk.net.hosts.file={hosts} {' '.join(proxies)}"
+        trap.shutdown()
+    assert not callers
+
+
+@pytest.mark.parametrize("store", ["gcs", "azure"])
+def test_both_write_and_the_flag_serves(request, oracle_conf, confined, tmp_path, store):
+    server, events = request.getfixturevalue(store), tmp_path / "events"
+    events.mkdir()
+    of_the_jvm, log_store, refused = _OF_STORE[store]
+    folder, keys = server.new_folder(), server.hadoop_keys
+    class_path = (
+        oracle_conf["spark.driver.extraClassPath"],
+        jars.class_path(jars.CLOUD_FILE_SYSTEMS),
+    )
+    settings = {
+        **oracle_conf,
+        **{f"spark.hadoop.{key}": value for key, value in (keys | of_the_jvm).items()},
+        "spark.driver.extraClassPath": os.pathsep.join(class_path),
+        "spark.driver.extraJavaOptions": confined,
+        "spark.sql.catalog.lake": "org.apache.iceberg.spark.SparkCatalog",
+        "spark.sql.catalog.lake.type": "jdbc",
+        "spark.sql.catalog.lake.uri": f"jdbc:sqlite:{tmp_path}/catalog.db",
+        "spark.sql.catalog.lake.warehouse": folder,
+        "spark.sql.catalog.lake.io-impl": "org.apache.iceberg.hadoop.HadoopFileIO",
+        "spark.sql.warehouse.dir": str(tmp_path / "warehouse"),
+        "spark.sql.shuffle.partitions": "2",
+        "spark.ui.enabled": "false",
+        "spark.eventLog.enabled": "true",
+        "spark.eventLog.compress": "false",
+        "spark.eventLog.dir": str(events),
+    }
+    found = run_python(
+        _JOB, *map(json.dumps, (settings, keys, folder, log_store, refused)), timeout=500
+    )
+    live = [0, 2, 4]
+    assert found == {
+        **{kind: [[live, False], [live, True]] for kind in ("delta", "iceberg")},
+        "by options": live,
+        "rival": [True, '{"commitInfo":{}}'],
+        "refused": [[live, False], [True]],
+    }
+    logs = (file.read_text("latin-1") for file in events.rglob("*") if file.is_file())
+    # Spark itself lists the settings that it was started with.
+    lines = [
+        line for log in logs for line in log.splitlines() if "EnvironmentUpdate" not in line[:50]
+    ]
+    assert any("DvScan" in line for line in lines) and not any(
+        ACCOUNT_KEY in line for line in lines
+    )
