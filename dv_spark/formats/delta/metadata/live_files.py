@@ -15,6 +15,9 @@ from dv_spark.model.bounds import Bounds
 from dv_spark.model.predicates import Mask, to_mask
 from dv_spark.model.schema import Reference
 
+# Counting takes several times the memory of what is counted.
+_COUNTED_AT_ONCE = 1 << 17
+
 
 class LiveFiles:
     """Runs of actions, and which rows are live adds. A later version shares the earlier runs."""
@@ -32,17 +35,14 @@ class LiveFiles:
     @classmethod
     def after(cls, earlier: "LiveFiles | None", root: str, run: ActionRun) -> "LiveFiles":
         """Only files that have more than one action need a second look, and they are few."""
-        counts = pc.value_counts(run.actions["file"])
-        named = counts.field("values")
-        contested = named.filter(pc.greater(counts.field("counts"), 1))
+        contested = _repeated(run.actions["file"])
         is_live, is_touched = to_mask(run.actions["is_add"]), np.zeros(0, np.bool_)
         if earlier:
             files = earlier.actions["file"]
-            named = pa.concat_arrays([named, earlier._twins])
+            named = pa.chunked_array([*run.actions["file"].chunks, earlier._twins])
             is_touched = earlier.is_live & to_mask(pc.is_in(files, named))
             contested = pa.concat_arrays([contested, files.filter(is_touched).combine_chunks()])
             is_live = np.concatenate([earlier.is_live, is_live])
-        del counts, named
         live = cls(root, [*(earlier.runs if earlier else ()), run], is_live)
         if len(contested):
             in_run = to_mask(pc.is_in(run.actions["file"], contested))
@@ -68,8 +68,7 @@ class LiveFiles:
             raise blaming(self.source_of(row).path, error)
         self.is_live[rows] = False
         self.is_live[added[added > removed]] = True
-        counts = pc.value_counts(newest["file"].filter(added > removed))
-        self._twins = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+        self._twins = _repeated(newest["file"].filter(added > removed))
 
     def require_no_twins(self) -> None:
         if len(self._twins):
@@ -142,3 +141,26 @@ class LiveFiles:
             if len(own := rows[rows.searchsorted(start) : rows.searchsorted(end)]):
                 yield run, own - start
             start = end
+
+
+def _repeated(texts: pa.ChunkedArray) -> pa.Array:
+    """Those that occur more than once. Equal texts have equal sums, so shares are counted apart."""
+    shares = min(len(texts) // _COUNTED_AT_ONCE + 1, 256)
+    sums = np.concatenate([_byte_sums(chunk) for chunk in texts.chunks]) if shares > 1 else None
+    found = []
+    for share in range(shares):
+        own = texts if sums is None else texts.filter(sums.astype(np.int16) % shares == share)
+        counts = pc.value_counts(own)
+        found.append(counts.field("values").filter(pc.greater(counts.field("counts"), 1)))
+    return pa.concat_arrays(found)
+
+
+def _byte_sums(texts: pa.Array) -> np.ndarray:
+    """Modulo 256."""
+    if not len(texts):
+        return np.zeros(0, np.uint8)
+    _, offsets, data = texts.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
+    running = np.zeros(ends[-1] + 1, np.uint8)
+    np.cumsum(np.frombuffer(data or b"", np.uint8, ends[-1]), dtype=np.uint8, out=running[1:])
+    return np.diff(running[ends])

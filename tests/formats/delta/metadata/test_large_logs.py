@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import dv_spark
-from dv_spark import DvError, MissingFileError
-from dv_spark.formats.delta.metadata import large_file, parquet_log, replay
+from dv_spark import CorruptVectorError, DvError, MissingFileError
+from dv_spark.formats.delta.metadata import large_file, live_files, parquet_log, replay
 from dv_spark.formats.opening import open_snapshot
 from dv_spark.formats.table_request import TableRequest
 from dv_spark.model.user_filters import parse_filters
@@ -25,6 +25,7 @@ def limits(request, monkeypatch):
     monkeypatch.setattr(large_file, "BLOCK_BYTES", BLOCK)
     monkeypatch.setattr(parquet_log, "BATCH_ROWS", 64)
     monkeypatch.setattr("dv_spark.formats.delta.metadata.action_runs.BATCH_ROWS", 64)
+    monkeypatch.setattr(live_files, "_COUNTED_AT_ONCE", 50)
     if request.param != "held":
         monkeypatch.setattr(replay, "STATS_BYTES", 100)
     if request.param == "not held":
@@ -125,6 +126,13 @@ def test_a_checkpoint_that_changes_under_a_snapshot(tmp_path, limits, change):
     else:
         count = FILES if limits == "statistics shed" else 2
         assert picked(snapshot, ("id", "<", 20)) == [(n, False) for n in range(count)]
+
+
+def test_two_live_entries_far_apart_in_a_checkpoint(tmp_path, limits):
+    table = written(tmp_path, "classic")
+    table.checkpoint(*table.state, *(add(n, 10 * n) for n in range(FILES)), add(7, 9000, 1))
+    with pytest.raises(CorruptVectorError, match=r"two live entries for .*p=7/f 7'"):
+        dv_spark.plan(table, filters=[("p", "=", 7), ("id", "<", 100)])
 
 
 def test_a_damaged_page_of_a_large_checkpoint_is_passed_over(tmp_path, limits):
