@@ -16,7 +16,7 @@ from dv_spark.storage.patience import Patience
 from dv_spark.storage.section_values import Values
 
 # A key for one account ends in its host, with perhaps a container before it.
-_SCOPED = re.compile(r"(.+)\.([a-z0-9-]+\.(?:dfs|blob)\.(?:[a-z0-9-]+\.)+[a-z]+)")
+_ENDS_IN_A_HOST = re.compile(r"\.(dfs|blob)\.(core|storage|fabric)(\.[a-z0-9-]+){2,}$")
 _SCOPED_IN_CATALOGS = ("sas-token.", "connection-string.")
 _TOKEN_ENDPOINT = re.compile(r"(https://[^/]+)/([^/]+)/oauth2/(?:v2\.0/)?token/?")
 _ENCRYPTION_KEY = "encryption.encoded.client-provided-key"
@@ -114,14 +114,15 @@ def azure_settings(
 def _hadoop_values(container: Container, settings: Mapping[str, str]) -> Values:
     """Without the endings, and without the keys of other accounts and containers."""
     given = Values.of(azure.HADOOP, settings).given
-    found = {key: value for key, value in given.items() if not _SCOPED.fullmatch(key)}
-    scoped = [(m[1], m[2], v) for k, v in given.items() if (m := _SCOPED.fullmatch(k))]
-    for host in container.hosts:
-        found |= {key: value for key, at, value in scoped if at == host and _is_a_key(key)}
-    for host in container.hosts:
-        ending = f".{container.name}"
-        own = ((k, v) for k, at, v in scoped if at == host and k.endswith(ending))
-        found |= {k.removesuffix(ending): v for k, v in own if _is_a_key(k.removesuffix(ending))}
+    of_account = [f".{host}" for host in container.hosts if host]
+    found = {
+        key: value
+        for key, value in given.items()
+        if not _ENDS_IN_A_HOST.search(key) and not key.endswith(tuple(of_account))
+    }
+    for ending in (*of_account, *(f".{container.name}{each}" for each in of_account)):
+        own = ((k.removesuffix(ending), v) for k, v in given.items() if k.endswith(ending))
+        found |= {key: value for key, value in own if _is_a_key(key)}
     return Values(azure.HADOOP, found)
 
 

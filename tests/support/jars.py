@@ -56,6 +56,11 @@ CLOUD_FILE_SYSTEMS = [
     "com.google.cloud.bigdataoss:gcs-connector:4.0.4:shaded",
     f"org.apache.hadoop:hadoop-azure:{_HADOOP}",
 ]
+# What Iceberg's own clients of them need, with its dependencies.
+CLOUD_SDKS = {
+    "gcs": ["com.google.cloud:google-cloud-storage:2.78.0"],
+    "azure": ["com.azure:azure-storage-file-datalake:12.28.0", "com.azure:azure-identity:1.18.4"],
+}
 COMET = "org.apache.datafusion:comet-spark-spark4.1_2.13:1.2.0"
 COMET_CONF = {
     "spark.plugins": "org.apache.spark.CometPlugin",

@@ -6,6 +6,7 @@ identity, and reads what remains of `storage_options`.
 """
 
 import asyncio
+import os
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
@@ -54,7 +55,8 @@ class AzureContainer:
         )
         self._encryption: dict[str, Any] = settings.encryption
         is_users = settings.credential is options.get("credential")
-        weakref.finalize(self, _close, self.loop, transport, None if is_users else credential)
+        resources = [transport] if is_users else [transport, credential]
+        weakref.finalize(self, _close, os.getpid(), self.loop, resources)
 
     def _account(self, container: Container, options: Mapping[str, Any]) -> tuple[str, Any]:
         url, credential = self.settings.url, self.settings.credential
@@ -117,9 +119,9 @@ def _is_folder(blob: BlobProperties) -> bool:
     return marks.get("hdi_isfolder", "").lower() == "true"
 
 
-def _close(loop: asyncio.AbstractEventLoop, *resources: Any) -> None:
+def _close(pid: int, loop: asyncio.AbstractEventLoop, resources: list[Any]) -> None:
     """aiohttp complains of a session that is left open."""
     for resource in resources:
-        if hasattr(resource, "close") and loop is get_loop():  # A fork has another.
+        if hasattr(resource, "close") and pid == os.getpid():  # The loop does not run in a fork.
             with suppress(Exception):
                 asyncio.run_coroutine_threadsafe(resource.close(), loop).result(0.2)

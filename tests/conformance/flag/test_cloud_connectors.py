@@ -1,4 +1,4 @@
-"""The flag beside the connectors, which reach the emulators through Hadoop's own file systems."""
+"""The flag beside the connectors, which reach the emulators by Hadoop's and Iceberg's clients."""
 
 import json
 import os
@@ -9,7 +9,7 @@ import pytest
 from tests.support import jars
 from tests.support.environment import run_python
 from tests.support.proxy import Proxy
-from tests.support.stores import ACCOUNT_KEY
+from tests.support.stores import ACCOUNT, ACCOUNT_KEY, HOST
 
 pytestmark = [pytest.mark.long, pytest.mark.on_spark, pytest.mark.on_server, pytest.mark.oracle]
 
@@ -89,7 +89,8 @@ def confined(tmp_path):
             f"-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={trap.server_port}"
             for scheme in ("http", "https")
         )
-        yield f"-Djdk.net.hosts.file={hosts} {' '.join(proxies)}"
+        direct = "-Dhttp.nonProxyHosts=127.0.0.1|localhost"
+        yield " ".join([f"-Djdk.net.hosts.file={hosts}", direct, *proxies])
         trap.shutdown()
     assert not callers
 
@@ -139,3 +140,62 @@ def test_both_write_and_the_flag_serves(request, oracle_conf, confined, tmp_path
     assert any("DvScan" in line for line in lines) and not any(
         ACCOUNT_KEY in line for line in lines
     )
+
+
+_BY_FILE_IO = """
+import json, sys, dv_spark
+from pyspark.sql import SparkSession
+from tests.support.reading import physical_plan, spark_ids
+from tests.support.stores import loopback_only
+spark = SparkSession.builder.master("local[2]").config(map=json.loads(sys.argv[1])).getOrCreate()
+found = []
+with loopback_only():
+    for name in ("own.db.t", "resolving.db.u"):
+        spark.sql(f"CREATE TABLE {name} TBLPROPERTIES ('format-version' = '3', "
+            "'write.delete.mode' = 'merge-on-read') AS FROM range(0, 5, 1, 1)")
+        spark.sql(f"DELETE FROM {name} WHERE id = 1")
+        dv_spark.delete(spark, name, "id = 3")
+        for is_on in ("true", "false"):
+            spark.conf.set("spark.dv.enabled", is_on)
+            frame = spark.table(name)
+            found.append([spark_ids(frame), "DvScan" in physical_plan(frame)])
+spark.stop()
+print(json.dumps(found))
+"""
+
+
+@pytest.mark.parametrize("store", ["gcs", "azure"])
+def test_the_flag_serves_icebergs_own_clients(request, oracle_conf, confined, tmp_path, store):
+    server = request.getfixturevalue(store)
+    file_io, properties = {
+        "gcs": (
+            "gcp.gcs.GCSFileIO",
+            {"gcs.service.host": server.url, "gcs.oauth2.token": "t", "gcs.project-id": "p"},
+        ),
+        "azure": (
+            "azure.adlsv2.ADLSFileIO",
+            {
+                f"adls.connection-string.{HOST}": server.url,
+                "adls.auth.shared-key.account.name": ACCOUNT,
+                "adls.auth.shared-key.account.key": ACCOUNT_KEY,
+            },
+        ),
+    }[store]
+    # Spark's own versions of the libraries that the SDKs share with it come first.
+    class_path = [oracle_conf["spark.driver.extraClassPath"], str(jars.SPARK_HOME / "jars" / "*")]
+    class_path += map(jars.with_dependencies, jars.CLOUD_SDKS[store])
+    settings = {
+        **oracle_conf,
+        "spark.driver.extraClassPath": os.pathsep.join(class_path),
+        "spark.driver.extraJavaOptions": confined,
+        "spark.sql.warehouse.dir": str(tmp_path / "warehouse"),
+        "spark.ui.enabled": "false",
+    }
+    properties |= {"type": "jdbc", "uri": f"jdbc:sqlite:{tmp_path}/catalog.db"}
+    properties |= {"warehouse": server.new_folder()}
+    for name, kind in (("own", file_io), ("resolving", "io.ResolvingFileIO")):
+        settings[f"spark.sql.catalog.{name}"] = "org.apache.iceberg.spark.SparkCatalog"
+        own = {**properties, "io-impl": f"org.apache.iceberg.{kind}"}
+        settings |= {f"spark.sql.catalog.{name}.{key}": value for key, value in own.items()}
+    found = run_python(_BY_FILE_IO, json.dumps(settings), timeout=500)
+    assert found == [[[0, 2, 4], is_served] for is_served in (True, False) * 2]

@@ -17,7 +17,7 @@ from tests.support.identities import as_pem, new_key, token_server
 from tests.support.reading import live_ids, physical_plan, spark_ids
 from tests.support.stores import HOST
 
-pytestmark = [pytest.mark.one_spark, pytest.mark.usefixtures("loopback_only")]
+pytestmark = [pytest.mark.oracle, pytest.mark.usefixtures("loopback_only")]
 
 FLAG = {"spark.dv.enabled": "true", "spark.dv.minScanBytes": "0"}
 
@@ -70,7 +70,6 @@ def run_recipe(heading, spark, configured, more, replacements):
         exec(code, {"spark": spark, "dv_spark": dv_spark, "os": os})
 
 
-@pytest.mark.oracle
 def test_the_flag_serves_delta_on_hdfs_as_the_jvms_user(oracle, configured, hdfs, table, said):
     url = hdfs.upload(table.root)
     with configured({**hdfs.hadoop_keys, "fs.defaultFS": "hdfs://lake"}):
@@ -91,7 +90,6 @@ def test_the_flag_serves_delta_on_hdfs_as_the_jvms_user(oracle, configured, hdfs
 
 
 @pytest.mark.long
-@pytest.mark.oracle
 def test_iceberg_on_hdfs_is_written_by_both_and_served(oracle, configured, hdfs):
     catalog = f"c{uuid.uuid4().hex[:8]}"
     name = f"{catalog}.db.t"
@@ -107,7 +105,6 @@ def test_iceberg_on_hdfs_is_written_by_both_and_served(oracle, configured, hdfs)
             assert "DvScan" in physical_plan(served) and spark_ids(served) == [0, 2, 4]
 
 
-@pytest.mark.oracle
 def test_deltas_log_store_on_hdfs_cannot_replace_our_commit(oracle, hdfs):
     jvm, store = oracle._jvm, Store("hdfs", hadoop=hdfs.hadoop_keys)
     conf = jvm.org.apache.hadoop.conf.Configuration()

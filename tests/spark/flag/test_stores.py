@@ -5,6 +5,7 @@ import json
 import pytest
 
 from dv_spark import UnsupportedTableError
+from dv_spark.spark.flag.stand_in.opening import _on_file_system
 from dv_spark.spark.flag.swap.stores import request_for
 
 SESSION = {"time_zone": "UTC", "working_folder": "/", "settings": {}}
@@ -48,3 +49,12 @@ def test_gcs_has_the_connectors_default_identity_or_stays_with_it(monkeypatch):
 def test_a_vendors_file_system_stays_with_the_connector(scheme):
     with pytest.raises(UnsupportedTableError, match=r"through com\.vendor"):
         request(f"{scheme}://b/t", file_systems={f"fs.{scheme}.impl": "com.vendor.FileSystem"})
+
+
+def test_without_a_connector_a_bare_path_is_on_the_default_file_system():
+    assert _on_file_system("file:///", "/work", "t") == "/work/t"
+    for default in ("hdfs://lake", "hdfs://lake/"):
+        assert _on_file_system(default, "/work", "/t") == "hdfs://lake/t"
+    for default, path in (("hdfs://lake", "t"), ("viewfs://lake", "/t")):
+        with pytest.raises(UnsupportedTableError, match="its full URL"):
+            _on_file_system(default, "/work", path)

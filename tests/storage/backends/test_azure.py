@@ -121,6 +121,17 @@ def test_plain_http_is_used_only_where_hadoop_would(protocol, keys, url):
     assert azure_settings(protocol, Container.at(f"c@{HOST}"), {"anon": True}, keys, {}).url == url
 
 
+@pytest.mark.parametrize(
+    "host", ["a.z12.dfs.storage.azure.net", "a.dfs.core.chinacloudapi.cn", "a.lake.example.com"]
+)
+def test_an_account_in_another_domain_has_its_keys(host):
+    keys = {f"fs.azure.account.key.{host}": WRONG_KEY, f"fs.azure.account.auth.type.{HOST}": "SAS"}
+    keys[f"fs.azure.account.auth.type.{host}"] = "SharedKey"
+    found = azure_settings("abfss", Container.at(f"c@{host}"), {}, keys, {})
+    assert found.credential.named_key == ("a", WRONG_KEY)
+    assert found.url == f"https://{host.replace('.dfs.', '.blob.')}"
+
+
 def test_hadoops_marks_of_folders_are_no_files(azure, front):
     azure.put(f"{front.folder}/below", b"", metadata={"hdi_isfolder": "true"})
     listed = store_at(front, {"account.key": ACCOUNT_KEY}).list(front.folder)
