@@ -16,12 +16,19 @@ from dv_spark.storage.fingerprints import digest
 
 # A lease is renewed when a quarter of it is left, or this much if that is less.
 _MARGIN_SECONDS = 300
+_RETRY_SECONDS = 30
+_TRUST_SECONDS = 10
 _log = logging.getLogger("dv_spark")
 
 
 def renewal_time(begins: float, ends: float) -> float:
     """If it seems over as it begins, a clock may be wrong, and only a refusal can tell."""
     return ends - min((ends - begins) / 4, _MARGIN_SECONDS) if ends > begins else math.inf
+
+
+def retry_time() -> float:
+    """When to ask again after a renewal has failed."""
+    return time.time() + _RETRY_SECONDS
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,9 +78,16 @@ class Lender(ABC):
         """Whether there is now another lease than the one that a store has turned down."""
         held = self._held()
         with held.lock:
-            if held.lease is denied and self.can_renew:
+            if held.lease is denied and self.can_renew and time.time() >= held.trusted_until:
                 held.take(self._new_lease())
             return held.lease.grants != denied.grants
+
+    def trust(self, denied: Lease) -> None:
+        """New leases did not help, so the files that follow ask for none for a while."""
+        held = self._held()
+        with held.lock:
+            if held.lease is denied:
+                held.trusted_until = time.time() + _TRUST_SECONDS
 
     def known_keys(self) -> dict[str, object]:
         """For hiding them. It asks nobody."""
@@ -87,10 +101,11 @@ class Lender(ABC):
         try:
             held.take(self._new_lease())
         except DvError as error:
-            if time.time() >= held.lease.ends or not held.lease.grants:
+            if not held.lease.grants:
                 raise
-            _log.warning("The credentials still hold, but could not be renewed. %s", error)
-            held.due = (time.time() + held.lease.ends) / 2
+            # Only the store can say that they are over: it may be reached with the user's own.
+            _log.warning("The credentials could not be renewed, so they stay in use. %s", error)
+            held.due = max((time.time() + held.lease.ends) / 2, retry_time())
 
     def _held(self) -> "_Held":
         with _lock_of(os.getpid()):
@@ -100,7 +115,7 @@ class Lender(ABC):
         if self._brought.begins > held.newest_brought:
             held.newest_brought = self._brought.begins
             # Other credentials take a new client, so those that surely hold are kept.
-            if not time.time() < held.due < math.inf:
+            if not time.time() < renewal_time(held.lease.begins, held.lease.ends) < math.inf:
                 held.take(self._brought)
         return held
 
@@ -109,9 +124,10 @@ class _Held:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.lease, self.due, self.newest_brought = Lease(()), -math.inf, -math.inf
+        self.trusted_until = -math.inf
 
     def take(self, lease: Lease) -> None:
-        self.lease = lease
+        self.lease, self.trusted_until = lease, -math.inf
         self.due = renewal_time(lease.begins, lease.ends) if lease.grants else -math.inf
 
 

@@ -13,6 +13,7 @@ from dv_spark.storage.leases import Grant, Lender
 from dv_spark.storage.secrets import scrub
 
 _CATALOG_PREFIXES = ("s3.", "client.", "http-client.", "gcs.", "adls.", "hdfs.", "hadoop.")
+S3_KEYS = ("s3.access-key-id", "s3.secret-access-key", "s3.session-token")
 _REPLACED_BY_S3_KEYS = ("s3.session-token", "s3.role-arn", "client.role-", "client.assume-role.")
 
 
@@ -81,7 +82,8 @@ class StoreSettings:
         keys = dict(self.from_catalog)
         if grant and "s3.access-key-id" in grant.keys:
             if keys.get("client.factory") == ROLE_FACTORY:
-                return keys  # As in Iceberg, the factory's role wins.
+                # As in Iceberg, the factory's role wins.
+                return keys | {k: v for k, v in grant.keys.items() if not k.startswith(S3_KEYS)}
             keys = {k: v for k, v in keys.items() if not k.startswith(_REPLACED_BY_S3_KEYS)}
         return keys | dict(grant.keys if grant else {})
 

@@ -84,8 +84,10 @@ class Store(StoreSettings):
             except DvError:
                 raise
             except Exception as error:
-                lender = self.lender if renewals_left and backend.is_denied(error) else None
-                if not (lender and lease and lender.replace(lease)):
+                lender = self.lender if backend.is_denied(error) else None
+                if lender and lease and not renewals_left:
+                    lender.trust(lease)
+                if not (lender and lease and renewals_left and lender.replace(lease)):
                     raise backend.explain(error, path, access) from None
             connected = None
         raise AssertionError

@@ -5,13 +5,15 @@ from xml.etree import ElementTree
 import pytest
 
 from dv_spark import ConfigError
-from dv_spark.storage.aws.identity import OfMachine
+from dv_spark.storage.aws.identity import ASSUMED_ROLE, DEFAULT_CHAIN, STATIC, OfMachine
 from dv_spark.storage.aws.sessions import blocking_session
 from dv_spark.storage.aws.values import below
-from dv_spark.storage.backends.s3_setup import setup_for
+from dv_spark.storage.backends.s3_setup import require_can_write, setup_for
+from dv_spark.storage.hadoop_keys import KEYSTORES
 from dv_spark.storage.keys.s3a import S3A
 from dv_spark.storage.store import Store
 from tests.support.jars import SPARK_HOME
+from tests.support.s3 import s3a_keys
 
 ENVIRONMENT = {"key": "env", "secret": "env", "token": "env", "endpoint_url": "http://env"}
 GLOBAL = {"access.key": "all", "secret.key": "all", "session.token": "all"}
@@ -180,3 +182,88 @@ def test_the_drivers_sts_endpoint_travels(monkeypatch):
     store = Store("s3", from_catalog={"client.assume-role.arn": "arn"})
     monkeypatch.undo()
     assert setup_for("lake", store).identity.endpoint == "http://127.0.0.1:9"
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"bucket.my.bucket.logs.secret.key": "x", "bucket.my.bucket.logs.endpoint": "x"},
+        {"bucket.my.bucket.logs.s3.signing-algorithm": "S3SignerType"},
+        {"bucket.other.signing-algorithm": "S3SignerType"},
+    ],
+)
+def test_another_buckets_keys_do_not_count(keys):
+    assert arguments(GLOBAL | keys) == arguments(GLOBAL)
+
+
+def test_a_buckets_key_may_repeat_the_prefix():
+    long = {f"bucket.my.bucket.fs.s3a.{k}.key": "long" for k in ("access", "secret")}
+    found = arguments(GLOBAL | long | {"bucket.my.bucket.secret.key": "short"})
+    assert (found["key"], found["secret"], found.get("token")) == ("long", "short", None)
+
+
+@pytest.mark.parametrize("keystore", [KEYSTORES, "fs.s3a.security.credential.provider.path"])
+def test_what_a_keystore_may_hold_is_not_done_without(keystore):
+    def of(keys, catalog=None):
+        hadoop = {keystore: "jceks://file/keys", **{f"fs.s3a.{k}": v for k, v in keys.items()}}
+        return Store("s3", {}, hadoop, catalog or {}, {"endpoint_url": "http://127.0.0.1:9"})
+
+    with pytest.raises(ConfigError, match=f"{keystore} supplies"):
+        setup_for("lake", of({}))
+    named = {"aws.credentials.provider": "IAMInstanceCredentialsProvider"}
+    assert setup_for("lake", of(named)).identity == OfMachine(("container-role", "iam-role"))
+
+    kms = GLOBAL | {"encryption.algorithm": "SSE-KMS"}
+    with pytest.raises(ConfigError, match=f"{keystore}.*encryption.key"):
+        require_can_write("lake", of(kms))
+    require_can_write("lake", of(kms | {"encryption.key": "alias/lake"}))
+    require_can_write("lake", of(kms, {"s3.sse.type": "kms"}))
+
+
+@pytest.mark.parametrize(
+    "catalog",
+    [
+        {"s3.remote-signing-enabled": "true", "s3.signer.uri": "http://127.0.0.1:9"},
+        {"s3.signer": "S3V4RestSigner"},
+        {"client.refresh-credentials-endpoint": "http://127.0.0.1:9"},
+    ],
+)
+def test_access_that_no_catalog_gives_is_not_replaced_by_the_machines(catalog):
+    with pytest.raises(ConfigError, match=next(iter(catalog))):
+        setup({}, None, catalog)
+    assert arguments({}, {"key": "given", "secret": "given"}, catalog)["key"] == "given"
+
+
+def test_providers_are_asked_in_their_order():
+    first = {"aws.credentials.provider": "InstanceProfileCredentialsProvider," + DEFAULT_CHAIN}
+    assert setup(first).identity.methods[:2] == ("iam-role", "env")
+
+    providers = f"EnvironmentVariableCredentialsProvider,{STATIC}"
+    keys = {f"fs.s3a.{k}": v for k, v in {**GLOBAL, "aws.credentials.provider": providers}.items()}
+    for environment, expected in (({}, "all"), (ENVIRONMENT, "env")):
+        assert setup_for("b", Store("s3", {}, keys, {}, environment)).arguments["key"] == expected
+
+
+def test_a_profile_may_name_a_web_identity(tmp_path, monkeypatch):
+    (file := tmp_path / "config").write_text(
+        f"[profile lake]\nrole_arn=arn:aws:iam::1:role/r\nweb_identity_token_file={tmp_path}/token"
+    )
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(file))
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
+    identity = setup({}, None, {"s3.profile-name": "lake"}).identity
+    assert blocking_session(identity).get_credentials().method == "assume-role-with-web-identity"
+
+
+def test_a_short_role_is_not_assumed_for_each_request(real_s3, proxy):
+    role = {
+        "aws.credentials.provider": ASSUMED_ROLE,
+        "assumed.role.arn": "arn:aws:iam::123456789012:role/lake",
+        "assumed.role.session.duration": "15m",
+        "assumed.role.sts.endpoint": proxy.url,
+        "assumed.role.sts.endpoint.region": "us-east-1",
+    }
+    store = Store("s3", {}, s3a_keys(proxy.url) | {f"fs.s3a.{k}": v for k, v in role.items()})
+    bucket = real_s3.new_bucket()
+    for _ in range(4):
+        assert store.list(f"s3://{bucket}/t") == []
+    assert [each.method for each in proxy.requests].count("POST") == 1

@@ -66,6 +66,9 @@ def identity_keys(settings: Keys, service: str) -> dict[str, str]:
     factory = settings.get("client.factory", _DEFAULT_FACTORY)
     if factory not in (_DEFAULT_FACTORY, ROLE_FACTORY):
         raise ICEBERG_AWS.refusal("client.factory", "It names code that exists only in the JVM.")
+    if service == "rest" and settings.get("rest.access-key-id"):
+        # As in Iceberg, they win over a provider and a role.
+        return _source({k: v for k, v in settings.items() if k.startswith("rest.")}, service)
     keys = _source(settings, service)
     role = _first(settings, f"{service}.role-arn", "client.role-arn", "client.assume-role.arn")
     if not role:
@@ -85,6 +88,18 @@ def identity_keys(settings: Keys, service: str) -> dict[str, str]:
     }
     keys |= {f"assumed.role.{key}": value for key, value in of_role.items() if value}
     return keys | {identity.PROVIDER: identity.ASSUMED_ROLE}
+
+
+def require_no_delegation(settings: Keys, has_identity: bool) -> None:
+    """For files that no REST catalog signs for."""
+    why = "Only a REST catalog can give that access, and none does for this location."
+    if is_true(settings, "s3.remote-signing-enabled"):
+        raise ICEBERG_AWS.refusal("s3.remote-signing-enabled", why)
+    if "s3.signer" in settings and "s3.remote-signing-enabled" not in settings:
+        raise ICEBERG_AWS.refusal("s3.signer", why)
+    renews = settings.get("client.refresh-credentials-enabled", "true").lower() == "true"
+    if renews and "client.refresh-credentials-endpoint" in settings and not has_identity:
+        raise ICEBERG_AWS.refusal("client.refresh-credentials-endpoint", why)
 
 
 def _source(settings: Keys, service: str) -> dict[str, str]:

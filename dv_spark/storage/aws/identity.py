@@ -7,6 +7,7 @@ from typing import TypedDict
 
 from dv_spark.errors import ConfigError
 from dv_spark.storage.aws.values import Keys, below, pairs, seconds, with_scheme
+from dv_spark.storage.hadoop_keys import KEYSTORES
 from dv_spark.storage.keys.s3a import S3A
 
 PROVIDER = "aws.credentials.provider"
@@ -15,6 +16,7 @@ ANONYMOUS = "AnonymousAWSCredentialsProvider"
 ASSUMED_ROLE = "AssumedRoleCredentialProvider"
 PROFILE = "ProfileAWSCredentialsProvider"
 DEFAULT_CHAIN = "DefaultCredentialsProvider"
+OWN_KEYSTORES = "security.credential.provider.path"
 
 _STATIC = (STATIC, "TemporaryAWSCredentialsProvider")
 _ANONYMOUS = (ANONYMOUS, "AnonymousCredentialsProvider")
@@ -35,6 +37,7 @@ _SOURCES = {
 }
 # Hadoop's own list, which is no choice of the user's.
 _HADOOPS_SOURCES = ["env", "container-role", "iam-role"]
+_WHOLE_CHAIN = ("env", _WEB_IDENTITY, *_IN_A_PROFILE, "container-role", "iam-role")
 
 
 class Environment(TypedDict, total=False):
@@ -106,15 +109,16 @@ def is_sdk_provider(java_class: str) -> bool:
 def identity_of(keys: Keys, environment: Environment, is_for_role: bool = False) -> Identity:
     setting = "assumed.role.credentials.provider" if is_for_role else PROVIDER
     if "delegation.token.binding" in keys:
-        raise _jvm_only("delegation.token.binding")
+        raise _jvm_only(f"{S3A.prefix}delegation.token.binding")
     mapped, methods = pairs(keys, f"{PROVIDER}.mapping"), list[str]()
     for provider in re.findall(r"[^\s,]+", keys.get(setting, f"{STATIC},{DEFAULT_CHAIN}")):
         name = mapped.get(provider, provider).rpartition(".")[2]
         if name in _SOURCES:
             methods += _SOURCES[name]
         elif name in _DEFAULT_CHAIN:
-            return _of_machine(keys, environment, [])
-        elif methods:
+            chain = methods and list(dict.fromkeys((*methods, *_WHOLE_CHAIN)))
+            return _of_machine(keys, environment, chain)
+        elif methods and (methods != ["env"] or "key" in environment or name not in _STATIC):
             break  # Whether the machine has credentials is known only there.
         elif name in _STATIC:
             if static := _static(keys):
@@ -124,18 +128,25 @@ def identity_of(keys: Keys, environment: Environment, is_for_role: bool = False)
         elif name == ASSUMED_ROLE and not is_for_role:
             return _role(keys, environment)
         else:
-            raise _jvm_only(f"{setting}={provider}")
+            raise _jvm_only(f"{S3A.prefix}{setting}={provider}")
     if is_for_role and not methods:  # Hadoop's default for a role names only static keys.
         return _of_machine(keys, environment, [])
     # Spark copies the environment's keys to Hadoop's.
     return _of_machine(keys, environment, [] if methods == _HADOOPS_SOURCES else methods or ["env"])
 
 
+def keystore_setting(keys: Keys) -> str | None:
+    """The setting that names a keystore, in which Hadoop looks for any key that is a secret."""
+    if keys.get(OWN_KEYSTORES):
+        return S3A.prefix + OWN_KEYSTORES
+    return KEYSTORES if keys.get(KEYSTORES) else None
+
+
 def _static(keys: Keys) -> StaticKeys | None:
     if "access.key" in keys and "secret.key" in keys:
         return StaticKeys(keys["access.key"], keys["secret.key"], keys.get("session.token"))
-    if "security.credential.provider.path" in keys:
-        raise _jvm_only("security.credential.provider.path")
+    if keystore := keystore_setting(keys):
+        raise _jvm_only(keystore)
     if "access.key" in keys or "secret.key" in keys:
         raise ConfigError("Set both fs.s3a.access.key and fs.s3a.secret.key, or neither.")
     return None
@@ -146,6 +157,8 @@ def _of_machine(keys: Keys, environment: Environment, methods: list[str]) -> Ide
         return StaticKeys(environment["key"], environment["secret"], environment.get("token"))
     if _IN_A_PROFILE[0] not in methods:
         return OfMachine(tuple(methods))
+    if "auth.profile.name" in keys:  # botocore then looks for a web identity only in the profile.
+        methods = list(dict.fromkeys((*methods, _WEB_IDENTITY)))
     return OfMachine(tuple(methods), keys.get("auth.profile.name"), keys.get("auth.profile.file"))
 
 
@@ -174,6 +187,7 @@ def _role(keys: Keys, environment: Environment) -> Role:
 
 def _jvm_only(setting: str) -> ConfigError:
     return ConfigError(
-        f"{S3A.prefix}{setting} supplies credentials only inside the JVM. Give them in "
-        "storage_options, or set fs.s3a.access.key and fs.s3a.secret.key with the default provider."
+        f"{setting} supplies credentials only inside the JVM. Give them in storage_options, set "
+        "fs.s3a.access.key and fs.s3a.secret.key with the default provider, or name only the "
+        "machine's provider in fs.s3a.aws.credentials.provider."
     )

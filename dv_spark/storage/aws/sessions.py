@@ -14,6 +14,20 @@ from dv_spark.storage.aws.identity import Identity, OfMachine, Role, StaticKeys
 _METHOD = "assume-role"
 
 
+class _Margins:
+    """botocore's own are as long as the shortest role, which each request would assume anew."""
+
+    _advisory_refresh_timeout, _mandatory_refresh_timeout = 300, 120
+
+
+class _Renewed(_Margins, credentials.DeferredRefreshableCredentials):  # type: ignore[misc]
+    pass
+
+
+class _AsyncRenewed(_Margins, async_credentials.AioDeferredRefreshableCredentials):  # type: ignore[misc]
+    pass
+
+
 class _RoleProvider:
     def __init__(self, role: Role, source: Any) -> None:
         self._role, self._source = role, source
@@ -34,7 +48,7 @@ class _BlockingRole(_RoleProvider):
     def load(self) -> object:
         source = self._source.get_credentials()
         fetch = self._fetcher(credentials.AssumeRoleCredentialFetcher, source)
-        return credentials.DeferredRefreshableCredentials(fetch, _METHOD)
+        return _Renewed(fetch, _METHOD)
 
 
 class _AsyncRole(_RoleProvider):
@@ -43,7 +57,7 @@ class _AsyncRole(_RoleProvider):
     async def load(self) -> object:
         source = await self._source.get_credentials()
         fetch = self._fetcher(async_credentials.AioAssumeRoleCredentialFetcher, source)
-        return async_credentials.AioDeferredRefreshableCredentials(fetch, _METHOD)
+        return _AsyncRenewed(fetch, _METHOD)
 
 
 def blocking_session(identity: Identity, config: object = None) -> Session:

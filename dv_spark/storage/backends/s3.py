@@ -6,7 +6,6 @@ from typing import Any
 import fsspec
 
 from dv_spark.storage import paths
-from dv_spark.storage.aws.from_iceberg import of_service
 from dv_spark.storage.backends.any_fsspec import (
     FsspecBackend,
     StartRead,
@@ -15,8 +14,7 @@ from dv_spark.storage.backends.any_fsspec import (
 )
 from dv_spark.storage.backends.contract import AtomicCreate, Listed
 from dv_spark.storage.backends.loop_submitter import Submitter
-from dv_spark.storage.backends.s3_setup import setup_for
-from dv_spark.storage.keys.iceberg_aws import ICEBERG_AWS
+from dv_spark.storage.backends.s3_setup import require_can_write, setup_for
 from dv_spark.storage.settings import Signer
 
 # An answer without a body has its status for a code.
@@ -60,15 +58,12 @@ class S3Backend(FsspecBackend):
         return in_background(Submitter(filesystem.loop).submit, reads.read)
 
     def upload(self, local_file: str, path: str) -> None:
-        self._require_can_write()
+        require_can_write(self.authority, self.settings)
         super().upload(local_file, path)
 
     def create(self, path: str, data: bytes) -> None:
-        self._require_can_write()
+        require_can_write(self.authority, self.settings)
         super().create(path, data)
-
-    def _require_can_write(self) -> None:
-        ICEBERG_AWS.check(of_service(self.settings.from_catalog, "s3"), writing=True)
 
     def list(self, folder: str, after: str = "") -> list[Listed]:
         """s3fs cannot begin a listing at a name."""

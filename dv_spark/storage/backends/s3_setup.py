@@ -4,11 +4,21 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from dv_spark.errors import ConfigError
 from dv_spark.storage.aws import from_iceberg
 from dv_spark.storage.aws.connection import client_config
-from dv_spark.storage.aws.identity import Anonymous, Identity, OfMachine, StaticKeys, identity_of
+from dv_spark.storage.aws.identity import (
+    OWN_KEYSTORES,
+    Anonymous,
+    Identity,
+    OfMachine,
+    StaticKeys,
+    identity_of,
+    keystore_setting,
+)
 from dv_spark.storage.aws.objects import object_parameters
 from dv_spark.storage.aws.values import Keys, below, is_true, seconds, with_scheme
+from dv_spark.storage.hadoop_keys import KEYSTORES
 from dv_spark.storage.keys.iceberg_aws import ICEBERG_AWS
 from dv_spark.storage.keys.s3a import S3A
 from dv_spark.storage.settings import StoreSettings
@@ -19,7 +29,7 @@ _OLD_NAMES = {
     "server-side-encryption.key": "encryption.key",
 }
 # `identity_of` refuses these where it would need them.
-_ABOUT_CREDENTIALS = ("delegation.token.binding", "security.credential.provider.path")
+_ABOUT_CREDENTIALS = ("delegation.token.binding", OWN_KEYSTORES, KEYSTORES)
 _ENCRYPTION = ("ServerSideEncryption", "SSE")
 
 
@@ -44,7 +54,10 @@ def setup_for(bucket: str, settings: StoreSettings) -> S3Setup:
     is_signed_by_catalog = settings.signer is not None and not has_credentials
     identity: Identity = Anonymous() if is_signed_by_catalog else OfMachine()
     if not has_credentials and not is_signed_by_catalog:
-        keys |= from_iceberg.identity_keys(of_catalog, "s3")
+        named = from_iceberg.identity_keys(of_catalog, "s3")
+        from_iceberg.require_no_delegation(of_catalog, bool(named))
+        if named:
+            keys |= {**named, KEYSTORES: ""}
         identity = identity_of(_given(keys), settings.environment)
     keys = _given(keys)
     of_objects = object_parameters(keys)
@@ -67,6 +80,25 @@ def setup_for(bucket: str, settings: StoreSettings) -> S3Setup:
     return S3Setup(arguments, None if is_plain else identity, is_signed_by_catalog, upload_seconds)
 
 
+def require_can_write(bucket: str, settings: StoreSettings) -> None:
+    """Raises for the settings that a read does not need, and a new object would lack."""
+    of_catalog = from_iceberg.of_service(settings.from_catalog, "s3")
+    ICEBERG_AWS.check(of_catalog, writing=True)
+    keys = _keys_of_bucket(bucket, settings.hadoop_keys())
+    explicit = settings.options_for("s3").get("s3_additional_kwargs") or ()
+    is_decided = "encryption.algorithm" in from_iceberg.s3_keys(of_catalog) or any(
+        name.startswith(_ENCRYPTION) for name in explicit
+    )
+    lacks_key = "KMS" in keys.get("encryption.algorithm", "").upper() and not keys.get(
+        "encryption.key"
+    )
+    if lacks_key and not is_decided and (keystore := keystore_setting(keys)):
+        raise ConfigError(
+            f"The KMS key may be in the keystore that {keystore} names, which only the JVM can "
+            "read. Set fs.s3a.encryption.key, to alias/aws/s3 for AWS's own key."
+        )
+
+
 def _flattened(storage_options: Mapping[str, Any]) -> dict[str, Any]:
     explicit = dict(storage_options)
     client = dict(explicit.pop("client_kwargs", None) or {})
@@ -82,9 +114,13 @@ def _flattened(storage_options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _keys_of_bucket(bucket: str, hadoop: Keys) -> dict[str, str]:
-    keys: dict[str, str] = {}
-    for prefix in (S3A.prefix, f"{S3A.prefix}bucket.{bucket}."):
-        layer = {key: value.strip() for key, value in below(hadoop, prefix).items()}
+    own = f"{S3A.prefix}bucket.{bucket}."
+    of_all = {k: v for k, v in below(hadoop, S3A.prefix).items() if not k.startswith("bucket.")}
+    of_bucket = {k: v for k, v in below(hadoop, own).items() if not _is_of_longer_name(k)}
+    keys = {KEYSTORES: hadoop.get(KEYSTORES, "").strip()}
+    # Hadoop also takes a bucket's secrets under their full names.
+    for given in (of_all, below(hadoop, own + S3A.prefix) | of_bucket):
+        layer = {key: value.strip() for key, value in given.items()}
         for old, new in _OLD_NAMES.items():
             if layer.get(old) and not layer.get(new):
                 layer[new] = layer[old]
@@ -92,6 +128,15 @@ def _keys_of_bucket(bucket: str, hadoop: Keys) -> dict[str, str]:
             keys.pop("session.token", None)  # A token belongs to the key that it came with.
         keys.update(layer)
     return keys
+
+
+def _is_of_longer_name(key: str) -> bool:
+    """Below `bucket.data.`, the key `logs.endpoint` is the bucket `data.logs`'s."""
+    if key.endswith(".signing-algorithm"):  # Its row would fit whatever stands before it.
+        return key not in ("s3.signing-algorithm", "sts.signing-algorithm")
+    parts = key.split(".")
+    endings = (".".join(parts[start:]) for start in range(1, len(parts)))
+    return not S3A.row_of(key) and any(map(S3A.row_of, endings))
 
 
 def _given(keys: Keys) -> dict[str, str]:

@@ -32,7 +32,7 @@ ICEBERG_AWS = Section(
         ),
         honoured(
             "s3.remote-signing-enabled s3.signer s3.signer.uri s3.signer.endpoint",
-            "The catalog signs each request.",
+            "A REST catalog signs each request. With any other catalog they are refused.",
         ),
         honoured(
             "s3.endpoint s3.region client.region s3.path-style-access s3.force-virtual-addressing "

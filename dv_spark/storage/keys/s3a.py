@@ -42,7 +42,9 @@ S3A = Section(
         ),
         refused(
             "delegation.token.binding security.credential.provider.path",
-            "Only the JVM can read it. Credentials in `storage_options` take its place.",
+            "Only the JVM can read it. Credentials in `storage_options` take its place. "
+            "So it is with `hadoop.security.credential.provider.path`. Beside a keystore, a write "
+            "with KMS needs `encryption.key` in the settings.",
             unless="",
         ),
         refused(

@@ -25,10 +25,8 @@ _ADAPTERS: dict[tuple[str, str], type[ClientCatalog]] = {
     ("pyiceberg.catalog.glue", "GlueCatalog"): GlueCatalog,
     ("pyiceberg.catalog.hive", "HiveCatalog"): HiveCatalog,
 }
-_UNKNOWN_TO_PYICEBERG = (
-    *("client.assume-role.arn", "client.role-arn", "client.factory"),
-    *("client.credentials-provider", "http-client.proxy-endpoint"),
-)
+_JAVAS_IDENTITY = ("client.assume-role.arn", "client.factory", "client.credentials-provider")
+_UNKNOWN_TO_PYICEBERG = (*_JAVAS_IDENTITY, "client.role-arn", "http-client.proxy-endpoint")
 # Other sections have these.
 _OF_OTHERS = (
     "s3.",
@@ -73,7 +71,11 @@ def _named(name: str, settings: Settings) -> Catalog:
         return RestCatalog(name, settings)
     from pyiceberg.catalog import load_catalog
 
-    return _adapted(load_catalog(name, **(_for_glue(settings) if kind == "glue" else settings)))
+    if kind == "glue":
+        return _adapted(load_catalog(name, **_for_glue(settings)))
+    if "dynamodb" in f"{kind} {settings.get('py-catalog-impl')}":
+        _refuse_javas_identity(settings)  # Making the client sends its first request.
+    return _given(load_catalog(name, **settings))
 
 
 def _given(client: Any) -> Catalog:
@@ -86,7 +88,14 @@ def _given(client: Any) -> Catalog:
                 made = client.glue.meta
                 where = {"glue.endpoint": made.endpoint_url, "glue.region": made.region_name}
                 client = type(client)(client.name, **_for_glue({**where, **settings}))
+        if is_a(client, "pyiceberg.catalog.dynamodb", "DynamoDbCatalog"):
+            _refuse_javas_identity(settings)
         return _adapted(client)
+
+
+def _refuse_javas_identity(settings: Settings) -> None:
+    if key := next(filter(settings.get, _JAVAS_IDENTITY), None):
+        raise ICEBERG_AWS.refusal(key, "pyiceberg's client of DynamoDB does not follow it.")
 
 
 def _for_glue(settings: Settings) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from dv_spark.formats.table_request import Resolved
 from dv_spark.storage.aws.from_iceberg import ROLE_FACTORY
 from dv_spark.storage.keys.iceberg_aws import ICEBERG_AWS
 from dv_spark.storage.keys.iceberg_rest import REST
-from dv_spark.storage.settings import CatalogAccess
+from dv_spark.storage.settings import S3_KEYS, CatalogAccess
 
 # The connector knows nothing of pyiceberg's keys, and takes Hadoop's only through Hadoop.
 _UNREAD = (
@@ -19,7 +19,6 @@ _UNREAD = (
     *("client.access-key-id", "client.secret-access-key", "client.session-token", "client.role-"),
     "client.profile-name",
 )
-_STATIC_KEYS = ("s3.access-key-id", "s3.secret-access-key", "s3.session-token")
 
 
 def from_file_io(resolved: Resolved) -> CatalogAccess:
@@ -28,7 +27,7 @@ def from_file_io(resolved: Resolved) -> CatalogAccess:
     _refuse_unknown(given)
     REST.check(given, listed_only=True)
     assumes_role = given.get("client.factory") == ROLE_FACTORY
-    unread = _UNREAD + (_STATIC_KEYS if assumes_role else ("client.assume-role.",))
+    unread = _UNREAD + (S3_KEYS if assumes_role else ("client.assume-role.",))
     settings = {k: v for k, v in given.items() if not k.startswith(unread) and k != "s3.signer"}
     if "aws.region" in settings:
         settings.setdefault("client.region", settings["aws.region"])

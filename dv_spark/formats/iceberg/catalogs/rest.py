@@ -29,7 +29,7 @@ class RestCatalog(CommittingCatalog):
             settings, endpoints = _configured(name, settings)
         super().__init__(name, settings)
         self._signs_by_table = any(str(each).endswith(_SIGN) for each in endpoints)
-        self._session = RestSession(name, settings, client)
+        self._session = _session(name, settings, client)
         self._tables: dict[str, TableSession] = {}
 
     def _load(self, table: str) -> Listing | None:
@@ -89,11 +89,17 @@ class RestCatalog(CommittingCatalog):
         return f"{self._namespace_url(table)}/tables/{quote(table.rpartition('.')[2], safe='')}"
 
 
+def _session(name: str, settings: Settings, client: Any = None) -> RestSession:
+    """As in Iceberg's and pyiceberg's catalogs, a `credential` wins over a `token`."""
+    unused = "token" if settings.get("credential") else None
+    return RestSession(name, {k: v for k, v in settings.items() if k != unused}, client)
+
+
 def _configured(name: str, settings: Settings) -> tuple[Settings, list[str]]:
     """With the server's defaults and overrides, and the endpoints that it names."""
     if not settings.get("uri"):
         raise ConfigError(f"The REST catalog {name!r} has no uri. Set it.")
-    session, warehouse = RestSession(name, settings), settings.get("warehouse")
+    session, warehouse = _session(name, settings), settings.get("warehouse")
     query = f"?warehouse={quote(warehouse, safe='')}" if warehouse else ""
     answer = session.answer(session.call("GET", session.url(f"v1/config{query}")))
     merged = {**(answer.get("defaults") or {}), **settings, **(answer.get("overrides") or {})}

@@ -16,7 +16,7 @@ from dv_spark.storage import paths
 from dv_spark.storage.fingerprints import digest
 from dv_spark.storage.keys.iceberg_aws import ICEBERG_AWS
 from dv_spark.storage.leases import Grant, Lease, Lender
-from dv_spark.storage.settings import CatalogAccess, catalog_keys
+from dv_spark.storage.settings import S3_KEYS, CatalogAccess, catalog_keys
 
 if TYPE_CHECKING:
     from requests import Response
@@ -26,10 +26,7 @@ _EXPIRY = (
     "gcs.oauth2.token-expires-at",
     "adls.sas-token-expires-at-ms",
 )
-_CREDENTIALS = (
-    *("s3.access-key-id", "s3.secret-access-key", "s3.session-token"),
-    *("gcs.oauth2.token", "adls.sas-token", "adls.token"),
-)
+_CREDENTIALS = (*S3_KEYS, "gcs.oauth2.token", "adls.sas-token", "adls.token")
 _REFRESH = (
     "client.refresh-credentials-",
     "gcs.oauth2.refresh-credentials-",
@@ -112,10 +109,20 @@ class _Vendor(Lender):
                 f"The catalog {catalog.name!r} no longer hands out credentials for the table. "
                 "Check your rights."
             )
+        grants = list(lease.grants)
         if self._is_for_anywhere and not lease.grant_for(""):
             # They take the place of credentials that were for any location.
-            return Lease([*lease.grants, Grant("", lease.grants[0].keys)], lease.ends)
-        return lease
+            grants.append(Grant("", grants[0].keys))
+        return Lease(list(map(self._completed, grants)), lease.ends)
+
+    def _completed(self, grant: Grant) -> Grant:
+        """A renewal may bring only keys, where the first grant also named encryption, say."""
+        # A grant for more locations than any before takes after the table's own.
+        first = self._brought.grant_for(grant.prefix) or self._brought.grant_for(self._home or "")
+        kept = (
+            {k: v for k, v in first.keys.items() if not k.startswith(_CREDENTIALS)} if first else {}
+        )
+        return Grant(grant.prefix, {**kept, **grant.keys})
 
 
 def _lease(answer: Mapping[str, Any], home: str | None) -> Lease:

@@ -11,6 +11,7 @@ import logging
 import os
 import random
 import time
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from functools import cached_property, lru_cache, partial
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, quote, quote_plus
+from weakref import WeakKeyDictionary
 
 from dv_spark.errors import CatalogBusyError
 from dv_spark.formats.iceberg.catalogs import rest_auth
@@ -50,6 +52,8 @@ _RETRIES = 5
 _FIRST_PAUSE_SECONDS = 1.0
 _LONGEST_PAUSE_SECONDS = 60.0
 _log = logging.getLogger("dv_spark")
+# A user's own client may be logged in by means that its settings do not show.
+_ids_of_clients: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 
 
 class RestSession:
@@ -61,12 +65,17 @@ class RestSession:
         own = (key for key in settings if key in _OWN_KEYS or key.startswith(prefixes))
         self.name, self.settings, self._client = name, {k: settings[k] for k in own}, client
         self.environment, self.token = from_environment(), given_token(settings)
-        self.fingerprint = digest(self.settings, self.environment)
+        of_client = client and _ids_of_clients.setdefault(client, uuid.uuid4().hex)
+        self.fingerprint = digest(self.settings, self.environment, {"client": of_client})
         self._has_foreign_session = "botocore_session" in settings
 
     def __getstate__(self) -> dict[str, object]:
         # An executor that starts late would find the first token expired.
         return {**vars(self), "_client": None, "token": self._link.tokens.token}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._link.tokens.offer(self.token)
 
     def url(self, endpoint: str, base: str | None = None) -> str:
         is_whole = endpoint.lower().startswith(("http://", "https://"))
@@ -101,7 +110,7 @@ class RestSession:
     def patiently(self, send: Callable[[], Response], changes_table: bool = False) -> Response:
         retries = int(self.settings.get("rest.client.max-retries", _RETRIES))
         for attempt in range(retries + 1):
-            response = send()
+            response = send() if changes_table else _on_a_live_connection(send)
             status = response.status_code
             # After any other status, the change may have been made.
             is_passing = status in _PASSING and not changes_table
@@ -128,7 +137,7 @@ class RestSession:
         """A server may quote what it was sent."""
         request, secret = response.request, self.settings.get("credential", "").partition(":")[2]
         form = dict(parse_qsl(request.body)) if isinstance(request.body, str) else {}
-        sent = {k: v for k, v in request.headers.items() if k.lower().endswith("authorization")}
+        sent = dict(request.headers)
         hidden = self.settings, form, sent, {"secret": secret, "encoded secret": quote_plus(secret)}
         return f"HTTP {response.status_code}: {scrub(response.text, *hidden)[:300]}"
 
@@ -136,6 +145,8 @@ class RestSession:
         limits = (f"rest.client.{kind}-timeout-ms" for kind in ("connection", "socket"))
         timeout = tuple(float(self.settings.get(key, _TIMEOUT_MS)) / 1000 for key in limits)
         http = self._client._session if self._client else self._link.http
+        if isinstance(http.verify, str):  # The environment's would win over the session's.
+            request["verify"] = http.verify
         # A redirected POST would arrive as a GET, and be answered as if it had succeeded.
         response: Response = http.request(
             method, url, timeout=timeout, allow_redirects=method == "GET", **request
@@ -145,6 +156,9 @@ class RestSession:
     def _authenticated(self, token: str | None, method: str, url: str, **request: Any) -> Response:
         send, link = partial(self.send, method, url, **request), self._link
         if self._client:
+            if not (token or self.settings.get("credential") or self.settings.get("auth")):
+                # pyiceberg would go on with the bare token that it was given.
+                token = link.tokens.exchanged()
             response = send(auth=token and partial(_with_header, f"Bearer {token}"))
             if response.status_code in UNAUTHORIZED and not token:
                 self._client._refresh_token()
@@ -225,6 +239,18 @@ class _Link:
 @lru_cache(maxsize=32)
 def _shared(link: _Link) -> _Link:
     return link
+
+
+def _on_a_live_connection(send: Callable[[], Response]) -> Response:
+    """One that has lain idle since the last renewal may have been dropped on the way."""
+    import requests
+
+    try:
+        return send()
+    except requests.ConnectionError as error:
+        if isinstance(error, requests.Timeout):
+            raise
+    return send()
 
 
 def _with_header(header: str | None, request: Any) -> Any:

@@ -12,10 +12,11 @@ from typing import Any
 
 from dv_spark.errors import DvError
 from dv_spark.formats.iceberg.catalogs.catalog import Settings
-from dv_spark.storage.leases import renewal_time
+from dv_spark.storage.leases import renewal_time, retry_time
 
 _EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
 _ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"
+_NOT_RENEWED = "The catalog's token will expire, and was not renewed. %s"
 _log = logging.getLogger("dv_spark")
 
 # Posts a form to the OAuth server, with a bearer token or none, and returns its answer.
@@ -26,6 +27,7 @@ Ask = Callable[[Mapping[str, str], str | None], Mapping[str, Any]]
 class Token:
     text: str
     due: float  # When to renew it, in seconds since 1970.
+    obtained: float = -math.inf  # The one in the settings is older than any other.
 
     @classmethod
     def lasting(cls, text: str, seconds: float | None) -> "Token":
@@ -56,10 +58,25 @@ class Tokens:
     def current(self) -> str | None:
         self.keep_alive()
         with self._lock:
-            is_due = self.token is None or (self._renews and time.time() >= self.token.due)
-            if self._credential and is_due:
+            if self._credential and self.token is None:
                 self.token = self._bought()
+            elif self._credential and self._renews and self.token and time.time() >= self.token.due:
+                try:
+                    self.token = self._bought()
+                except DvError as error:
+                    _log.warning(_NOT_RENEWED, error)
+                    self.token = replace(self.token, due=retry_time())
             return self.token.text if self.token else None
+
+    def exchanged(self) -> str | None:
+        """What has taken the place of a bare token, if anything has."""
+        token = self.current()
+        return None if token == self._settings.get("token") else token
+
+    def offer(self, brought: Token | None) -> None:
+        """A worker that was idle has missed the time to exchange its own."""
+        if brought and (self.token is None or brought.obtained > self.token.obtained):
+            self.token = brought
 
     def replace(self, refused: str | None) -> bool:
         """Whether there is now another token than the one that the catalog has turned down."""
@@ -78,7 +95,7 @@ class Tokens:
             try:
                 self.token = self._obtained({"grant_type": _EXCHANGE, **form}, self.token.text)
             except DvError as error:
-                _log.warning("The catalog's token will expire, and was not renewed. %s", error)
+                _log.warning(_NOT_RENEWED, error)
                 self.token = replace(self.token, due=math.inf)
 
     def _bought(self) -> Token:
@@ -92,7 +109,8 @@ class Tokens:
         names = filter(self._settings.get, ("scope", "audience", "resource"))
         wishes = {"scope": "catalog"} | {name: self._settings[name] for name in names}
         answer = self._ask({**wishes, **form}, bearer)
-        return Token.lasting(answer["access_token"], float(answer.get("expires_in") or 0))
+        token = Token.lasting(answer["access_token"], float(answer.get("expires_in") or 0))
+        return replace(token, obtained=time.time())
 
 
 def _expiry_of_jwt(token: str) -> float:

@@ -4,6 +4,7 @@ import re
 
 import pytest
 from pyiceberg.catalog import load_catalog
+from pyiceberg.utils.config import Config
 
 import dv_spark
 from dv_spark.formats.iceberg.catalogs.connecting import connect
@@ -99,3 +100,18 @@ def test_no_setting_ends_in_the_machines_identity(aws, glue, settings, message):
     with pytest.raises(dv_spark.ConfigError, match=message):
         glue(settings).load("db.t")
     assert not aws.callers
+
+
+def test_a_catalog_that_is_named_by_its_class(aws, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", aws.url)
+
+    def named(kind):
+        settings = {"py-catalog-impl": kind, "client.region": "eu-west-3", **ROLE}
+        monkeypatch.setattr(Config, "get_catalog_config", lambda self, name: dict(settings))
+        return connect("g", {})
+
+    assert named("pyiceberg.catalog.glue.GlueCatalog").load("db.t") is None
+    assert [caller[0] for caller in aws.callers] == ["ambient", "of-role"]
+    with pytest.raises(dv_spark.ConfigError, match=r"client\.assume-role\.arn"):
+        named("pyiceberg.catalog.dynamodb.DynamoDbCatalog")
+    assert len(aws.callers) == 2

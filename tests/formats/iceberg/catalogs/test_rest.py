@@ -7,6 +7,7 @@ import time
 import traceback
 import uuid
 
+import botocore.session
 import pytest
 from pyiceberg.catalog import load_catalog
 
@@ -15,10 +16,12 @@ from dv_spark.formats.iceberg.catalogs import rest_session
 from dv_spark.formats.opening import open_snapshot
 from dv_spark.formats.table_request import TableRequest
 from dv_spark.storage import leases, writing
+from dv_spark.storage.aws.from_iceberg import ROLE_FACTORY
+from dv_spark.storage.store import Store
 from tests.support.gate import CLIENT_SECRET, gate_before
 from tests.support.iceberg import IcebergTable, rows
 from tests.support.reading import live_ids, scan_tasks
-from tests.support.s3 import KEY, SECRET
+from tests.support.s3 import KEY, KMS_KEY, SECRET
 
 FILES = 12
 LIVE = [id for id in range(2 * FILES) if id % 2]
@@ -102,21 +105,20 @@ def test_credentials_are_renewed_before_their_end(gate, monkeypatch, caplog, pau
     later(monkeypatch, 250)
     assert store.lender.lease() is first
 
-    gate.before_catalog = lambda request, handler: not handler.respond(503, [], b"down")
+    gate.before_catalog = down
     later(monkeypatch, 100)
     assert store.lender.lease() is first and "could not be renewed" in caplog.text
     later(monkeypatch, 100)
     with pytest.raises(dv_spark.DvError, match="stayed busy"):
-        store.lender.lease()
+        store.lender.replace(store.lender.lease())
 
+    later(monkeypatch, 30)
     gate.before_catalog, gate.ends_ms = lambda request, handler: False, gate.ends_ms + 3_600_000
     assert store.lender.lease().ends == gate.ends_ms / 1000 and not gate.refusals
 
 
 def test_a_bare_token_is_exchanged_while_it_holds_and_travels(gate, monkeypatch):
-    claims = base64.urlsafe_b64encode(json.dumps({"exp": time.time() + 400}).encode())
-    gate.valid.add(token := f"header.{claims.decode().rstrip('=')}.signature")
-    store = store_of(gate, {"token": token}, ["credential"])
+    store = store_of(gate, {"token": jwt(gate, 400)}, ["credential"])
     with monkeypatch.context() as patch:
         later(patch, 350)
         store.lender.lease()
@@ -275,3 +277,144 @@ def test_a_silent_catalog_times_out(gate):
     gate.before_catalog = lambda request, handler: not handler.connection.recv(1)
     with pytest.raises(dv_spark.ConfigError, match="timed out"):
         scanned(gate, {"rest.client.socket-timeout-ms": "200"})
+
+
+def down(request, handler):
+    return not handler.respond(503, [], b"down")
+
+
+def jwt(gate, seconds):
+    claims = base64.urlsafe_b64encode(json.dumps({"exp": time.time() + seconds}).encode())
+    gate.valid.add(token := f"header.{claims.decode().rstrip('=')}.signature")
+    return token
+
+
+def test_a_renewal_keeps_the_settings_that_came_with_the_first_keys(gate):
+    first, seen = gate._credentials, []
+    kms = {"s3.sse.type": "kms", "s3.sse.key": KMS_KEY}
+    gate._credentials = lambda: [{**each, "config": each["config"] | kms} for each in first()]
+    gate.config = {"client.refresh-credentials-endpoint": "v1/credentials"}
+    store, gate._credentials = store_of(gate), first
+    gate.expire()
+    admit = gate.store.intercept
+    gate.store.intercept = lambda *both: seen.append(both[1].headers) or admit(*both)
+    writing.write(store, f"s3://{gate.bucket}/table/new", b"new")
+    assert [each["x-amz-server-side-encryption"] for each in seen] == ["aws:kms"] * 2
+
+
+def test_the_factorys_role_replaces_only_the_keys_of_a_grant():
+    keys = {"s3.access-key-id": "k", "s3.secret-access-key": "s", "s3.sse.type": "kms"}
+    store = Store("s3", from_catalog={"client.factory": ROLE_FACTORY})
+    found = store.granted(leases.Grant("", keys)).from_catalog
+    assert found == {"client.factory": ROLE_FACTORY, "s3.sse.type": "kms"}
+
+
+def test_files_that_are_forbidden_cause_no_storm(gate):
+    gate.prefixes = {"s3": f"{gate.bucket}/table/*"}
+    store = store_of(gate)
+    gate.catalog.requests.clear()
+    for number in range(6):
+        with pytest.raises(dv_spark.ConfigError, match="Cannot access"):
+            store.read(f"s3://{gate.bucket}/other/{number}")
+    assert len(gate.catalog.requests) == 3
+
+
+def test_own_keys_need_no_catalog_on_executors(gate, monkeypatch, pauses):
+    gate.ends_ms, gate.store.intercept = int(time.time() + 100) * 1000, lambda *_: False
+    options = {"key": KEY, "secret": SECRET}
+    store = open_snapshot(TableRequest("c.db.t", storage_options=options, **catalogs(gate))).store
+    gate.before_catalog = down
+    later(monkeypatch, 200)
+    for _ in range(2):
+        assert store.list(f"s3://{gate.bucket}/table/metadata")
+    assert len(pauses) == 5
+
+
+def test_a_token_that_holds_is_used_while_no_new_one_is_given(gate, monkeypatch, pauses):
+    store_of(gate)
+    gate.before_catalog = lambda *both: both[0].path.endswith("/tokens") and down(*both)
+    later(monkeypatch, 3400)
+    assert store_of(gate) and len(pauses) == 5
+
+
+def test_a_worker_that_was_idle_takes_the_drivers_newer_token(gate, monkeypatch):
+    store = store_of(gate, {"token": jwt(gate, 400)}, ["credential"])
+    early = pickle.dumps(store)
+    with monkeypatch.context() as patch:
+        later(patch, 350)
+        store.lender.lease()
+    gate.valid &= {gate.issued[-1]}
+    late = pickle.dumps(store)
+    rest_session._shared.cache_clear()
+    leases._held_by.cache_clear()
+    pickle.loads(early).lender.lease()
+    assert pickle.loads(late).list(f"s3://{gate.bucket}/table/metadata")
+
+
+def test_a_pyiceberg_catalogs_bare_token_is_exchanged_too(gate, monkeypatch):
+    settings = {k: v for k, v in gate.settings.items() if k != "credential"}
+    catalog = load_catalog("given", **settings, token=jwt(gate, 400))
+    store = open_snapshot(TableRequest("db.t", catalog=catalog)).store
+    with monkeypatch.context() as patch:
+        later(patch, 350)
+        store.lender.lease()
+    gate.valid &= {gate.issued[-1]}
+    assert live_ids("db.t", catalog=catalog) == LIVE
+
+
+def test_a_credential_wins_over_a_token(gate):
+    store_of(gate, {"token": gate.new_token()})
+    assert gate.grants == ["client_credentials"]
+
+
+def test_catalogs_with_sessions_of_their_own_share_nothing(gate):
+    def let_in(request, handler):
+        del handler.headers["Authorization"]
+        handler.headers["Authorization"] = f"Bearer {gate.new_token()}"
+
+    def store_as(key):
+        (session := botocore.session.Session()).set_credentials(key, "secret")
+        settings = {k: v for k, v in gate.settings.items() if k != "credential"}
+        settings |= {"rest.sigv4-enabled": "true", "botocore_session": session}
+        return open_snapshot(TableRequest("db.t", catalog=load_catalog("c", **settings))).store
+
+    gate.before_catalog = let_in
+    first, second = store_as("first"), store_as("second")
+    assert first.fingerprint != second.fingerprint
+    assert first.lender.lease().grants != second.lender.lease().grants
+
+
+def test_the_keys_for_signing_win_and_stay_hidden(gate, monkeypatch):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
+        monkeypatch.setenv(name, f"ambient-{name}")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", gate.store.url)
+    seen = []
+
+    def quote(request, handler):
+        seen.append(handler.headers["Authorization"])
+        return not handler.respond(403, [], str(handler.headers["X-Amz-Security-Token"]).encode())
+
+    gate.before_catalog = quote
+    provider = "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider"
+    signed = {"rest.auth.type": "sigv4", "client.credentials-provider": provider}
+    for keys in ({"rest.access-key-id": KEY, "rest.secret-access-key": SECRET}, {}):
+        with pytest.raises(dv_spark.ConfigError, match="403") as raised:
+            store_of(gate, signed | keys, ["credential"])
+        assert "ambient" not in str(raised.value)
+    assert f"={KEY}/" in seen[0] and "=ambient" in seen[1]
+
+
+@pytest.mark.parametrize(("changes_table", "requests"), [(False, 2), (True, 1)])
+def test_a_dropped_connection_is_tried_again_unless_by_a_commit(gate, changes_table, requests):
+    gate.before_catalog = lambda request, handler: not handler.hang_up()
+    session = rest_session.RestSession("c", {"uri": gate.catalog.url})
+    with pytest.raises(OSError, match="aborted"):
+        session.call("POST", session.url("v1/any"), {}, changes_table=changes_table)
+    assert len(gate.catalog.requests) == requests
+
+
+def test_a_catalogs_own_authorities_win_over_the_environments(monkeypatch, tmp_path):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "ambient"))
+    settings = {"uri": "https://127.0.0.1:9", "ssl": {"cabundle": str(tmp_path / "named")}}
+    with pytest.raises(OSError, match=r"invalid path: .*named"):
+        rest_session.RestSession("c", settings).call("GET", settings["uri"])
