@@ -8,6 +8,7 @@ import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
@@ -389,6 +390,28 @@ def test_a_commit_that_is_replaced_after_its_lock_expired_is_made_again(oracle, 
     table.assert_deleted_once()
 
 
+def test_a_commit_is_not_confirmed_while_its_expired_lock_is_anothers(
+    oracle, hive, calls, configured
+):
+    table = Shared(oracle, "hive")
+
+    def expiring(send):
+        hive.unlock(*hive.locks())
+        hive.lock("lake", table.own_name)
+        send()
+
+    calls.instead[ALTER] = expiring
+    try:
+        with (
+            configured({"iceberg.hive.lock-timeout-ms": "100"}),
+            pytest.raises(dv_spark.DvError, match=r"not confirmed.*may still replace"),
+        ):
+            table.delete()
+    finally:
+        hive.unlock(*hive.locks())
+    table.assert_deleted_once()
+
+
 @pytest.mark.parametrize(
     ("method", "arrives"), [("lock", True), (ALTER, False), (ALTER, True), ("unlock", False)]
 )
@@ -410,6 +433,39 @@ def test_a_metastore_that_meets_our_own_commit(oracle, hive, calls):
     calls.instead[ALTER] = lambda send: send() or send()
     table.delete()
     table.assert_deleted_once()
+
+
+def test_an_invalid_operation_is_a_refusal_only_if_the_entry_is_unchanged(oracle, hive, calls):
+    table = Shared(oracle, "hive")
+
+    def rejected(send):
+        raise ttypes.InvalidOperationException("not allowed")
+
+    calls.instead[ALTER] = rejected
+    table.assert_refused(dv_spark.ConfigError, "not allowed")
+    calls.instead[ALTER] = lambda send: rejected(send())
+    table.delete()
+    table.assert_deleted_once()
+
+
+@pytest.mark.parametrize("expires", [False, True])
+def test_a_metastore_that_meets_the_commits_after_our_own(oracle, hive, calls, expires):
+    table, ours = Shared(oracle, "hive", NO_LOCK), []
+
+    def repeated_late(send):
+        send()
+        ours.append(hive.call("get_table", "lake", table.own_name).parameters["metadata_location"])
+        table.append()
+        table.append()
+        if expires:
+            table.java.expireSnapshots().expireOlderThan(2**62).commit()
+        send()
+
+    calls.instead[ALTER] = repeated_late
+    with pytest.raises(dv_spark.DvError, match="not confirmed") if expires else nullcontext():
+        table.delete()
+    assert table.ids() == [0, *range(2, 10), 100, 101]
+    assert Path(ours[0].removeprefix("file:")).exists()
 
 
 def test_the_metastores_entry_is_as_java_leaves_it(oracle, hive, calls):
@@ -468,6 +524,16 @@ def test_a_new_table_follows_the_catalogs_settings(oracle, hive, configured):
     assert dict(made.properties()) == {"a": "2"}
     assert made.operations().current().formatVersion() == 3
     assert re.fullmatch(r".*/own/lake\.db/ruled-[0-9a-f]{32}", made.location())
+
+
+@pytest.mark.parametrize("prefix", ["spark.sql.catalog.by_hive.hadoop.", "spark.hadoop."])
+def test_another_catalog_of_the_metastore_is_refused(oracle, hive, configured, prefix):
+    table, key = Shared(oracle, "hive"), "metastore.catalog.default"
+    with configured({prefix + key: "staging"}):
+        table.assert_refused(dv_spark.UnsupportedTableError, key)
+    with configured({prefix + key: "hive"}):
+        table.delete()
+    table.assert_deleted_once()
 
 
 def test_a_metastore_without_locks_is_named(oracle, hive, calls):

@@ -90,6 +90,28 @@ def test_a_rename_over_our_commit(table, monkeypatch):
     table.assert_follows_the_rival()
 
 
+@pytest.mark.parametrize("failures", [1, 3])
+def test_a_failed_listing_does_not_hide_a_rename_to_come(table, monkeypatch, failures):
+    draft, real, left = table.folder / DRAFT, Store.list, [failures]
+
+    def failing(store, *arguments):
+        if left[0] and draft.exists():
+            left[0] -= 1
+            raise dv_spark.DvError("The store is busy.")
+        return real(store, *arguments)
+
+    monkeypatch.setattr(Store, "list", failing)
+    before_our_create(monkeypatch, lambda: draft.write_bytes(table.rival()))
+    if failures == 1:
+        on_first_pause(monkeypatch, lambda: draft.replace(table.folder / "v3.metadata.json"))
+        table.delete()
+        table.assert_follows_the_rival()
+    else:
+        with pytest.raises(dv_spark.DvError, match=r"not confirmed.*The store is busy"):
+            table.delete()
+        assert live_ids(table.built) == [0, 2, 3]
+
+
 def test_a_copy_over_our_commit_on_s3(spark, configured, real_s3, tmp_path, monkeypatch):
     bucket, client = real_s3.new_bucket(), real_s3.client
     table = Table(spark, tmp_path / "t", bound_for=f"s3://{bucket}/db/t")
@@ -208,6 +230,20 @@ def test_a_server_that_ignores_the_condition_is_refused(table, monkeypatch, tmp_
     with pytest.raises(dv_spark.DvError, match="does not refuse to overwrite"):
         dv_spark.upsert(table.spark, "folders.db.new", table.spark.range(1), keys="id")
     assert listing(tmp_path) == before
+
+
+def test_a_warehouse_on_another_default_filesystem_is_not_taken_for_the_disk(
+    table, configured, tmp_path
+):
+    before, refused = listing(tmp_path), "has no scheme.*fs.defaultFS"
+    with configured({f"{PREFIX}.hadoop.fs.defaultFS": "hdfs://127.0.0.1:1"}):
+        with pytest.raises(dv_spark.DvError, match=refused):
+            dv_spark.upsert(table.spark, "folders.db.new", table.spark.range(1), keys="id")
+        with pytest.raises(dv_spark.DvError, match=refused):
+            table.delete()
+        assert listing(tmp_path) == before
+        with configured(catalog_at(f"file:{tmp_path}")):
+            assert table.delete().rows_deleted == 1
 
 
 def test_a_delta_table_in_the_warehouse_stays_delta(table, tmp_path):

@@ -35,6 +35,10 @@ class Refusal:
     may_pass: bool = False  # It is worth sending again, even if the table has not changed.
 
 
+class Unsettled(DvError):
+    """A rival may be about to replace the commit, so finding it in the table proves nothing."""
+
+
 class Catalog(ABC):
     def __init__(self, name: str, settings: Settings) -> None:
         self.name, self.settings = name, settings

@@ -8,19 +8,21 @@ from operator import methodcaller
 
 from dv_spark.errors import ConfigError, DvError, MissingFileError, UnsupportedTableError
 from dv_spark.formats.iceberg.catalogs import metadata_files
-from dv_spark.formats.iceberg.catalogs.catalog import CommittingCatalog, Listing, Refusal
+from dv_spark.formats.iceberg.catalogs.catalog import CommittingCatalog, Listing, Refusal, Unsettled
 from dv_spark.formats.iceberg.catalogs.commit_settings import refuse_lock_managers
 from dv_spark.formats.iceberg.catalogs.updates import Definition, Update
 from dv_spark.formats.iceberg.metadata.locating import HINT, is_draft, is_metadata_file
 from dv_spark.formats.iceberg.metadata.table import TableMetadata, decoded
 from dv_spark.storage import paths, writing
 from dv_spark.storage.backends.contract import AtomicCreate
+from dv_spark.storage.hadoop_keys import DEFAULT_FILE_SYSTEM
 from dv_spark.storage.settings import CatalogAccess
 from dv_spark.storage.store import Store
 
 _VERSION = re.compile(r"v(\d+)(\.gz)?\.metadata\.json(\.gz)?")
 _IDLE_DRAFT_SECONDS = 30
 _PAUSE_SECONDS = 0.02
+_TRIES = 3
 _OVERTAKEN = Refusal("another commit came first", may_pass=True)
 _NOT_ATOMIC = "its store does not refuse to overwrite a file, so commits could replace each other"
 
@@ -38,6 +40,13 @@ class HadoopCatalog(CommittingCatalog):
         root = self._root(table)
         names = _Versions(store, root).names()
         foreign = [n for n in names if is_metadata_file(n) and not (_number(n) or is_draft(n))]
+        default = store.hadoop_keys().get(DEFAULT_FILE_SYSTEM, "").strip()
+        if not (paths.has_scheme(self.settings["warehouse"]) or paths.is_local(default)):
+            raise ConfigError(
+                f"The warehouse of the catalog {self.name!r} has no scheme, so other engines look "
+                f"for it on {DEFAULT_FILE_SYSTEM}, and dv_spark on the local disk. "
+                "Give the warehouse as a full URL."
+            )
         if foreign:
             problem = f"another catalog has written {max(foreign)!r} there, and may own it"
         elif not paths.are_same(root, metadata.location):
@@ -110,8 +119,10 @@ class _Versions:
             return False
         version, (ending, data) = previous + 1, metadata_files.encoded(metadata)
         path = f"{self._folder}/v{version}{ending}"
-        is_created = writing.create(self._store, path, data)
-        numbers = list(map(_number, self._settled(previous)))
+        try:
+            is_created = writing.create(self._store, path, data)
+        finally:  # Also after a failure, since the file may be there all the same.
+            numbers = list(map(_number, self._settled_after(path, previous)))
         if version not in numbers or max(numbers) > version:
             if is_created:
                 raise _InDoubt(f"Other commits have followed {path!r}.")
@@ -123,6 +134,14 @@ class _Versions:
             return False
         self._write_hint(version)
         return True
+
+    def _settled_after(self, path: str, previous: int) -> list[str]:
+        for _ in range(_TRIES):
+            try:
+                return self._settled(previous)
+            except DvError as error:
+                failure = error
+        raise Unsettled(f"Another writer may still replace {path!r}. {failure}")
 
     def _settled(self, previous: int) -> list[str]:
         """The folder's names, once nobody is about to rename a file to the version that follows.

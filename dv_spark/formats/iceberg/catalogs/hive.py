@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from dv_spark.errors import UnsupportedTableError
-from dv_spark.formats.iceberg.catalogs.catalog import Refusal, is_a
+from dv_spark.formats.iceberg.catalogs.catalog import Listing, Refusal, Unsettled, is_a
 from dv_spark.formats.iceberg.catalogs.commit_settings import HadoopConf, is_true
 from dv_spark.formats.iceberg.catalogs.hive_lock import TableLock, user_name
 from dv_spark.formats.iceberg.catalogs.metastores import (
@@ -22,10 +22,12 @@ from dv_spark.formats.iceberg.catalogs.metastores import (
 )
 from dv_spark.formats.iceberg.catalogs.updates import Update
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
+from dv_spark.storage.secrets import scrub
 from dv_spark.storage.store import Store
 
 _TIMEOUT_MS = 600_000  # That of Hive's own client.
 _LOCKING = "engine.hive.lock-enabled"
+_CATALOG = "metastore.catalog.default"
 _KEY_ID = "encryption.key-id"
 _LONGEST_PARAMETER = "iceberg.hive.table-property-max-size", 32672
 # Otherwise the metastore lists the table's folder, and takes all that it finds for data.
@@ -42,6 +44,7 @@ class HiveCatalog(Metastore):
         self, table: str, store: Store, metadata: TableMetadata, session: Mapping[str, str]
     ) -> None:
         conf = HadoopConf(self.settings, session)
+        self._require_default_catalog(conf)
         conf.number(*_LONGEST_PARAMETER)
         with self.explained(table):
             TableLock(self._call, *self._split(table), conf)  # It checks its settings.
@@ -51,6 +54,18 @@ class HiveCatalog(Metastore):
             raise UnsupportedTableError(
                 f"{table!r} has {_KEY_ID} in the metastore, so it is encrypted. "
                 "Write to it with the Iceberg Spark runtime."
+            )
+
+    def _load(self, table: str) -> Listing | None:
+        self._require_default_catalog(HadoopConf(self.settings, {}))
+        return super()._load(table)
+
+    def _require_default_catalog(self, conf: HadoopConf) -> None:
+        """Our calls name no catalog, so they would reach that one's table of the same name."""
+        if (chosen := conf.text(_CATALOG) or "hive").lower() != "hive":
+            raise UnsupportedTableError(
+                f"{_CATALOG} is {chosen!r} for the catalog {self.name!r}, and dv_spark reaches "
+                'only the metastore\'s catalog "hive". Use the Iceberg Spark runtime.'
             )
 
     def _call(self, method: str, *arguments: object) -> Any:
@@ -158,29 +173,32 @@ class HiveCatalog(Metastore):
                     self._require_held(lock, TableLock(self._call, database, name, conf))
 
     def _alter(self, database: str, name: str, entry: Any) -> Refusal | None:
+        """The metastore repeats a call after a fault of its database, so it may reject one that
+        has landed. Only the entry proves a refusal.
+        """
         from hive_metastore import ttypes
 
+        base = entry.parameters[PREVIOUS_POINTER]
         # Also under a lock, since a request that is delayed can arrive after the lock has gone.
-        expected = {
-            "expected_parameter_key": POINTER,
-            "expected_parameter_value": entry.parameters[PREVIOUS_POINTER],
-        }
+        expected = {"expected_parameter_key": POINTER, "expected_parameter_value": base}
         context = ttypes.EnvironmentContext(expected | _NO_STATISTICS)
         try:
             self._call("alter_table_with_environment_context", database, name, entry, context)
         except ttypes.InvalidOperationException as error:
+            if pointer_in(self._parameters(database, name)) != base:
+                raise
             return refusal_by(error)
         except ttypes.MetaException as error:
             if "The table has been modified" not in (error.message or ""):
                 raise
-            # The metastore repeats a call after a fault of its database, and may meet our commit.
             now = self._parameters(database, name) or {}
-            if entry.parameters[POINTER] not in (now.get(POINTER), now.get(PREVIOUS_POINTER)):
+            if now.get(PREVIOUS_POINTER) != base:
+                raise  # Several commits have followed the base, and ours may be the first.
+            if now.get(POINTER) != entry.parameters[POINTER]:
                 return OVERTAKEN
         return None
 
-    @staticmethod
-    def _require_held(lock: TableLock, next_turn: TableLock) -> None:
+    def _require_held(self, lock: TableLock, next_turn: TableLock) -> None:
         """Whoever got our expired lock may replace the commit, so their turn is waited out."""
         try:
             lock.confirm()
@@ -188,6 +206,11 @@ class HiveCatalog(Metastore):
             lock.release()
             try:
                 next_turn.acquire()
+            except Exception as error:
+                reason = scrub(refusal_by(error).reason, self.settings)
+                raise Unsettled(
+                    f"Its lock may have expired, so another writer may still replace it ({reason})."
+                ) from None
             finally:
                 next_turn.release()
             raise

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from dv_spark.errors import CatalogBusyError, ConfigError, DvError, UnsupportedTableError
-from dv_spark.formats.iceberg.catalogs.catalog import Refusal, committing
+from dv_spark.formats.iceberg.catalogs.catalog import Refusal, Unsettled, committing
 from dv_spark.formats.iceberg.catalogs.updates import Update
 from dv_spark.formats.iceberg.metadata.table import SnapshotOperation, TableMetadata
 from dv_spark.formats.iceberg.write import data_rules
@@ -163,6 +163,9 @@ class IcebergTransaction(OptimisticTransaction):
                 refusal = self._catalog.commit(base.origin.table, self.snapshot.store, update)
                 if refusal is None:
                     return committed
+            except Unsettled as error:
+                failure = error
+                break
             except DvError as error:
                 if isinstance(error, CatalogBusyError) and failure is None:
                     raise
