@@ -188,8 +188,8 @@ def test_a_hint_that_is_being_replaced(table, monkeypatch):
 def test_a_hint_that_has_moved_on_since_the_listing(table, monkeypatch):
     real = Store.list
 
-    def outdated(store, folder):
-        names = real(store, folder)
+    def outdated(store, folder, *after):
+        names = real(store, folder, *after)
         if folder.endswith("metadata") and table.built.sequence == 1:
             table.built.commit(table.built.data(rows(id_1=[9])))
         return names
