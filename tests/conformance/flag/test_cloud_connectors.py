@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 
 import pytest
@@ -132,14 +133,11 @@ def test_both_write_and_the_flag_serves(request, oracle_conf, confined, tmp_path
         "rival": [True, '{"commitInfo":{}}'],
         "refused": [[live, False], [True]],
     }
-    logs = (file.read_text("latin-1") for file in events.rglob("*") if file.is_file())
-    # Spark itself lists the settings that it was started with.
-    lines = [
-        line for log in logs for line in log.splitlines() if "EnvironmentUpdate" not in line[:50]
-    ]
-    assert any("DvScan" in line for line in lines) and not any(
-        ACCOUNT_KEY in line for line in lines
-    )
+    log = "".join(file.read_text("latin-1") for file in events.rglob("*") if file.is_file())
+    # Spark itself lists the settings that it was started with, at first and with each job.
+    log = re.sub(r'{"Event":"SparkListenerEnvironmentUpdate".*', "", log)
+    log = log.replace(f'"spark.hadoop.fs.azure.account.key.{HOST}":"{ACCOUNT_KEY}"', "")
+    assert "DvScan" in log and ACCOUNT_KEY not in log
 
 
 _BY_FILE_IO = """
