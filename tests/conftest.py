@@ -25,6 +25,8 @@ os.environ.update(
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     AWS_EC2_METADATA_DISABLED="true",
+    AWS_ENDPOINT_URL_STS="http://127.0.0.1:1",
+    AWS_ENDPOINT_URL_GLUE="http://127.0.0.1:1",
     AZURE_TOKEN_CREDENTIALS="EnvironmentCredential",
     CLOUDSDK_CONFIG=os.devnull,
     NO_GCE_CHECK="true",

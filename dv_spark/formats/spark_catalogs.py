@@ -9,10 +9,12 @@ CONNECTOR_PACKAGE = "org.apache.iceberg.spark."
 _STAND_INS = "dvspark.Iceberg"
 # Where a Hive catalog without a `uri` finds one. The last that is set wins.
 METASTORE_KEYS = ("spark.hadoop.hive.metastore.uris", "hive.metastore.uris")
+METASTORE_CATALOG_KEYS = ("metastore.catalog.default", "spark.hadoop.metastore.catalog.default")
 
 
 def catalog_settings(conf: Mapping[str, str]) -> dict[str, str]:
-    return {k: v for k, v in conf.items() if k.startswith(SPARK_PREFIX) or k in METASTORE_KEYS}
+    of_hive = METASTORE_KEYS + METASTORE_CATALOG_KEYS
+    return {k: v for k, v in conf.items() if k.startswith(SPARK_PREFIX) or k in of_hive}
 
 
 def is_spark_catalog(name: str, conf: Mapping[str, str]) -> bool:

@@ -21,7 +21,8 @@ from dv_spark.spark.compat.jvm import (
     java_of,
     java_session,
 )
-from dv_spark.storage.hadoop_keys import PATTERN, PREFIXES, USER, store_keys
+from dv_spark.spark.compat.keystores import in_keystores
+from dv_spark.storage.hadoop_keys import KEYSTORES, PATTERN, PREFIXES, USER, store_keys
 from dv_spark.storage.hdfs_settings import with_default_cluster
 
 _HADOOP_PREFIX = "spark.hadoop."
@@ -67,9 +68,12 @@ def jvm_session_conf(session: JavaObject) -> SessionConf:
     initial = initial_settings(context)
     of_stores = tuple(_HADOOP_PREFIX + prefix for prefix in PREFIXES)
     changed = {k: v for k, v in conf.items() if not k.startswith(of_stores) or initial.get(k) != v}
-    return _assemble(
-        java.zone_name(sql_conf.sessionLocalTimeZone()), hadoop, changed, context.version
-    )
+    time_zone = java.zone_name(sql_conf.sessionLocalTimeZone())
+    found = _assemble(time_zone, hadoop, changed, context.version)
+    if hadoop.get(KEYSTORES) and found.hadoop[KEYSTORES] == hadoop[KEYSTORES]:
+        secrets = in_keystores(gateway_of(context).jvm, of_hadoop)
+        return replace(found, hadoop={**found.hadoop, **secrets})
+    return found
 
 
 def _assemble(

@@ -531,6 +531,8 @@ def test_another_catalog_of_the_metastore_is_refused(oracle, hive, configured, p
     table, key = Shared(oracle, "hive"), "metastore.catalog.default"
     with configured({prefix + key: "staging"}):
         table.assert_refused(dv_spark.UnsupportedTableError, key)
+        with pytest.raises(dv_spark.UnsupportedTableError, match=key):
+            dv_spark.read(oracle, table.name)
     with configured({prefix + key: "hive"}):
         table.delete()
     table.assert_deleted_once()

@@ -10,6 +10,7 @@ from dv_spark.errors import ConfigError
 from dv_spark.formats.iceberg.catalogs.catalog import Catalog, Listing, absent, committing
 from dv_spark.formats.iceberg.catalogs.connecting import connect
 from dv_spark.formats.iceberg.catalogs.file_io import from_file_io
+from dv_spark.formats.iceberg.catalogs.hadoop import HadoopCatalog
 from dv_spark.formats.iceberg.metadata.locating import (
     Locator,
     current_metadata_file,
@@ -70,6 +71,8 @@ def find_by_name(request: TableRequest) -> IcebergSnapshot | AbsentTable | None:
     if not isinstance(table, str):
         raise ConfigError('With catalog=, give the table as a name such as "db.orders".')
     request, connected = replace(request, catalog=catalog), connect(catalog, request.spark_catalogs)
+    if isinstance(connected, HadoopCatalog):
+        connected.require_same_place(request.hadoop)
     listing = connected.load(table)
     found = _open_listed(request, connected, table, listing) if listing else None
     return found or _Unlisted(request, connected, table)

@@ -43,8 +43,8 @@ S3A = Section(
         refused(
             "delegation.token.binding security.credential.provider.path",
             "Only the JVM can read it. Credentials in `storage_options` take its place. "
-            "So it is with `hadoop.security.credential.provider.path`. Beside a keystore, a write "
-            "with KMS needs `encryption.key` in the settings.",
+            "Beside such a keystore, a write with KMS needs `encryption.key` in the settings. "
+            "Those of `hadoop.security.credential.provider.path` are read in a Spark session.",
             unless="",
         ),
         refused(

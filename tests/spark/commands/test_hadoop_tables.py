@@ -241,6 +241,8 @@ def test_a_warehouse_on_another_default_filesystem_is_not_taken_for_the_disk(
             dv_spark.upsert(table.spark, "folders.db.new", table.spark.range(1), keys="id")
         with pytest.raises(dv_spark.DvError, match=refused):
             table.delete()
+        with pytest.raises(dv_spark.DvError, match=refused):
+            dv_spark.read(table.spark, "folders.db.t")
         assert listing(tmp_path) == before
         with configured(catalog_at(f"file:{tmp_path}")):
             assert table.delete().rows_deleted == 1

@@ -30,6 +30,16 @@ _NOT_ATOMIC = "its store does not refuse to overwrite a file, so commits could r
 class HadoopCatalog(CommittingCatalog):
     _is_store_tried = False
 
+    def require_same_place(self, hadoop: Mapping[str, str]) -> None:
+        key = DEFAULT_FILE_SYSTEM
+        default = self.settings.get(f"hadoop.{key}", hadoop.get(key, "")).strip()
+        if not (paths.has_scheme(self.settings.get("warehouse", "")) or paths.is_local(default)):
+            raise ConfigError(
+                f"The warehouse of the catalog {self.name!r} has no scheme, so other engines look "
+                f"for it on {key}, and dv_spark on the local disk. "
+                "Give the warehouse as a full URL."
+            )
+
     def _load(self, table: str) -> Listing:
         return Listing(self._root(table), CatalogAccess(self.settings))
 
@@ -40,13 +50,6 @@ class HadoopCatalog(CommittingCatalog):
         root = self._root(table)
         names = _Versions(store, root).names()
         foreign = [n for n in names if is_metadata_file(n) and not (_number(n) or is_draft(n))]
-        default = store.hadoop_keys().get(DEFAULT_FILE_SYSTEM, "").strip()
-        if not (paths.has_scheme(self.settings["warehouse"]) or paths.is_local(default)):
-            raise ConfigError(
-                f"The warehouse of the catalog {self.name!r} has no scheme, so other engines look "
-                f"for it on {DEFAULT_FILE_SYSTEM}, and dv_spark on the local disk. "
-                "Give the warehouse as a full URL."
-            )
         if foreign:
             problem = f"another catalog has written {max(foreign)!r} there, and may own it"
         elif not paths.are_same(root, metadata.location):

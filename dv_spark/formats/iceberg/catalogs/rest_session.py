@@ -145,7 +145,9 @@ class RestSession:
         limits = (f"rest.client.{kind}-timeout-ms" for kind in ("connection", "socket"))
         timeout = tuple(float(self.settings.get(key, _TIMEOUT_MS)) / 1000 for key in limits)
         http = self._client._session if self._client else self._link.http
-        if isinstance(http.verify, str):  # The environment's would win over the session's.
+        # The environment's proxies and certificates would win over the session's.
+        request["proxies"] = dict(http.proxies)
+        if isinstance(http.verify, str):
             request["verify"] = http.verify
         # A redirected POST would arrive as a GET, and be answered as if it had succeeded.
         response: Response = http.request(
@@ -201,8 +203,7 @@ class _Link:
             login = ":".join(quote(proxy.get(k, ""), "") for k in ("username", "password"))
             user = f"{login}@" if "username" in proxy else ""
             address = f"http://{user}{proxy['hostname']}:{proxy['port']}"
-            # The environment's would win over the session's.
-            http.trust_env, http.proxies = False, {"http": address, "https": address}
+            http.proxies = {"http": address, "https": address}
         return http
 
     @cached_property

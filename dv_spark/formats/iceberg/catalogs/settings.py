@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from urllib.parse import parse_qsl, quote, urlencode
 
 from dv_spark.errors import ConfigError
-from dv_spark.formats.spark_catalogs import METASTORE_KEYS, SPARK_PREFIX
+from dv_spark.formats.spark_catalogs import METASTORE_CATALOG_KEYS, METASTORE_KEYS, SPARK_PREFIX
 
 _TYPES_BY_CLASS = {
     "GlueCatalog": "glue",
@@ -33,6 +33,9 @@ def from_spark(name: str, conf: Mapping[str, str]) -> dict[str, str]:
     if kind == "hive" and "uri" not in settings:
         for key in METASTORE_KEYS:
             settings |= {"uri": conf[key]} if key in conf else {}
+    if kind == "hive":
+        for key in filter(conf.get, METASTORE_CATALOG_KEYS):
+            settings.setdefault(METASTORE_CATALOG_KEYS[0], conf[key])
     if kind == "jdbc":
         kind, settings["uri"] = "sql", _sqlalchemy_url(name, settings)
         settings["init_catalog_tables"] = "false"

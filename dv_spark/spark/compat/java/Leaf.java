@@ -5,6 +5,8 @@ import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.Map;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.security.UserGroupInformation;
+import org.apache.hadoop.security.alias.CredentialProvider;
+import org.apache.hadoop.security.alias.CredentialProviderFactory;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 
 /** A connector's table in a plan. It fills in the `ResolvedTable` of swap/messages.py. */
@@ -42,8 +44,25 @@ public abstract class Leaf {
   void describeStores(Configuration hadoop) throws Exception {
     Map keys = hadoop.getValByRegex("HADOOP_KEYS_PATTERN");
     keys.putIfAbsent("hadoop.user.name", UserGroupInformation.getCurrentUser().getShortUserName());
+    readKeystores(hadoop, keys);
     table.set("hadoop", (JsonNode) Planner.JSON.valueToTree(keys));
     Map classes = hadoop.getValByRegex("^fs[.][a-z0-9]+[.]impl$");
     table.set("file_systems", (JsonNode) Planner.JSON.valueToTree(classes));
+  }
+
+  /** As in keystores.py, the setting stays only if they cannot be read. */
+  private static void readKeystores(Configuration hadoop, Map keys) {
+    try {
+      for (Object provider : CredentialProviderFactory.getProviders(hadoop)) {
+        for (Object alias : ((CredentialProvider) provider).getAliases()) {
+          if (((String) alias).matches("HADOOP_KEYS_PATTERN.*")) {
+            keys.put(alias, new String(hadoop.getPassword((String) alias)));
+          }
+        }
+      }
+      keys.remove(CredentialProviderFactory.CREDENTIAL_PROVIDER_PATH);
+    } catch (java.io.IOException unreadable) {
+      // A store that may depend on the setting is then refused.
+    }
   }
 }
