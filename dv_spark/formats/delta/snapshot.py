@@ -97,13 +97,21 @@ class DeltaSnapshot(Snapshot):
             return held[1]
         keep = partial(self._partitioning.may_match, all_of(terms.values())) if terms else None
         log = Log(self.store, self.location, self.replay.segment.base)
+        gone = MissingFileError(
+            f"The log of {self.location!r} was cleaned up or rewritten after version "
+            f"{self.version} was opened. Load the table again."
+        )
         if log.files.get(self._newest_file.name) != self._newest_file:
-            raise MissingFileError(
-                f"The log of {self.location!r} was cleaned up or rewritten after version "
-                f"{self.version} was opened. Load the table again."
-            )
+            raise gone
+
+        def read(replay: Replay) -> LiveFiles:
+            # Where times are whole seconds, a table that was made again can list the same.
+            if replay.metadata.get("id") != self.replay.metadata.get("id"):
+                raise gone
+            return replay.read_files(keys, keep)
+
         with reading(log.folder):
-            live = build_version(log, self.version, lambda replay: replay.read_files(keys, keep))
+            live = build_version(log, self.version, read)
         return self._hold(live, frozenset(terms))
 
     @property

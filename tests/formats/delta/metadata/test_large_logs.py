@@ -1,7 +1,9 @@
 """Logs beyond each limit on what is read whole or held, with the limits lowered to meet them."""
 
 import json
+import os
 import random
+import shutil
 
 import pyarrow.parquet as pq
 import pytest
@@ -149,3 +151,17 @@ def test_a_short_range_is_no_damage(tmp_path, limits, layout, monkeypatch):
     monkeypatch.setattr(disk, "_read", lambda *where: read(*where)[:-1])
     with pytest.raises(DvError, match=r"store delivered.*then retry"):
         dv_spark.plan(table)
+
+
+@pytest.mark.parametrize("limits", ["not held"], indirect=True)
+def test_a_table_made_again_within_a_second_under_a_snapshot(tmp_path, limits):
+    def made(first):
+        shutil.rmtree(tmp_path / "t", ignore_errors=True)
+        table = written(tmp_path / "t", "classic").commit(remove(add(first, 0)))
+        os.utime(table.commit_file(1), (1000, 1000))
+        return table
+
+    snapshot = open_snapshot(TableRequest(made(1)))
+    made(2)
+    with pytest.raises(MissingFileError, match="rewritten"):
+        picked(snapshot)
