@@ -194,6 +194,12 @@ class Log:
         return reached if reached >= 0 else None
 
 
+def compacted_versions(file: Listed) -> range:
+    """Those that a compacted log stands for. Empty for any other file."""
+    match = _COMPACTED.fullmatch(file.name)
+    return range(int(match[1]), int(match[2]) + 1) if match else range(0)
+
+
 def read_hint(store: Store, path: str) -> dict[str, Any]:
     """Empty where the file is missing or makes no sense."""
     try:

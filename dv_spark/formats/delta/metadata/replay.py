@@ -3,6 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -19,8 +20,9 @@ from dv_spark.formats.delta.metadata.action_runs import (
 )
 from dv_spark.formats.delta.metadata.actions import LogFile, read_log_files, reading, without
 from dv_spark.formats.delta.metadata.checkpoints import Checkpoint
+from dv_spark.formats.delta.metadata.compacted_logs import retention_ms, with_all_removes
 from dv_spark.formats.delta.metadata.live_files import LiveFiles
-from dv_spark.formats.delta.metadata.log import Log, Segment
+from dv_spark.formats.delta.metadata.log import Log, Segment, compacted_versions
 from dv_spark.formats.delta.metadata.parsed_stats import stats_text
 from dv_spark.formats.delta.metadata.protocol import check_protocol, is_set
 from dv_spark.formats.delta.metadata.schema import table_columns
@@ -77,7 +79,20 @@ class Replay:
         later._take_in(log, commits)
         return later
 
-    def _take_in(self, log: Log, commits: Sequence[Listed]) -> None:
+    def _take_in(self, log: Log, commits: list[Listed]) -> None:
+        """They end the segment. A compacted log that may lack removes gives way to its commits."""
+        before = self._protocol, self._metadata
+        earlier = self.segment.commits[: len(self.segment.commits) - len(commits)]
+        while True:
+            retention = self._read_table_actions(log, commits)
+            if (sure := with_all_removes(log, self.segment, commits, retention)) == commits:
+                return
+            commits, (self._protocol, self._metadata) = sure, before
+            self.segment = replace(self.segment, commits=earlier + commits)
+
+    def _read_table_actions(self, log: Log, commits: Sequence[Listed]) -> int:
+        """Returns the shortest retention of removes that the table had along the way."""
+        seen = [self._metadata] if self._metadata else []
         self._unread = {log.path(file): file.size for file in commits}
         room = _FETCHED_BYTES - sum(file.held_bytes for file in self._fetched.values())
         for file in read_log_files(log.store, self._unread, self._fetched):
@@ -88,6 +103,7 @@ class Replay:
                 self._protocol = file.path, protocols[-1]
             if metadata := file.actions(METADATA):
                 self._metadata = file.path, metadata[-1]
+                seen.append(self._metadata)
             if file.path == log.path(commits[-1]):
                 self.sample = file.sample()
         with reading(log.path(self.segment.files[0])):
@@ -101,6 +117,13 @@ class Replay:
         with reading(self.metadata_file):
             pairs = dict(self.metadata.get("configuration") or {}).items()
         self.properties: dict[str, str] = {key: text for key, text in pairs if text is not None}
+        # A compacted log shows only the last of its changes, and any other may have been to zero.
+        hiding = {log.path(file) for file in commits if compacted_versions(file).start}
+        retentions = []
+        for path, action in seen:
+            with reading(path):
+                retentions.append(0 if path in hiding else retention_ms(action))
+        return min(retentions)
 
     def hold_files(self, partition_keys: Sequence[str]) -> None:
         """Sets `live`, unless the checkpoint has too many files. Nothing is read a second time."""

@@ -49,6 +49,7 @@ class FileAction(TypedDict, total=False):
 
 class CommitInfo(TypedDict, total=False):
     operation: str | None
+    timestamp: int | None
     inCommitTimestamp: int
     isBlindAppend: bool | None
 
