@@ -98,7 +98,7 @@ def test_what_delta_delete_refuses(spark, configured, tmp_path):
     for table, error, message in cases:
         with pytest.raises(error, match=message):
             dv_spark.delete(spark, table, "id = 1")
-    store = {"spark.delta.logStore.s3a.impl": "io.delta.storage.S3DynamoDBLogStore"}
+    store = {"spark.delta.logStore.class": "io.delta.storage.S3DynamoDBLogStore"}
     with configured(store), pytest.raises(UnsupportedTableError, match="DynamoDB"):
         dv_spark.delete(spark, plain, "id = 1")
     with pytest.raises(UnsupportedTableError, match="needs Iceberg"):

@@ -22,7 +22,7 @@ from dv_spark.formats.delta.metadata.shapes import (
 )
 from dv_spark.formats.delta.metadata.uris import resolve_uri
 from dv_spark.formats.delta.write.file_actions import replacing
-from dv_spark.formats.delta.write.writer_protocol import enabling_actions
+from dv_spark.formats.delta.write.writer_protocol import enabling_actions, require_plain_log_store
 from dv_spark.formats.optimistic_commit import MOST_ROUNDS, OptimisticTransaction
 from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.pending_change import Deletion
@@ -68,10 +68,9 @@ class DeltaTransaction(OptimisticTransaction):
         )
         self.outdates_plans = bool(self._enabling)
         self._features = snapshot.protocol.writer_features
-        settings = intent.session_settings.items()
-        is_configured = any("logStore" in key and "DynamoDB" in value for key, value in settings)
-        # That log store drafts each commit in this folder.
-        if is_configured or snapshot.store.list(f"{self._folder}/.tmp"):
+        require_plain_log_store(snapshot.location, intent.session_settings)
+        # The DynamoDB log store drafts each commit in this folder.
+        if snapshot.store.list(f"{self._folder}/.tmp"):
             raise UnsupportedTableError(
                 f"{snapshot.location!r} is under a DynamoDB log store, which dv_spark's commits "
                 "would bypass. Write to it with delta-spark."

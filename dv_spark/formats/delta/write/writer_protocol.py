@@ -8,6 +8,7 @@ from typing import Any
 from dv_spark.errors import ConfigError, UnsupportedTableError
 from dv_spark.formats.delta.metadata.protocol import READER_FEATURES, is_set
 from dv_spark.formats.delta.metadata.shapes import Line, MetadataAction, ProtocolAction
+from dv_spark.storage import paths
 
 # A commit that only deletes rows, and copies each file's action, honours all of these.
 _HONOURED = READER_FEATURES | {
@@ -39,6 +40,37 @@ _USED_BY_FIELD_METADATA = {
     "delta.identity.start": "identityColumns",
 }
 _USED_BY_TYPE = {"timestamp_ntz": "timestampNtz", "variant": "variantType"}
+_LOG_STORE = re.compile(r"(?:^|\.)logStore\.(?:class|(.+)\.impl)$")
+_OWN_PACKAGES = ("io.delta.storage", "org.apache.spark.sql.delta.storage")
+# Those that rely on nothing but the store's own refusal to overwrite, as our commits do.
+_PLAIN_LOG_STORES = {
+    "gs": ("GCSLogStore",),
+    "abfs": ("AzureLogStore", "HDFSLogStore"),
+    "hdfs": ("HDFSLogStore", "AzureLogStore"),
+}
+
+
+def require_plain_log_store(root: str, settings: Mapping[str, str]) -> None:
+    """Writers under another log store may agree on commits where dv_spark does not look."""
+    kind = _kind_of_store(root)
+    for key, value in settings.items():
+        match, (package, _, name) = _LOG_STORE.search(key), value.strip().rpartition(".")
+        if not match or not name or (match[1] and _kind_of_store(f"{match[1]}://") != kind):
+            continue
+        if kind in _PLAIN_LOG_STORES:
+            plain = (*_PLAIN_LOG_STORES[kind], "DelegatingLogStore")
+            is_bypassed = package not in _OWN_PACKAGES or name not in plain
+        else:
+            is_bypassed = "DynamoDB" in value
+        if is_bypassed:
+            raise UnsupportedTableError(
+                f"{key} puts {root!r} under the log store {value!r}, which dv_spark's commits "
+                "would bypass. Write to it with delta-spark."
+            )
+
+
+def _kind_of_store(location: str) -> str:
+    return paths.store_kind(paths.protocol(location))
 
 
 def enabling_actions(
