@@ -28,6 +28,9 @@ _NAMING_AN_ACCOUNT = (
     *("AZURE_STORAGE_CONNECTION_STRING", "AZURE_STORAGE_ACCOUNT_NAME"),
 )
 _ACCOUNT_IN_TEXT = re.compile(r"(?:^|AccountName=)(\w+)(?:;|$)")
+_ACCOUNT_IN_HOST = re.compile(r"://(\w+)(?:-secondary)?\.(?:\w+\.)?blob\.(?:core|storage)\.")
+_ACCOUNT_IN_PATH = re.compile(r"://(?:localhost|[0-9.]+)(?::[0-9]+)?/(\w+)")
+_ACCOUNT_OF_EMULATORS = "devstoreaccount1"  # It stands in for any.
 _OPTIONS_OF_IDENTITY = (
     *("account_key", "anon", "client_id", "connection_string", "credential", "sas_token"),
 )
@@ -61,12 +64,30 @@ class Container:
     @property
     def blob_host(self) -> str:
         """An account with folders answers here too, and has the same files."""
-        return self.host.replace(".dfs.", ".blob.", 1)
+        host = f"{self.host}.{_USUAL_DOMAIN}" if self.host.isalnum() else self.host
+        return host.replace(".dfs.", ".blob.", 1)
+
+    def require_served_at(self, url: str) -> None:
+        """Another account may have a container of the same name, with other files."""
+        own, reached = _account_at(f"https://{self.blob_host}"), _account_at(url)
+        if own and reached not in ("", own, _ACCOUNT_OF_EMULATORS):
+            raise ConfigError(
+                f"The settings lead to the account {reached!r}, but the container is in {own!r}. "
+                "Check the connection string, account name and host in storage_options, in the "
+                "catalog's adls.* and in AZURE_STORAGE_CONNECTION_STRING."
+            )
 
     @property
     def hosts(self) -> tuple[str, ...]:
         """Those of its account. The later wins."""
         return self.blob_host.replace(".blob.", ".dfs.", 1), self.blob_host, self.host
+
+
+def _account_at(url: str) -> str:
+    """Empty for a custom domain, which does not tell."""
+    address = url.partition("?")[0].lower()
+    found = _ACCOUNT_IN_HOST.search(address) or _ACCOUNT_IN_PATH.search(address)
+    return found[1] if found else ""
 
 
 @dataclass(frozen=True, repr=False)

@@ -59,7 +59,9 @@ def gcs_settings(
         "requester_pays": _payer(bucket, hadoop, catalog),
     }
     arguments = {name: value for name, value in arguments.items() if value} | dict(options)
-    arguments["token"] = token or _hadoops_identity(hadoop, bool(of_hadoop.get(KEYSTORES)))
+    # Even a None would hide the token in fsspec's own configuration.
+    if token := token or _hadoops_identity(hadoop, bool(of_hadoop.get(KEYSTORES))):
+        arguments["token"] = token
     own_key = _hadoops_encryption(hadoop)
     reading, writing = (
         _key_headers(catalog.aes_key(key)) if catalog.get(key) else own_key

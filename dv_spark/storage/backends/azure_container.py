@@ -26,7 +26,10 @@ from dv_spark.storage.patience import Patience
 
 _PAST_THE_END = 416
 _LARGEST_SINGLE_PUT = 5000 << 20
-_CAN_START_FROM = tuple(map(int, sdk_version.split(".")[:2])) >= (12, 28)
+_SDK = tuple(map(int, sdk_version.split(".")[:2]))
+_CAN_START_FROM = _SDK >= (12, 28)
+# Sizes and ranges count the stored bytes, whatever a blob's Content-Encoding says.
+_AS_STORED: dict[str, Any] = {"decompress": False} if _SDK >= (12, 28) else {}
 
 
 class _Retries(ExponentialRetry):
@@ -40,6 +43,7 @@ class AzureContainer:
     ) -> None:
         self.settings, self.loop = settings, get_loop()
         url, credential = self._account(container, options)
+        container.require_served_at(url)
         patience = settings.patience
         transport = AioHttpTransport(
             connection_timeout=options.get("connection_timeout") or patience.connect_seconds,
@@ -81,7 +85,8 @@ class AzureContainer:
         if length is not None and length <= 0:
             return b""
         try:
-            download = await self._client.download_blob(name, start, length, **self._encryption)
+            more = self._encryption | _AS_STORED
+            download = await self._client.download_blob(name, start, length, **more)
             return bytes(await download.readall())
         except HttpResponseError as error:
             if error.status_code == _PAST_THE_END:

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections.abc import Mapping
 from typing import Any
 
 import aiohttp
@@ -12,7 +13,7 @@ from gcsfs.retry import HttpError, is_retriable
 
 from dv_spark.storage.gcs_settings import GcsSettings
 
-_UNAUTHORISED = 401
+_PARTIAL, _UNAUTHORISED, _CANCELLED = 206, 401, 499
 # gcsfs's retries cannot be configured, and go on for half a minute with an expired token.
 _request_once = GCSFileSystem._request.__wrapped__
 
@@ -20,7 +21,7 @@ _request_once = GCSFileSystem._request.__wrapped__
 class GcsFilesystem(GCSFileSystem):  # type: ignore[misc]
     def __init__(self, settings: GcsSettings, **arguments: Any) -> None:
         patience = settings.patience
-        if "timeout" not in arguments.get("session_kwargs", {}):
+        if "timeout" not in (arguments.get("session_kwargs") or {}):
             timeout = aiohttp.ClientTimeout(
                 sock_connect=patience.connect_seconds, sock_read=patience.read_seconds
             )
@@ -40,7 +41,9 @@ class GcsFilesystem(GCSFileSystem):  # type: ignore[misc]
         for failures in itertools.count(1):
             try:
                 request = _request_once(self, method, path, *parts, headers=headers, **more)
-                return await asyncio.wait_for(request, limit)
+                answer = await asyncio.wait_for(request, limit)
+                _check_answer(method, headers.get("Range"), *answer[:2])
+                return answer
             except Exception as error:
                 if _is_denial(error):
                     raise PermissionError(str(error)) from None
@@ -48,6 +51,16 @@ class GcsFilesystem(GCSFileSystem):  # type: ignore[misc]
                 if failures > patience.retries or not is_passing:
                     raise
             await asyncio.sleep(patience.pause_after(failures))
+
+
+def _check_answer(method: str, span: str | None, status: int, headers: Mapping[str, str]) -> None:
+    """gcsfs takes each of these for the answer that it asked for."""
+    if status == _CANCELLED and method != "DELETE":  # A DELETE that ends an upload gets it.
+        raise HttpError({"code": status, "message": "The request was cancelled"})
+    if span and "gzip" in map(headers.get, ("Content-Encoding", "X-Goog-Stored-Content-Encoding")):
+        raise OSError("It is stored with Content-Encoding: gzip, so no part of it can be read")
+    if span and status != _PARTIAL and not span.startswith("bytes=0-"):
+        raise OSError("The server sent the whole file when asked for a range")
 
 
 def _size_of(body: Any) -> int:

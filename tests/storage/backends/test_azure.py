@@ -1,10 +1,12 @@
 """Which of the settings for Azure reach the server, and in what form."""
 
 import base64
+import gzip
 import json
 import traceback
 
 import pytest
+from azure.storage.blob import ContentSettings
 
 from dv_spark import ConfigError, DvError
 from dv_spark.storage import paths, writing
@@ -255,3 +257,47 @@ def test_the_customers_key_goes_with_every_read_and_write_and_only_over_https(fr
     found = run_python(_WRITES, file, json.dumps(keys), SSL_CERT_FILE=str(certificate))
     assert found == ["vector", 6]
     assert [each.headers.get("x-ms-encryption-key") for each in front.seen] == [WRONG_KEY] * 4
+
+
+@pytest.mark.parametrize("source", ["environment", "options", "catalog", "catalog's account"])
+def test_a_file_of_another_account_is_not_looked_for_in_ours(azure, front, monkeypatch, source):
+    options, catalog = {}, {}
+    if source == "environment":
+        monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", azure.connection_string)
+    elif source == "options":
+        options["connection_string"] = azure.connection_string
+    elif source == "catalog":
+        catalog["adls.connection-string"] = azure.connection_string
+    else:
+        catalog = {"adls.account-name": ACCOUNT}
+        catalog |= {"adls.account-key": ACCOUNT_KEY, "adls.blob-storage-scheme": "http"}
+        catalog["adls.blob-storage-authority"] = f"127.0.0.1:{azure.port}"
+    store = Store("abfs", options, {}, catalog)
+    assert store.read(front.file) == b"data"
+    with pytest.raises(ConfigError, match=f"lead to the account '{ACCOUNT}'.*'other'"):
+        store.read(front.file.replace(f"@{ACCOUNT}.", "@other."))
+
+
+def test_an_account_without_a_domain_is_in_the_usual_one():
+    found = azure_settings("abfs", Container.at(f"c@{ACCOUNT}"), {"anon": True}, {}, {})
+    assert found.url == f"https://{BLOB_HOST}"
+
+
+def test_only_an_address_that_names_another_account_is_refused():
+    container = Container.at(f"c@{HOST}")
+    for host in (
+        *(BLOB_HOST, "lake-secondary.blob.core.windows.net", "lake.z1.blob.storage.azure.net"),
+        *("files.example.com/storage", "127.0.0.1:10000/devstoreaccount1"),
+    ):
+        container.require_served_at(f"https://{host}")
+    for host in ("b.blob.core.windows.net/?sig=s", "b.privatelink.blob.core.windows.net"):
+        with pytest.raises(ConfigError, match="account 'b'"):
+            container.require_served_at(f"https://{host}")
+
+
+def test_a_blob_is_read_as_it_is_stored(azure, front):
+    file, stored = f"{front.file}.gz", gzip.compress(b"0123456789" * 5)
+    azure.put(file, stored, content_settings=ContentSettings(content_encoding="gzip"))
+    store = Store("abfs", hadoop=azure.hadoop_keys)
+    for start, end in ((None, None), (0, 20), (3, 10)):
+        assert store.fetch(file, start, end).result() == stored[start:end]

@@ -1,12 +1,15 @@
 """Which of the settings for GCS reach the server, and in what form."""
 
 import base64
+import gzip
 import hashlib
 import json
 
+import fsspec
 import pytest
+from google.oauth2.credentials import Credentials
 
-from dv_spark import ConfigError
+from dv_spark import ConfigError, DvError
 from dv_spark.storage import writing
 from dv_spark.storage.gcs_settings import gcs_settings
 from dv_spark.storage.store import Store
@@ -155,3 +158,48 @@ def test_what_cannot_be_honoured_is_refused_by_name(front, keys, named):
     with pytest.raises(ConfigError, match=f"fs.gs.{named}") as raised:
         store_at(front, **keys).read(front.file)
     assert "hidden" not in str(raised.value) and not front.seen
+
+
+def test_fsspecs_own_configuration_counts_where_nothing_else_is_said(front, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "gs", {"token": Credentials("of-fsspec")})
+    assert store_at(front, {"session_kwargs": None}).read(front.file) == b"data"
+    assert identities(front) == {"Bearer of-fsspec"}
+    front.seen.clear()
+    assert store_at(front, auth_type="UNAUTHENTICATED").read(front.file) == b"data"
+    assert identities(front) == {None}
+
+
+@pytest.mark.parametrize("end", [100, None])
+def test_a_whole_file_is_not_taken_for_its_tail(front, end):
+    def drop_the_range(request, handler):
+        del handler.headers["Range"]
+
+    front.intercept = drop_the_range
+    with pytest.raises(DvError, match="whole file"):
+        store_at(front, auth_type="UNAUTHENTICATED").fetch(front.file, 2, end).result()
+
+
+def test_a_cancelled_request_is_no_success(front):
+    def cancel(request, handler):
+        handler.respond(499, [], b'{"error": {"code": 499, "message": "Cancelled"}}')
+        return True
+
+    front.intercept = cancel
+    store = store_at(front, auth_type="UNAUTHENTICATED", http_max_retry="0")
+    with pytest.raises(DvError, match="not confirmed"):
+        writing.create(store, f"{front.file}.json", b"commit")
+    for use in (store.read, store.size, store.list):
+        with pytest.raises(DvError, match="499"):
+            use(front.file)
+
+
+def test_no_part_of_a_compressed_object_is_read(front):
+    def compress(request, handler):
+        headers = [("Content-Encoding", "gzip")]
+        handler.respond(206 if request.range else 200, headers, gzip.compress(b"data"))
+        return True
+
+    front.intercept, store = compress, store_at(front, auth_type="UNAUTHENTICATED")
+    assert store.read(front.file) == b"data"
+    with pytest.raises(DvError, match="Content-Encoding: gzip"):
+        store.fetch(front.file, 0, 30).result()
