@@ -68,12 +68,15 @@ class WebHdfs:
 
     def statuses(self, folder: str, after: str) -> Iterator[dict[str, Any]]:
         while True:
-            start = {"startAfter": after} if after else {}
+            # If a parameter's name has a capital, the name node decodes all values twice.
+            start = {"startafter": after} if after else {}
             page = self._call("GET", folder, "LISTSTATUS_BATCH", **start).json()["DirectoryListing"]
             found = page["partialListing"]["FileStatuses"]["FileStatus"]
             yield from found
             if not (found and page["remainingEntries"]):
                 return
+            if found[-1]["pathSuffix"] == after:
+                raise OSError("WebHDFS sends the same page of the listing again")
             after = found[-1]["pathSuffix"]
 
     def write(self, path: str, content: IO[bytes]) -> None:

@@ -102,3 +102,15 @@ def test_a_url_may_name_a_node_or_nothing(hdfs):
     store = Store("hdfs", hadoop={**hdfs.hadoop_keys, "fs.defaultFS": "hdfs://lake"})
     for start in ("hdfs://", "hdfs:", f"hdfs://127.0.0.1:{hdfs.rpc_ports[1]}"):
         assert store.read(file.replace("hdfs://lake", start)) == b"data"
+
+
+@pytest.mark.parametrize("name", ["a b", "a%20b", "a%7Eb", "x%", "a#?&;=", "a+b", "é{b}"])
+def test_a_listing_goes_on_from_any_name(hdfs, name):
+    folder, store = f"{hdfs.new_folder()}/{name}", Store("hdfs", hadoop=hdfs.hadoop_keys)
+    names = [f"{name}{number}" for number in range(6)]  # More than a page.
+    for each in names[1:]:
+        hdfs.put(f"{folder}/{each}", b"")
+    assert writing.create(store, f"{folder}/{names[0]}", b"ours")
+    assert store.read(f"{folder}/{names[0]}") == b"ours"
+    assert [each.name for each in store.list(folder)] == names
+    assert [each.name for each in store.list(folder, after=names[0])] == names[1:]

@@ -58,7 +58,7 @@ def test_hadoops_own_defaults_pass(front):
 
 def test_the_server_is_told_where_a_listing_begins(front):
     assert [each.name for each in store_at(front).list(front.folder, after="e")] == ["file"]
-    asked = {"gcs": "startOffset=t/e", "azure": "startFrom=t/e", "hdfs": "startAfter=e"}
+    asked = {"gcs": "startOffset=t/e", "azure": "startFrom=t/e", "hdfs": "startafter=e"}
     (request,) = front.seen
     assert asked[front.kind] in request.path
 
