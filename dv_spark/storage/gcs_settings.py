@@ -26,6 +26,7 @@ _BY_FEDERATION = "WORKLOAD_IDENTITY_FEDERATION_CREDENTIAL_CONFIG_FILE"
 _IMPERSONATED = "auth.impersonation.service.account"
 _TOKEN_SERVER = "https://oauth2.googleapis.com/token"
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_REFRESH = "oauth2.refresh-credentials-endpoint"
 _ANONYMOUS = "anon"
 
 
@@ -101,6 +102,8 @@ def _catalogs_identity(catalog: Values) -> object:
             delegates=_listed(catalog.get("impersonate.delegates")) or None,
             lifetime=catalog.number("impersonate.lifetime-seconds", 3600),
         )
+    if catalog.get(_REFRESH) and not catalog.is_false("oauth2.refresh-credentials-enabled"):
+        raise catalog.refusal(_REFRESH, "No REST catalog is named that could hand out a token.")
     return None
 
 

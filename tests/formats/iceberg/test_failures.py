@@ -1,7 +1,5 @@
 """Why metadata could not be read: only a failed check is damage."""
 
-from pathlib import Path
-
 import fastavro
 import pytest
 
@@ -76,8 +74,10 @@ def test_a_lack_of_memory_is_not_damage(table, monkeypatch):
 
 @pytest.mark.parametrize("name", [*AVRO, "v2.metadata.json"])
 def test_a_short_answer_is_blamed_on_the_store(table, monkeypatch, name):
-    def fetch(_, path):
-        return Fetch(lambda: Path(path).read_bytes()[: -9 if path.endswith(name) else None])
+    whole = Store.fetch
+
+    def fetch(store, path):
+        return Fetch(lambda: whole(store, path).result()[: -9 if path.endswith(name) else None])
 
     monkeypatch.setattr(Store, "fetch", fetch)
     assert "damaged" not in refusal(table, DvError, f"store failed to deliver .*{name}")

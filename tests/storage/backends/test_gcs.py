@@ -83,6 +83,11 @@ def test_impersonation_names_the_account():
     assert found.arguments["token"].service_account_email == EMAIL
 
 
+def test_a_refresh_endpoint_alone_does_not_end_in_the_machines_identity():
+    with pytest.raises(ConfigError, match=r"gcs\.oauth2\.refresh-credentials-endpoint"):
+        gcs_settings("b", {}, {}, {"gcs.oauth2.refresh-credentials-endpoint": "/v1"})
+
+
 def test_options_win_over_the_catalog_and_that_over_hadoop(front):
     catalog = {"gcs.oauth2.token": "vended", "gcs.oauth2.token-expires-at": "1"}
     catalog |= {"gcs.service.host": front.url, "gcs.oauth2.refresh-credentials-endpoint": "/v1"}

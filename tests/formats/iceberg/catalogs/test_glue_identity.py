@@ -103,7 +103,8 @@ def test_no_setting_ends_in_the_machines_identity(aws, glue, settings, message):
 
 
 def test_a_catalog_that_is_named_by_its_class(aws, monkeypatch):
-    monkeypatch.setenv("AWS_ENDPOINT_URL", aws.url)
+    for service in ("GLUE", "DYNAMODB"):
+        monkeypatch.setenv(f"AWS_ENDPOINT_URL_{service}", aws.url)
 
     def named(kind):
         settings = {"py-catalog-impl": kind, "client.region": "eu-west-3", **ROLE}
