@@ -17,6 +17,7 @@ from dv_spark.spark.commands.delete_predicate import matching, reads_the_table
 from dv_spark.spark.commands.positions import Positions
 from dv_spark.spark.commands.result import Result
 from dv_spark.spark.compat import session_caches
+from dv_spark.spark.compat.connectors import with_public_log_stores
 from dv_spark.spark.conf import session_conf
 from dv_spark.spark.table_names import in_session
 
@@ -30,7 +31,9 @@ def delete_rows(
         )
     conf = session_conf(spark)
     request = through_its_catalog(in_session(spark, conf, request))
-    intent = Intent(Operation.DELETE, upgrade=upgrade, session_settings=conf.sql)
+    intent = Intent(
+        Operation.DELETE, upgrade=upgrade, session_settings=with_public_log_stores(conf.sql)
+    )
 
     def plan() -> tuple[Transaction, Change]:
         transaction = open_snapshot(request).begin(intent)

@@ -1,5 +1,6 @@
 """The classes by which the connectors are known. `java/` reads their relations."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pyspark.sql import SparkSession
@@ -18,12 +19,18 @@ _MISSING_CLASS = (
 )
 _DELTA_ANALYSIS = "org.apache.spark.sql.delta.DeltaAnalysisException"
 _NO_EXTENSION = "DELTA_CONFIGURE_SPARK_SESSION_WITH_EXTENSION_AND_CATALOG"
+_OLD_LOG_STORES = "org.apache.spark.sql.delta.storage."
 _KNOWN_SPARKS = ("3.5.", "4.0.", "4.1.", "4.2.", "4.3.")
 
 
 def present_in(spark: SparkSession) -> set[TableFormat]:
     telling = {TableFormat.DELTA: DELTA_CATALOG, TableFormat.ICEBERG: ICEBERG_CATALOG}
     return {kind for kind, name in telling.items() if has_class(spark, name)}
+
+
+def with_public_log_stores(settings: Mapping[str, str]) -> dict[str, str]:
+    """delta-spark still takes its log stores by the names that they have in its own package."""
+    return {k: v.replace(_OLD_LOG_STORES, "io.delta.storage.") for k, v in settings.items()}
 
 
 def format_of(reader_or_writer: Any) -> str:

@@ -52,9 +52,9 @@ def test_a_vendors_file_system_stays_with_the_connector(scheme):
 
 
 def test_without_a_connector_a_bare_path_is_on_the_default_file_system():
-    assert _on_file_system("file:///", "/work", "t") == "/work/t"
+    assert _on_file_system("file:///", "/jobs", "t") == "/jobs/t"
     for default in ("hdfs://lake", "hdfs://lake/"):
-        assert _on_file_system(default, "/work", "/t") == "hdfs://lake/t"
+        assert _on_file_system(default, "/jobs", "/t") == "hdfs://lake/t"
     for default, path in (("hdfs://lake", "t"), ("viewfs://lake", "/t")):
         with pytest.raises(UnsupportedTableError, match="its full URL"):
-            _on_file_system(default, "/work", path)
+            _on_file_system(default, "/jobs", path)

@@ -41,7 +41,7 @@ _USED_BY_FIELD_METADATA = {
 }
 _USED_BY_TYPE = {"timestamp_ntz": "timestampNtz", "variant": "variantType"}
 _LOG_STORE = re.compile(r"(?:^|\.)logStore\.(?:class|(.+)\.impl)$")
-_OWN_PACKAGES = ("io.delta.storage", "org.apache.spark.sql.delta.storage")
+_OWN_PACKAGE = "io.delta.storage"
 # Those that rely on nothing but the store's own refusal to overwrite, as our commits do.
 _PLAIN_LOG_STORES = {
     "gs": ("GCSLogStore",),
@@ -59,7 +59,7 @@ def require_plain_log_store(root: str, settings: Mapping[str, str]) -> None:
             continue
         if kind in _PLAIN_LOG_STORES:
             plain = (*_PLAIN_LOG_STORES[kind], "DelegatingLogStore")
-            is_bypassed = package not in _OWN_PACKAGES or name not in plain
+            is_bypassed = package != _OWN_PACKAGE or name not in plain
         else:
             is_bypassed = "DynamoDB" in value
         if is_bypassed:

@@ -4,6 +4,7 @@ import pytest
 
 from dv_spark import UnsupportedTableError
 from dv_spark.formats.delta.write.writer_protocol import require_plain_log_store
+from dv_spark.spark.compat.connectors import with_public_log_stores
 
 DYNAMO = "io.delta.storage.S3DynamoDBLogStore"
 TABLES = ("/t", "s3://b/t", "s3a://b/t", "gs://b/t", "abfss://c@a/t", "wasbs://c@a/t", "hdfs://n/t")
@@ -27,7 +28,7 @@ TABLES = ("/t", "s3://b/t", "s3a://b/t", "gs://b/t", "abfss://c@a/t", "wasbs://c
     ],
 )
 def test_which_tables_a_log_store_keeps_us_from(prefix, key, value, refused):
-    settings = {prefix + key: value}
+    settings = with_public_log_stores({prefix + key: value})
     for table in TABLES:
         if table.partition(":")[0] in refused:
             with pytest.raises(UnsupportedTableError, match=prefix + key):
