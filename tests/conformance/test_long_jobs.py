@@ -13,6 +13,8 @@ from tests.support.reading import physical_plan, spark_ids
 from tests.support.rest_catalog import rest_catalog, s3_properties
 from tests.support.s3 import KMS_KEY
 
+pytestmark = pytest.mark.oracle
+
 ROWS = 480
 LIVE = [id for id in range(ROWS) if id % 7]
 S3_FILE_IO = {"io-impl": "org.apache.iceberg.aws.s3.S3FileIO"}
