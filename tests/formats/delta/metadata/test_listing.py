@@ -65,8 +65,8 @@ def test_errors_speak_of_the_whole_log(table):
         dv_spark.plan(table)
 
 
-def test_a_long_log_on_s3_takes_one_listing(tmp_path, s3, proxy):
-    """It is longer than a page of a listing."""
+def test_a_long_log_on_s3_takes_one_listing(tmp_path, real_s3, proxy):
+    """It is longer than a page of a listing. The counts need MinIO's times in milliseconds."""
     table = DeltaTable(tmp_path)
     add = table.file(ids(3))
     table.commit(add)
@@ -75,7 +75,7 @@ def test_a_long_log_on_s3_takes_one_listing(tmp_path, s3, proxy):
         if version == 1090:
             table.checkpoint(*table.state, add)
     point_at(table, 1090)
-    url = s3.upload(tmp_path)
+    url = real_s3.upload(tmp_path)
 
     def requests():
         proxy.reset()
@@ -86,7 +86,7 @@ def test_a_long_log_on_s3_takes_one_listing(tmp_path, s3, proxy):
     assert requests() == (1, 1, 12)
     assert requests() == (1, 1, 0)
     key = f"table/_delta_log/{1101:020}.json"
-    s3.client.put_object(Bucket=url.split("/")[2], Key=key, Body=json.dumps(remove(add)))
+    real_s3.client.put_object(Bucket=url.split("/")[2], Key=key, Body=json.dumps(remove(add)))
     assert requests() == (0, 1, 1)
 
 
