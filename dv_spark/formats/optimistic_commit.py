@@ -57,7 +57,8 @@ class OptimisticTransaction(Transaction):
     def _written(self) -> Iterable[str]:
         """The files that only this change names."""
         change = self._change
-        return {each.path for each in change.deletes} | {each.path for each in change.files}
+        files = [*change.files, *change.change_data]
+        return {each.path for each in change.deletes} | {each.path for each in files}
 
     def _discard(self) -> None:
         writing.remove(self.snapshot.store, map(paths.without_file_scheme, self._written()))

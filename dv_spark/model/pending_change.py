@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from dv_spark.model.delete_files import DeleteKind
+from dv_spark.model.schema import ColumnPath
 
 if TYPE_CHECKING:
     from dv_spark.model.snapshot import Snapshot
@@ -47,6 +48,17 @@ Deletion = NewDeletes | RemovedFile
 
 
 @dataclass(frozen=True)
+class Statistics:
+    """Of one column of a new file, or of a field that is reached through structs."""
+
+    nulls: int  # With the rows in which a struct above it is null.
+    nans: int = 0
+    # In the column's type, without NaN. Long text is cut so that it is still a bound.
+    low: pa.Scalar | None = None
+    high: pa.Scalar | None = None
+
+
+@dataclass(frozen=True)
 class NewFile:
     """A Parquet data file, or with `equality_ids` a file of keys to delete."""
 
@@ -57,6 +69,9 @@ class NewFile:
     null_counts: Mapping[str, int]  # By the names of top-level columns.
     extremes: pa.RecordBatch  # Some columns' lowest value, then their highest. Text is binary.
     equality_ids: tuple[int, ...] = ()
+    statistics: Mapping[ColumnPath, Statistics] = field(default_factory=dict)
+    # In a purge, a removed data file whose partition it takes, in place of `partition`.
+    beside: str | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +87,7 @@ class Change:
     deletes: Sequence[NewDeletes] = ()
     removed: Sequence[RemovedFile] = ()
     files: Sequence[NewFile] = ()
+    change_data: Sequence[NewFile] = ()  # Every row that it changes, with its `_change_type`.
     absorbs: Set[DeleteKind] = frozenset()  # The kinds of delete file that it makes needless.
     batch: Batch | None = None
     predicate: str = ""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING
@@ -12,8 +12,10 @@ import pyarrow as pa
 
 from dv_spark.errors import CommitConflictError, DvError
 from dv_spark.model.delete_files import DeleteKind
+from dv_spark.model.files import FileSet
 from dv_spark.model.pending_change import Change
-from dv_spark.model.schema import Column
+from dv_spark.model.schema import Column, ColumnPath
+from dv_spark.model.schema_changes import SchemaChange
 
 if TYPE_CHECKING:
     from dv_spark.model.snapshot import Snapshot
@@ -26,6 +28,7 @@ class Operation(Enum):
     DELETE = auto()
     UPSERT = auto()
     MIGRATE = auto()
+    PURGE = auto()  # It moves rows to other files, and changes none.
 
 
 class Isolation(Enum):
@@ -59,6 +62,19 @@ class NewFileRules:
     target_bytes: int
     longest_bound: int | None  # In bytes. None keeps values out of the metadata.
     row_id_columns: tuple[Column, ...]  # If it tracks rows: the id, then when it last changed.
+    uses_stored_names: bool = False  # Whether files call a column by its first stored name.
+    omitted: frozenset[str] = frozenset()  # Top-level columns that only the metadata holds.
+    measured: frozenset[ColumnPath] | None = None  # What gets statistics. None is every field.
+    compression: str = "zstd"  # As pyarrow calls it.
+    change_data_folder: str | None = None  # Set where an update must record its rows for a feed.
+
+
+@dataclass(frozen=True)
+class RowRules:
+    """What a table asks of the values of new rows, beyond their types. All of it is Spark SQL."""
+
+    checks: Mapping[str, str] = field(default_factory=dict)  # By what a message calls each.
+    generated: Mapping[str, str] = field(default_factory=dict)  # By top-level column.
 
 
 @dataclass(frozen=True)
@@ -91,6 +107,26 @@ class Transaction(ABC):
     data_folder: str  # As the table records it.
     delete_encoding: DeleteEncoding
     outdates_plans = False  # What the connector planned before the commit cannot read after it.
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        """The table's after the commit, and so those of the new files."""
+        return self.snapshot.columns
+
+    def can_widen(self, path: ColumnPath, type_name: str) -> bool:
+        """Whether a primitive part may take this other type, with no file rewritten."""
+        return False
+
+    def alter(self, changes: Sequence[SchemaChange]) -> None:
+        """Changes the schema in the same commit. Call it once, before the rules are asked for."""
+        raise NotImplementedError
+
+    def row_rules(self) -> RowRules:
+        return RowRules()
+
+    def partitions_of(self, files: FileSet) -> Sequence[Hashable]:
+        """For each of these live files, a value that is equal where their rows may share a file."""
+        raise NotImplementedError
 
     @abstractmethod
     def last_batch(self, app_id: str) -> int | None:
@@ -130,3 +166,12 @@ class AbsentTable(ABC):
         self, struct: Mapping[str, object], partition_by: Sequence[str], delete_kind: DeleteKind
     ) -> NewTable:
         """Writes nothing. `struct` is a schema in Spark's JSON form."""
+
+    def begin(
+        self, struct: Mapping[str, object], partition_by: Sequence[str], intent: Intent
+    ) -> Transaction:
+        """Starts from an empty snapshot, and its commit creates the table with its first rows.
+
+        `struct` is a schema in Spark's JSON form. If another writer is first, that is a Conflict.
+        """
+        raise NotImplementedError
