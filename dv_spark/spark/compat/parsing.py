@@ -3,7 +3,7 @@
 from pyspark.errors import ParseException
 from pyspark.sql import SparkSession
 
-from dv_spark.spark.compat.jvm import items, session_state
+from dv_spark.spark.compat.jvm import class_of, items, jvm_of, session_state
 
 
 def name_parts(spark: SparkSession, name: str) -> list[str]:
@@ -20,3 +20,21 @@ def provider_of_new_table(spark: SparkSession, statement: str) -> str | None:
         return None
     provider = plan.tableSpec().provider()
     return str(provider.get()).lower() if provider.isDefined() else None
+
+
+def names_in_expression(spark: SparkSession, sql: str) -> list[str]:
+    """The first part of each name that may be a column."""
+    parsed = session_state(spark).sqlParser().parseExpression(sql)
+    plans = jvm_of(spark).org.apache.spark.sql.catalyst.plans.logical
+    holder = plans.Filter(parsed, plans.OneRowRelation())
+    # A subquery may name a column of the query around it.
+    pending, names = [holder, *items(holder.subqueriesAll())], []
+    while pending:
+        node = pending.pop()
+        pending += items(node.children())
+        for leaf in (
+            leaf for each in items(node.expressions()) for leaf in items(each.collectLeaves())
+        ):
+            if class_of(leaf) in ("UnresolvedAttribute", "UnresolvedNamedLambdaVariable"):
+                names.append(str(leaf.nameParts().head()))
+    return names
