@@ -51,6 +51,8 @@ def read_changes(
     columns: Sequence[Column],
     order_by: Sequence[str],
     deleted: str | None,
+    keys: Sequence[str] = (),
+    merge_schema: bool = False,
 ) -> DataFrame:
     if hasattr(source, "localCheckpoint"):
         return cast(DataFrame, source)
