@@ -57,6 +57,15 @@ class Statistics:
     low: pa.Scalar | None = None
     high: pa.Scalar | None = None
 
+    def __reduce__(self) -> tuple[Callable[..., Statistics], tuple[object, ...]]:
+        # A scalar is pickled as a Python value, and Python has no date past the year 9999.
+        sides = [None if side is None else pa.repeat(side, 1) for side in (self.low, self.high)]
+        return _unpickled_statistics, (self.nulls, self.nans, *sides)
+
+
+def _unpickled_statistics(nulls: int, nans: int, *sides: pa.Array | None) -> Statistics:
+    return Statistics(nulls, nans, *(None if side is None else side[0] for side in sides))
+
 
 @dataclass(frozen=True)
 class NewFile:
@@ -66,8 +75,6 @@ class NewFile:
     size: int
     num_rows: int
     partition: Partition
-    null_counts: Mapping[str, int]  # By the names of top-level columns.
-    extremes: pa.RecordBatch  # Some columns' lowest value, then their highest. Text is binary.
     equality_ids: tuple[int, ...] = ()
     statistics: Mapping[ColumnPath, Statistics] = field(default_factory=dict)
     # In a purge, a removed data file whose partition it takes, in place of `partition`.

@@ -222,7 +222,7 @@ def test_a_data_file_is_removed_by_itself(table, deleted_before):
 def test_files_and_batches_are_added_or_refused(table):
     if not table.adds_files:
         before, transaction = listing(table.folder), opened(table).begin(DELETE)
-        file = NewFile(f"{table.folder}/new.parquet", 1, 1, (), {}, pa.record_batch({}))
+        file = NewFile(f"{table.folder}/new.parquet", 1, 1, ())
         for attempt in (
             lambda: opened(table).begin(UPSERT),
             lambda: opened(table).begin(replace(DELETE, delete_kind=DeleteKind.EQUALITY)),

@@ -3,7 +3,6 @@
 import io
 import pickle
 import uuid
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby, pairwise
@@ -16,8 +15,14 @@ import pyarrow.parquet as pq
 from dv_spark.errors import ConfigError
 from dv_spark.execution.parquet.projection import has_forbidden_null
 from dv_spark.execution.write.delete_files import Destination
-from dv_spark.execution.write.parquet_schema import WRITER_OPTIONS, conformed, with_field_ids
-from dv_spark.model.column_kinds import FLOATS, Kind
+from dv_spark.execution.write.file_statistics import Measurer
+from dv_spark.execution.write.parquet_schema import (
+    KEY_VALUES,
+    WRITER_OPTIONS,
+    conformed,
+    is_stored,
+    with_field_ids,
+)
 from dv_spark.model.pending_change import NewFile, Partition
 from dv_spark.model.schema import Column
 from dv_spark.model.transaction import NewFileRules, Partitioner
@@ -27,10 +32,25 @@ _ROW_GROUP_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class Layout:
+    """Making one refuses the columns that cannot be written."""
+
     destination: Destination
     columns: tuple[Column, ...]
     rules: NewFileRules
     equality_ids: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        _ = self.schema
+
+    @property
+    def stored(self) -> dict[int, Column]:
+        """The columns that files hold, by their place among those that are given."""
+        columns = enumerate(self.columns)
+        return {n: c for n, c in columns if is_stored(c) and c.name not in self.rules.omitted}
+
+    @property
+    def schema(self) -> pa.Schema:
+        return with_field_ids(list(self.stored.values()), self.rules.uses_stored_names)
 
 
 def with_partitions(
@@ -64,13 +84,14 @@ def _unpickled(key: bytes) -> Partition:
 def _runs(
     layout: Layout, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[tuple[bytes, pa.RecordBatch]]:
-    schema = with_field_ids(layout.columns)
+    schema, stored = layout.schema, layout.stored
     for batch in filter(len, batches):
         for column, given in zip(layout.columns, batch.columns, strict=False):
             if has_forbidden_null(given, column):
                 raise ConfigError(f"The column {column.name!r} is required. Give it no nulls.")
-        rows = pa.record_batch(list(map(conformed, batch.columns, schema)), schema=schema)
-        if batch.num_columns == len(schema):
+        arrays = map(conformed, map(batch.column, stored), stored.values(), schema)
+        rows = pa.record_batch(list(arrays), schema=schema)
+        if batch.num_columns == len(layout.columns):
             yield b"", rows
             continue
         keys = batch.columns[-1]
@@ -96,57 +117,18 @@ def _row_groups(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Tab
 
 def _write_file(layout: Layout, partition: Partition, groups: Iterable[pa.Table]) -> NewFile:
     name = f"{uuid.uuid4()}{'-deletes' if layout.equality_ids else ''}.parquet"
-    statistics = _Statistics(layout)
+    measurer = Measurer(list(layout.stored.values()), layout.rules)
+    footers: list[pq.FileMetaData] = []
+    options = {**WRITER_OPTIONS, "compression": layout.rules.compression}
     with layout.destination.new_file(name) as file:
-        schema = with_field_ids(layout.columns)
-        with pq.ParquetWriter(file, schema, **WRITER_OPTIONS) as writer:
+        with pq.ParquetWriter(file, layout.schema, metadata_collector=footers, **options) as writer:
+            writer.add_key_value_metadata(KEY_VALUES)
             for group in groups:
                 writer.write_table(group, row_group_size=group.num_rows)
-                statistics.add(group)
+                measurer.add(group)
                 if file.tell() >= layout.rules.target_bytes:
                     break
         size = file.tell()
-    path = f"{layout.destination.folder}/{name}"
-    return NewFile(
-        path,
-        size,
-        statistics.rows,
-        partition,
-        statistics.null_counts,
-        statistics.extremes(),
-        layout.equality_ids,
-    )
-
-
-class _Statistics:
-    """Of top-level primitives. Floats get no bounds, and so need no count of NaN."""
-
-    def __init__(self, layout: Layout) -> None:
-        self._columns = [c for c in layout.columns if c.is_primitive and not c.derived]
-        self._longest = layout.rules.longest_bound
-        self.rows = 0
-        self.null_counts = {column.name: 0 for column in self._columns}
-        self._extremes: dict[str, list[pa.Array]] = defaultdict(list)
-
-    def add(self, rows: pa.Table) -> None:
-        self.rows += rows.num_rows
-        for column in self._columns:
-            data = rows[column.name]
-            self.null_counts[column.name] += data.null_count
-            has_bounds = self._longest is not None and column.kind not in FLOATS
-            if has_bounds and data.null_count < len(data):
-                data = data.cast(pa.binary()) if column.kind is Kind.STRING else data
-                self._extremes[column.name].append(_extremes(data))
-
-    def extremes(self) -> pa.RecordBatch:
-        found = {name: _extremes(pa.chunked_array(each)) for name, each in self._extremes.items()}
-        return pa.record_batch({name: two for name, two in found.items() if self._is_short(two)})
-
-    def _is_short(self, values: pa.Array) -> bool:
-        if not pa.types.is_binary(values.type):
-            return True
-        return max(map(len, values.to_pylist())) <= (self._longest or 0)
-
-
-def _extremes(values: pa.ChunkedArray) -> pa.Array:
-    return pa.concat_arrays([pa.repeat(side, 1) for side in pc.min_max(values).values()])
+    (footer,) = footers
+    path, statistics = f"{layout.destination.folder}/{name}", measurer.statistics(footer)
+    return NewFile(path, size, footer.num_rows, partition, layout.equality_ids, statistics)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from dv_spark.errors import UnsupportedTableError
 from dv_spark.model.column_kinds import Kind
 from dv_spark.model.schema import Column
 
@@ -15,32 +16,70 @@ WRITER_OPTIONS = {
     "store_schema": False,
     "write_page_checksum": True,
 }
+# Only a version of 3 or more tells Spark that early dates are Gregorian. Without one, it goes by
+# the reading session's settings, and may shift or refuse them.
+KEY_VALUES = {"org.apache.spark.version": "3.5.0"}
 
 
-def with_field_ids(columns: Sequence[Column]) -> pa.Schema:
-    return pa.schema(map(_field, columns))
+def is_stored(column: Column) -> bool:
+    """Both formats leave void out of their files."""
+    return column.kind is not Kind.VOID
 
 
-def _field(column: Column) -> pa.Field:
-    kind, children = column.arrow_type, list(map(_field, column.children))
-    if column.kind is Kind.STRUCT:
-        kind = pa.struct(children)
-    elif column.kind is Kind.ARRAY:
-        kind = pa.list_(children[0])
-    elif column.kind is Kind.MAP:
-        kind = pa.map_(*children)
-    return pa.field(column.name, kind, column.nullable, {"PARQUET:field_id": str(column.field_id)})
+def with_field_ids(columns: Sequence[Column], uses_stored_names: bool = False) -> pa.Schema:
+    return pa.schema(_fields(columns, uses_stored_names, "The table"))
 
 
-def conformed(values: pa.Array, field: pa.Field) -> pa.Array:
+def _fields(columns: Sequence[Column], uses_stored_names: bool, owner: str) -> list[pa.Field]:
+    fields = [_field(column, uses_stored_names) for column in filter(is_stored, columns)]
+    if not fields:
+        raise UnsupportedTableError(
+            f"{owner} has no field that a Parquet file can hold. Add one that is neither void "
+            "nor a partition column."
+        )
+    return fields
+
+
+def _field(column: Column, uses_stored_names: bool) -> pa.Field:
+    kind = column.arrow_type
+    if column.children or column.kind is Kind.STRUCT:
+        kind = _nested_type(column, uses_stored_names)
+    name = column.stored_names[0] if uses_stored_names and column.stored_names else column.name
+    metadata = None if column.field_id is None else {"PARQUET:field_id": str(column.field_id)}
+    return pa.field(name, kind, column.nullable, metadata)
+
+
+def _nested_type(column: Column, uses_stored_names: bool) -> pa.DataType:
+    if column.kind in (Kind.ARRAY, Kind.MAP) and not all(map(is_stored, column.children)):
+        raise UnsupportedTableError(
+            f"The {column.type_name} {column.name!r} holds void, which a Parquet file cannot. "
+            "Give it another type."
+        )
+    children = _fields(column.children, uses_stored_names, f"The struct {column.name!r}")
+    if column.kind is Kind.ARRAY:
+        return pa.list_(children[0])
+    if column.kind is Kind.MAP:
+        return pa.map_(children[0].with_nullable(False), children[1])
+    if column.holds_variant:  # Spark reads no variant whose parts are optional.
+        return pa.struct(child.with_nullable(False) for child in children)
+    return pa.struct(children)
+
+
+def conformed(values: pa.Array, column: Column, field: pa.Field) -> pa.Array:
     """In the field's type. pyarrow refuses a required field's nulls even below a null struct."""
     kind = field.type
     if pa.types.is_struct(kind):
-        children = [conformed(values.field(index), child) for index, child in enumerate(kind)]
+        stored = [(n, child) for n, child in enumerate(column.children) if is_stored(child)]
+        children = [
+            conformed(values.field(index), child, part)
+            for (index, child), part in zip(stored, kind, strict=True)
+        ]
         mask = values.is_null() if field.nullable else None
         return pa.StructArray.from_arrays(children, fields=list(kind), mask=mask)
     if kind.num_fields:
-        buffers, items = values.buffers()[:2], [conformed(values.values, kind.field(0))]
+        # A map's items are structs of its two children.
+        item = column if column.kind is Kind.MAP else column.children[0]
+        buffers, items = values.buffers()[:2], [conformed(values.values, item, kind.field(0))]
     else:
         values = values.cast(kind)
         buffers, items = values.buffers(), None

@@ -151,6 +151,7 @@ class ContentFile(TypedDict, total=False):
     file_size_in_bytes: int
     value_counts: Sequence[Count] | None
     null_value_counts: Sequence[Count] | None
+    nan_value_counts: Sequence[Count] | None
     lower_bounds: Sequence[Bound] | None
     upper_bounds: Sequence[Bound] | None
     key_metadata: bytes | None

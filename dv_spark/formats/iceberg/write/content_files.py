@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import pyarrow as pa
+
 from dv_spark.formats.iceberg.metadata import values
 from dv_spark.formats.iceberg.metadata.shapes import (
     PATH_FIELD_ID,
@@ -10,18 +12,21 @@ from dv_spark.formats.iceberg.metadata.shapes import (
     ContentFile,
     Count,
 )
+from dv_spark.model.column_kinds import FLOATS
 from dv_spark.model.pending_change import NewDeletes, NewFile
-from dv_spark.model.schema import Column
+from dv_spark.model.schema import Column, Reference
 
 
 def describe_file(file: NewFile, columns: Mapping[str, Column]) -> ContentFile:
-    nulls = {columns[name].field_id: count for name, count in file.null_counts.items()}
-    lower, upper = [], []
-    for name, extremes in zip(file.extremes.schema.names, file.extremes.columns, strict=True):
-        column = columns[name]
-        low, high = (values.to_bound(side, column) for side in values.to_stored(extremes))
-        lower.append(Bound(key=column.field_id, value=low))
-        upper.append(Bound(key=column.field_id, value=high))
+    nulls, nans, lower, upper = [], [], [], []
+    for path, statistics in file.statistics.items():
+        column = Reference.to([columns[path[0]]], path).leaf
+        nulls.append(Count(key=column.field_id, value=statistics.nulls))
+        if column.kind in FLOATS:
+            nans.append(Count(key=column.field_id, value=statistics.nans))
+        if statistics.low is not None and statistics.high is not None:
+            lower.append(_bound(statistics.low, column))
+            upper.append(_bound(statistics.high, column))
     return {
         "content": Content.EQUALITY_DELETES if file.equality_ids else Content.DATA,
         "file_path": file.path,
@@ -29,11 +34,17 @@ def describe_file(file: NewFile, columns: Mapping[str, Column]) -> ContentFile:
         "record_count": file.num_rows,
         "file_size_in_bytes": file.size,
         "equality_ids": list(file.equality_ids) or None,
-        "value_counts": [Count(key=field_id, value=file.num_rows) for field_id in nulls],
-        "null_value_counts": [Count(key=field_id, value=n) for field_id, n in nulls.items()],
+        "value_counts": [Count(key=each["key"], value=file.num_rows) for each in nulls],
+        "null_value_counts": nulls,
+        "nan_value_counts": nans,
         "lower_bounds": lower,
         "upper_bounds": upper,
     }
+
+
+def _bound(value: pa.Scalar, column: Column) -> Bound:
+    (stored,) = values.to_stored(pa.repeat(value, 1))
+    return Bound(key=column.field_id, value=values.to_bound(stored, column))
 
 
 def describe_deletes(deletes: NewDeletes) -> ContentFile:
