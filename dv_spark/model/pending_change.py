@@ -96,6 +96,9 @@ class Change:
     files: Sequence[NewFile] = ()
     change_data: Sequence[NewFile] = ()  # Every row that it changes, with its `_change_type`.
     absorbs: Set[DeleteKind] = frozenset()  # The kinds of delete file that it makes needless.
+    # In a purge, the data files that it read and found to have no deleted row, by `FileEntry.path`.
+    # A delete file that may apply only to these and to removed files is retired.
+    intact: Set[str] = frozenset()
     batch: Batch | None = None
     predicate: str = ""
     # What it deletes from files that were appended after its plan. None asks for a new plan.

@@ -58,6 +58,7 @@ class Column:
     char_length: int | None = None
     holds_variant: bool = False  # Still true where it is shown as a struct.
     is_uuid: bool = False
+    fixed_length: int | None = None  # Of a binary column whose values all have that many bytes.
     default: pa.Scalar | None = None  # Its value in files that lack it.
     derived: Derived | None = None
 

@@ -53,6 +53,7 @@ class Intent:
     delete_kind: DeleteKind = DeleteKind.VECTOR
     upgrade: bool = False  # Whether the table's protocol may be raised.
     session_settings: Mapping[str, str] = field(default_factory=dict)
+    dry_run: bool = False  # No commit follows, so a catalog must prepare nothing for a new table.
 
 
 @dataclass(frozen=True)
