@@ -57,7 +57,7 @@ class OptimisticTransaction(Transaction):
     def _written(self) -> Iterable[str]:
         """The files that only this change names."""
         change = self._change
-        files = [*change.files, *change.change_data]
+        files = [] if change.keeps_files else [*change.files, *change.change_data]
         return {each.path for each in change.deletes} | {each.path for each in files}
 
     def _discard(self) -> None:

@@ -79,6 +79,8 @@ class NewFile:
     statistics: Mapping[ColumnPath, Statistics] = field(default_factory=dict)
     # In a purge, a removed data file whose partition it takes, in place of `partition`.
     beside: str | None = None
+    # In a purge, its rows that other commits deleted from the old files while it was written.
+    deletes: NewDeletes | None = None
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,7 @@ class Change:
     intact: Set[str] = frozenset()
     batch: Batch | None = None
     predicate: str = ""
+    keeps_files: bool = False  # A conflict then leaves `files` in place, for the next attempt.
     # What it deletes from files that were appended after its plan. None asks for a new plan.
     in_appended: Callable[[Snapshot], Sequence[Deletion] | None] = lambda appended: None
 

@@ -108,6 +108,7 @@ class Transaction(ABC):
     data_folder: str  # As the table records it.
     delete_encoding: DeleteEncoding
     outdates_plans = False  # What the connector planned before the commit cannot read after it.
+    takes_deletes_of_new_files = False  # Whether its commit records `NewFile.deletes`.
 
     @property
     def columns(self) -> tuple[Column, ...]:
