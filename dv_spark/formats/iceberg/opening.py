@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from dv_spark.errors import ConfigError
+from dv_spark.errors import ConfigError, UnsupportedTableError
 from dv_spark.formats.iceberg.catalogs.catalog import Catalog, Listing, absent, committing
 from dv_spark.formats.iceberg.catalogs.connecting import connect
 from dv_spark.formats.iceberg.catalogs.file_io import from_file_io
@@ -23,7 +23,7 @@ from dv_spark.formats.iceberg.write.new_table import table_definition
 from dv_spark.formats.spark_catalogs import is_spark_catalog
 from dv_spark.formats.table_request import Resolved, TableFormat, TableRequest
 from dv_spark.model.delete_files import DeleteKind
-from dv_spark.model.transaction import AbsentTable, NewTable
+from dv_spark.model.transaction import AbsentTable, Intent, NewTable, Transaction
 from dv_spark.storage import paths
 from dv_spark.storage.settings import CatalogAccess
 from dv_spark.storage.store import Store
@@ -73,9 +73,7 @@ def find_by_name(request: TableRequest) -> IcebergSnapshot | AbsentTable | None:
     request, connected = replace(request, catalog=catalog), connect(catalog, request.spark_catalogs)
     if isinstance(connected, HadoopCatalog):
         connected.require_same_place(request.hadoop)
-    listing = connected.load(table)
-    found = _open_listed(request, connected, table, listing) if listing else None
-    return found or _Unlisted(request, connected, table)
+    return _find_listed(request, connected, table) or _Unlisted(request, connected, table)
 
 
 class _Unlisted(AbsentTable):
@@ -91,6 +89,45 @@ class _Unlisted(AbsentTable):
         columns, catalog = SchemaReader.columns_of(definition.schema), committing(self._catalog)
         store_at = partial(self._request.store_at, access=CatalogAccess(catalog.settings))
         return NewTable(columns, partial(catalog.create, self._table, definition, store_at))
+
+    def begin(
+        self, struct: Mapping[str, object], partition_by: Sequence[str], intent: Intent
+    ) -> Transaction:
+        request, catalog, table = self._request, committing(self._catalog), self._table
+        version = 3 if intent.delete_kind is DeleteKind.VECTOR else 2
+        definition = table_definition(struct, partition_by, version)
+        if listing := catalog.stage(table, definition, intent.dry_run):
+            # A server may stage an older format version than it was asked for.
+            return _staged(request, catalog, table, listing).begin(replace(intent, upgrade=True))
+        if found := _find_listed(request, catalog, table):
+            return found.begin(intent)
+        raise UnsupportedTableError(
+            f"{table!r} in the catalog {catalog.name!r} is not an Iceberg table. "
+            "Choose another name."
+        )
+
+
+def _staged(
+    request: TableRequest, catalog: Catalog, table: str, listing: Listing
+) -> IcebergSnapshot:
+    """It advances to itself for as long as the name is free."""
+    assert listing.metadata is not None
+    location = paths.without_file_scheme(listing.metadata["location"])
+    metadata = TableMetadata(location, listing.metadata)
+    metadata.is_staged = True
+
+    def reopen(through: Catalog | None) -> IcebergSnapshot:
+        return _find_listed(request, through or catalog, table) or snapshot
+
+    store = request.store_at(location, listing.access)
+    origin = Origin(reopen, catalog, table, listing.access.settings)
+    snapshot = _snapshot(request, store, metadata, Locator(metadata.location), origin)
+    return snapshot
+
+
+def _find_listed(request: TableRequest, catalog: Catalog, table: str) -> IcebergSnapshot | None:
+    listing = catalog.load(table)
+    return _open_listed(request, catalog, table, listing) if listing else None
 
 
 def _open_listed(
@@ -137,7 +174,6 @@ def _reopen_at(request: TableRequest, location: str, catalog: Catalog | None) ->
 
 def _reopen_by_name(request: TableRequest, table: str, catalog: Catalog | None) -> IcebergSnapshot:
     catalog = catalog or connect(request.catalog, request.spark_catalogs)
-    listing = catalog.load(table)
-    if listing and (snapshot := _open_listed(request, catalog, table, listing)):
+    if snapshot := _find_listed(request, catalog, table):
         return snapshot
     raise absent(catalog.name, table)

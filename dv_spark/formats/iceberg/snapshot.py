@@ -46,7 +46,7 @@ from dv_spark.formats.iceberg.scan.pruning import (
 from dv_spark.formats.iceberg.write.transaction import IcebergTransaction
 from dv_spark.model.bounds import Bounds
 from dv_spark.model.delete_files import DeleteKind, DeleteRules
-from dv_spark.model.files import as_constants, constant_column
+from dv_spark.model.files import FileSet, as_constants, constant_column
 from dv_spark.model.predicates import Predicate
 from dv_spark.model.schema import Matching, Reference
 from dv_spark.model.snapshot import Commit, Protocol, Snapshot
@@ -205,6 +205,19 @@ class IcebergSnapshot(Snapshot):
         """All of them, each with its row of the manifest list."""
         with reading(self.metadata.path):
             return list(zip(self._listed, self._read(self._listed), strict=True))
+
+    def files_where(self, keeps: Callable[[pa.Array], pa.Array]) -> FileSet:
+        """The live files that `keeps` picks by their actual paths, in whatever file format."""
+        with reading(self.metadata.path):
+            batches, data = list(_batches(self._read(self._listed))), []
+            for batch in batches:
+                actual = locations.actual(self.locator, batch.entries["file_path"])
+                if (kept := batch.is_data & np.asarray(keeps(actual))).any():
+                    data.append(batch.filter(kept))
+            index = DeleteIndex(data, self.metadata, self.locator)
+            for batch in batches:
+                index.add(batch.filter(~batch.is_data))
+            return FileSet(self._file_table(data, index))
 
     @cached_property
     def has_deletes(self) -> bool:

@@ -35,6 +35,14 @@ class Refusal:
     may_pass: bool = False  # It is worth sending again, even if the table has not changed.
 
 
+OVERTAKEN = Refusal("another commit came first", may_pass=True)
+NAME_TAKEN = Refusal("something else has that name")
+
+
+def refusal_by(error: Exception) -> Refusal:
+    return Refusal(f"{type(error).__name__}: {error}")
+
+
 class Unsettled(DvError):
     """A rival may be about to replace the commit, so finding it in the table proves nothing."""
 
@@ -71,6 +79,14 @@ class CommittingCatalog(Catalog):
     @abstractmethod
     def create(self, table: str, definition: Definition, store_at: Callable[[str], Store]) -> None:
         """It is no error if another writer was first."""
+
+    @abstractmethod
+    def stage(self, table: str, definition: Definition, dry_run: bool) -> Listing | None:
+        """What a new table will be before its first snapshot. None if the table exists by now."""
+
+    @abstractmethod
+    def register(self, table: str, store: Store, update: Update) -> Refusal | None:
+        """Commits to a staged table, which creates it. It answers as `commit` does."""
 
     @abstractmethod
     def commit(self, table: str, store: Store, update: Update) -> Refusal | None:

@@ -8,7 +8,13 @@ from operator import methodcaller
 
 from dv_spark.errors import ConfigError, DvError, MissingFileError, UnsupportedTableError
 from dv_spark.formats.iceberg.catalogs import metadata_files
-from dv_spark.formats.iceberg.catalogs.catalog import CommittingCatalog, Listing, Refusal, Unsettled
+from dv_spark.formats.iceberg.catalogs.catalog import (
+    OVERTAKEN,
+    CommittingCatalog,
+    Listing,
+    Refusal,
+    Unsettled,
+)
 from dv_spark.formats.iceberg.catalogs.commit_settings import refuse_lock_managers
 from dv_spark.formats.iceberg.catalogs.updates import Definition, Update
 from dv_spark.formats.iceberg.metadata.locating import HINT, is_draft, is_metadata_file
@@ -23,7 +29,6 @@ _VERSION = re.compile(r"v(\d+)(\.gz)?\.metadata\.json(\.gz)?")
 _IDLE_DRAFT_SECONDS = 30
 _PAUSE_SECONDS = 0.02
 _TRIES = 3
-_OVERTAKEN = Refusal("another commit came first", may_pass=True)
 _NOT_ATOMIC = "its store does not refuse to overwrite a file, so commits could replace each other"
 
 
@@ -75,12 +80,22 @@ class HadoopCatalog(CommittingCatalog):
         with suppress(_InDoubt):  # Either way there is a table now.
             _Versions(store, root).add(None, metadata)
 
+    def stage(self, table: str, definition: Definition, dry_run: bool) -> Listing:
+        if not all(table.split(".")) or "/" in table:
+            raise ConfigError(f"{table!r} is no name for a new table. Give it as namespace.name.")
+        root, warehouse = self._root(table), self.settings["warehouse"].rstrip("/")
+        # Without its scheme, a local path would be on Hadoop's default filesystem.
+        location = "/".join([warehouse, *table.split(".")]) if paths.has_scheme(warehouse) else root
+        return metadata_files.staged(self, definition, location)
+
+    def register(self, table: str, store: Store, update: Update) -> Refusal | None:
+        return self.commit(table, store, update)
+
     def commit(self, table: str, store: Store, update: Update) -> Refusal | None:
-        root = self._root(table)
+        root, base = self._root(table), None if update.base.is_staged else update.base
         if not self._is_atomic(store, root):
             return Refusal(_NOT_ATOMIC)
-        is_added = _Versions(store, root).add(update.base, TableMetadata("", update.applied()))
-        return None if is_added else _OVERTAKEN
+        return None if _Versions(store, root).add(base, update.result()) else OVERTAKEN
 
     def _root(self, table: str) -> str:
         return "/".join([paths.from_user(self.settings.get("warehouse", "")), *table.split(".")])

@@ -2,23 +2,29 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
 from dv_spark.errors import UnsupportedTableError
-from dv_spark.formats.iceberg.catalogs.catalog import Listing, Refusal, Unsettled, is_a
+from dv_spark.formats.iceberg.catalogs.catalog import (
+    OVERTAKEN,
+    Listing,
+    Refusal,
+    Unsettled,
+    is_a,
+    refusal_by,
+)
 from dv_spark.formats.iceberg.catalogs.commit_settings import HadoopConf, is_true
 from dv_spark.formats.iceberg.catalogs.hive_lock import TableLock, user_name
 from dv_spark.formats.iceberg.catalogs.metastores import (
-    OVERTAKEN,
     POINTER,
     PREVIOUS_POINTER,
     Metastore,
+    changed_fields,
     hive_type,
     pointer_in,
     pointing_at,
-    refusal_by,
 )
 from dv_spark.formats.iceberg.catalogs.updates import Update
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
@@ -28,6 +34,8 @@ from dv_spark.storage.store import Store
 _TIMEOUT_MS = 600_000  # That of Hive's own client.
 _LOCKING = "engine.hive.lock-enabled"
 _CATALOG = "metastore.catalog.default"
+_WAREHOUSES = ("hive.metastore.warehouse.external.dir", "hive.metastore.warehouse.dir")
+_TYPE_CHECK = "hive.metastore.disallow.incompatible.col.type.changes"
 _KEY_ID = "encryption.key-id"
 _LONGEST_PARAMETER = "iceberg.hive.table-property-max-size", 32672
 # Otherwise the metastore lists the table's folder, and takes all that it finds for data.
@@ -111,15 +119,27 @@ class HiveCatalog(Metastore):
         with suppress(ttypes.NoSuchObjectException):
             self._call("get_database", namespace)
             return
-        warehouse = self.settings.get("warehouse")
-        location = f"{warehouse.rstrip('/')}/{namespace}.db" if warehouse else None
+        has_warehouse = self.settings.get("warehouse")
+        location = self._new_namespace_location(namespace) if has_warehouse else None
         with suppress(ttypes.AlreadyExistsException):
             self._call("create_database", ttypes.Database(namespace, None, location, {}))
 
     def _default_location(self, namespace: str, name: str) -> str:
-        return f"{self._call('get_database', namespace).locationUri.rstrip('/')}/{name}"
+        from hive_metastore import ttypes
 
-    def _add_entry(self, database: str, name: str, metadata: TableMetadata, file: str) -> None:
+        try:
+            folder = self._call("get_database", namespace).locationUri.rstrip("/")
+        except ttypes.NoSuchObjectException:
+            folder = self._new_namespace_location(namespace)
+        return f"{folder}/{name}"
+
+    def _warehouse(self) -> str | None:
+        own = (self._call("get_config_value", key, "") for key in _WAREHOUSES)
+        return super()._warehouse() or next(filter(None, own), None)
+
+    def _add_entry(
+        self, database: str, name: str, update: Update, metadata: TableMetadata, file: str
+    ) -> Refusal | None:
         """It needs no lock, since the metastore gives a name to only one table."""
         from hive_metastore import ttypes
 
@@ -134,6 +154,12 @@ class HiveCatalog(Metastore):
             ),
         )
         own = {"EXTERNAL": "TRUE", "uuid": metadata.content["table-uuid"], **_NO_STATISTICS}
+        conf = HadoopConf(self.settings, update.session_settings)
+        described = (
+            _described(metadata.properties, update, metadata, conf)
+            if update.snapshot
+            else metadata.properties
+        )
         entry = ttypes.Table(
             name,
             database,
@@ -141,10 +167,16 @@ class HiveCatalog(Metastore):
             createTime=int(time.time()),
             sd=storage,
             partitionKeys=[],
-            parameters={**metadata.properties, **own, **pointing_at(file)},
+            parameters={**described, **own, **pointing_at(file)},
             tableType="EXTERNAL_TABLE",
         )
-        self._call("create_table", entry)
+        try:
+            self._call("create_table", entry)
+        except (ttypes.InvalidObjectException, ttypes.MetaException) as error:
+            if self._parameters(database, name) is not None:
+                raise
+            return refusal_by(error)
+        return None
 
     def _repoint(
         self, database: str, name: str, update: Update, metadata: TableMetadata, file: str
@@ -166,6 +198,7 @@ class HiveCatalog(Metastore):
                 return OVERTAKEN
             entry.parameters = _described(entry.parameters, update, metadata, conf)
             entry.parameters |= pointing_at(file, update.base.recorded_path)
+            entry.sd.cols = _columns(entry.sd.cols or (), update)
             try:
                 return self._alter(database, name, entry)
             finally:
@@ -187,6 +220,8 @@ class HiveCatalog(Metastore):
         except ttypes.InvalidOperationException as error:
             if pointer_in(self._parameters(database, name)) != base:
                 raise
+            if "types incompatible" in (error.message or ""):
+                return Refusal(f"{error.message}; the metastore needs {_TYPE_CHECK}=false")
             return refusal_by(error)
         except ttypes.MetaException as error:
             if "The table has been modified" not in (error.message or ""):
@@ -225,6 +260,16 @@ def _refusal_before_sending(error: Exception) -> Refusal:
     return Refusal(reason)
 
 
+def _columns(columns: Sequence[Any], update: Update) -> list[Any]:
+    from hive_metastore import ttypes
+
+    by_name = {column.name.lower(): column for column in columns}
+    for field in changed_fields(update):
+        column = by_name.setdefault(field["name"].lower(), ttypes.FieldSchema(field["name"]))
+        column.type = hive_type(field["type"])
+    return list(by_name.values())
+
+
 def _described(
     parameters: Mapping[str, str], update: Update, metadata: TableMetadata, conf: HadoopConf
 ) -> dict[str, str]:
@@ -238,6 +283,8 @@ def _described(
             {key: value for key, value in summary.items() if key != "operation"}
         ),
     }
+    if update.schema or update.base.is_staged:
+        shown["current-schema"] = json.dumps(metadata.schema)
     outdated = {*shown, *_TOTALS}
     keeps_statistics = conf.flag("iceberg.hive.keep.stats", False)
     if not keeps_statistics:

@@ -6,16 +6,22 @@ import re
 import uuid
 
 from dv_spark.errors import UnsupportedTableError
-from dv_spark.formats.iceberg.catalogs.catalog import Catalog
+from dv_spark.formats.iceberg.catalogs.catalog import Catalog, Listing
 from dv_spark.formats.iceberg.catalogs.updates import Definition
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
 from dv_spark.storage import paths, writing
+from dv_spark.storage.settings import CatalogAccess
 from dv_spark.storage.store import Store
 
 
 def first_metadata(catalog: Catalog, definition: Definition, location: str) -> TableMetadata:
     properties = first_properties(catalog, definition)
     return TableMetadata("", definition.applied(location) | {"properties": properties})
+
+
+def staged(catalog: Catalog, definition: Definition, location: str) -> Listing:
+    content = definition.applied(location) | {"properties": first_properties(catalog, definition)}
+    return Listing(location, CatalogAccess(catalog.settings), content)
 
 
 def first_properties(catalog: Catalog, definition: Definition) -> dict[str, str]:
@@ -47,7 +53,7 @@ def encoded(metadata: TableMetadata) -> tuple[str, bytes]:
 
 def write_unique(store: Store, metadata: TableMetadata) -> str:
     """Its number follows that of `metadata.path`. It counts once a catalog points at it."""
-    previous = re.match(r"(\d+)-", metadata.path.rpartition("/")[2])
+    previous = re.match(r"(\d+)-.*\.metadata\.json", metadata.path.rpartition("/")[2])
     ending, data = encoded(metadata)
     name = f"{int(previous[1]) + 1 if previous else 0:05}-{uuid.uuid4()}{ending}"
     location = f"{metadata.folder('metadata')}/{name}"

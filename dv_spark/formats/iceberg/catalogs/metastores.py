@@ -6,28 +6,44 @@ from collections.abc import Callable, Mapping
 
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.formats.iceberg.catalogs import metadata_files
-from dv_spark.formats.iceberg.catalogs.catalog import CommittingCatalog, Listing, Refusal
+from dv_spark.formats.iceberg.catalogs.catalog import (
+    NAME_TAKEN,
+    OVERTAKEN,
+    CommittingCatalog,
+    Listing,
+    Refusal,
+    refusal_by,
+)
 from dv_spark.formats.iceberg.catalogs.client import ClientCatalog
 from dv_spark.formats.iceberg.catalogs.commit_settings import is_true
 from dv_spark.formats.iceberg.catalogs.updates import Definition, Update
-from dv_spark.formats.iceberg.metadata.shapes import FieldType
+from dv_spark.formats.iceberg.metadata.shapes import FieldType, SchemaField
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
 from dv_spark.storage.settings import CatalogAccess
 from dv_spark.storage.store import Store
 
 POINTER = "metadata_location"
 PREVIOUS_POINTER = "previous_metadata_location"
-OVERTAKEN = Refusal("another commit came first", may_pass=True)
-_HIVE_TYPES = {"long": "bigint", "timestamptz": "timestamp"}
+_HIVE_TYPES = {
+    "long": "bigint",
+    "fixed": "binary",
+    **dict.fromkeys(("time", "uuid"), "string"),
+    "timestamptz": "timestamp",
+}
 
 
 class Metastore(ClientCatalog, CommittingCatalog):
+    _NAMESPACE_FOLDER = "{}.db"
+
     @abstractmethod
     def _parameters(self, database: str, name: str) -> Mapping[str, str] | None:
         """None if nothing has that name."""
 
     @abstractmethod
-    def _add_entry(self, database: str, name: str, metadata: TableMetadata, file: str) -> None: ...
+    def _add_entry(
+        self, database: str, name: str, update: Update, metadata: TableMetadata, file: str
+    ) -> Refusal | None:
+        """It raises where the name is taken, since the entry may be ours from an earlier try."""
 
     @abstractmethod
     def _repoint(
@@ -51,14 +67,44 @@ class Metastore(ClientCatalog, CommittingCatalog):
             metadata = metadata_files.first_metadata(self, definition, location)
             file = metadata_files.write_unique(store_at(location), metadata)
             try:
-                self._add_entry(database, name, metadata, file)
+                self._add_entry(database, name, Update(metadata, 0), metadata, file)
             except Exception:
                 # The file stays, since the entry may be ours and only the answer lost.
                 if not self._is_created(database, name):
                     raise
 
+    def stage(self, table: str, definition: Definition, dry_run: bool) -> Listing | None:
+        with self.explained(table):
+            database, name = self._split(table)
+            if self._is_created(database, name):
+                return None
+            location = self._default_location(database, name)
+        if is_true(self.settings.get("unique-table-location")):
+            location += f"-{uuid.uuid4().hex}"
+        return metadata_files.staged(self, definition, location)
+
+    def register(self, table: str, store: Store, update: Update) -> Refusal | None:
+        (database, name), metadata = self._split(table), update.result()
+        try:
+            self._create_namespace(database)
+        except Exception as error:
+            return refusal_by(error)
+        file = metadata_files.write_unique(store, metadata)
+        with self.explained(table):
+            try:
+                refusal = self._add_entry(database, name, update, metadata, file)
+            except Exception:
+                found = self._parameters(database, name)
+                # After a second commit, the entry no longer shows whose the first one was.
+                if found is None or PREVIOUS_POINTER in found or found.get(POINTER) == file:
+                    raise
+                refusal = OVERTAKEN if pointer_in(found) else NAME_TAKEN
+        if refusal:
+            metadata_files.discard(store, file)
+        return refusal
+
     def commit(self, table: str, store: Store, update: Update) -> Refusal | None:
-        metadata = TableMetadata(update.base.path, update.applied())
+        metadata = update.result()
         file = metadata_files.write_unique(store, metadata)
         with self.explained(table):
             refusal = self._repoint(*self._split(table), update, metadata, file)
@@ -93,14 +139,17 @@ def pointing_at(file: str, previous: str | None = None) -> dict[str, str]:
     )
 
 
-def refusal_by(error: Exception) -> Refusal:
-    return Refusal(f"{type(error).__name__}: {error}")
+def changed_fields(update: Update) -> list[SchemaField]:
+    """The top-level fields that are new, or whose type has changed."""
+    fields = update.schema["fields"] if update.schema else ()
+    return [field for field in fields if field not in update.base.schema["fields"]]
 
 
 def hive_type(kind: FieldType) -> str:
-    """Of the types that a new table can have. Only people and other tools read it."""
+    """Only people and other tools read it."""
     if isinstance(kind, str):
-        return _HIVE_TYPES.get(kind, kind.replace(" ", ""))
+        kind = kind.lower().replace(" ", "")
+        return _HIVE_TYPES.get(kind.partition("[")[0], kind)
     if kind["type"] == "list":
         return f"array<{hive_type(kind['element'])}>"
     if kind["type"] == "map":

@@ -1,17 +1,24 @@
 """Iceberg's REST catalog."""
 
 import json
+import logging
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
 from dv_spark.errors import ConfigError
-from dv_spark.formats.iceberg.catalogs.catalog import CommittingCatalog, Listing, Refusal, Settings
-from dv_spark.formats.iceberg.catalogs.metadata_files import first_properties
+from dv_spark.formats.iceberg.catalogs.catalog import (
+    CommittingCatalog,
+    Listing,
+    Refusal,
+    Settings,
+    refusal_by,
+)
+from dv_spark.formats.iceberg.catalogs.metadata_files import first_properties, staged
 from dv_spark.formats.iceberg.catalogs.rest_access import TableSession, delegated
 from dv_spark.formats.iceberg.catalogs.rest_session import RestSession
-from dv_spark.formats.iceberg.catalogs.updates import Definition, Update
+from dv_spark.formats.iceberg.catalogs.updates import Definition, Request, Update
 from dv_spark.storage.keys.iceberg_rest import ANY_CATALOG, REST
 from dv_spark.storage.store import Store
 
@@ -19,6 +26,14 @@ if TYPE_CHECKING:
     from requests import Response
 
 _SIGN = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/sign"
+# How servers that cannot stage a table say so.
+_CANNOT_STAGE = (
+    HTTPStatus.BAD_REQUEST,
+    HTTPStatus.NOT_ACCEPTABLE,
+    HTTPStatus.UNPROCESSABLE_ENTITY,
+    HTTPStatus.NOT_IMPLEMENTED,
+)
+_log = logging.getLogger("dv_spark")
 
 
 class RestCatalog(CommittingCatalog):
@@ -33,12 +48,19 @@ class RestCatalog(CommittingCatalog):
         self._tables: dict[str, TableSession] = {}
 
     def _load(self, table: str) -> Listing | None:
-        url = self._table_url(table)
-        response = self._session.call("GET", url)
+        response = self._session.call("GET", self._table_url(table))
         if response.status_code == HTTPStatus.NOT_FOUND:
             return None
-        answer = self._session.answer(response)
-        metadata, config = answer["metadata"], answer.get("config") or {}
+        return self._listing(table, self._session.answer(response))
+
+    def _listing(
+        self, table: str, answer: Mapping[str, Any], staging: Request | None = None
+    ) -> Listing:
+        url, metadata, config = (
+            self._table_url(table),
+            answer["metadata"],
+            answer.get("config") or {},
+        )
         restrictions = {"read-restrictions": answer.get("read-restrictions") or {}}
         for section in (ANY_CATALOG, REST):
             section.check({**self.settings, **config, **restrictions}, listed_only=True)
@@ -46,7 +68,8 @@ class RestCatalog(CommittingCatalog):
         if signing is not None or self._signs_by_table:
             settings["rest.remote-signing.endpoint"] = f"{url}/sign"
             settings["rest.remote-signing.config"] = json.dumps(signing or {})
-        session = self._tables[table] = TableSession(self._session, url, config.get("token"))
+        session = TableSession(self._session, url, config.get("token"), staging)
+        self._tables[table] = session
         access = delegated(session, settings, answer, metadata["location"] + "/")
         return Listing(answer.get("metadata-location") or metadata["location"], access, metadata)
 
@@ -58,6 +81,39 @@ class RestCatalog(CommittingCatalog):
             if self._session.call("GET", url).status_code == HTTPStatus.NOT_FOUND:
                 self._add(url.rpartition("/")[0], {"namespace": namespace, "properties": {}})
             self._add(f"{url}/tables", {"name": name, **request})
+
+    def stage(self, table: str, definition: Definition, dry_run: bool) -> Listing | None:
+        """The server picks the location and the fields' ids, and may hand out credentials."""
+        url = f"{self._namespace_url(table)}/tables"
+        request = definition.as_request(first_properties(self, definition))
+        request = {"name": table.rpartition(".")[2], **request}
+        if dry_run:  # Some servers keep a record of what they stage.
+            return staged(self, definition, f"/{quote(table, safe='')}")
+        with self.explained(table):
+            staging = {**request, "stage-create": True}
+            response = self._session.call("POST", url, staging)
+            if response.status_code == HTTPStatus.NOT_FOUND:
+                self._create_namespace(table)
+                response = self._session.call("POST", url, staging)
+            if response.status_code in _CANNOT_STAGE:
+                self._create_namespace(table)
+                self._add(url, request)
+                _log.warning(
+                    "The catalog %r stages no tables, so %r starts empty.", self.name, table
+                )
+                return None
+            if response.status_code == HTTPStatus.CONFLICT:
+                return None
+            answer = self._session.answer(response)
+            staging["location"] = answer["metadata"]["location"]
+            return self._listing(table, answer, staging)
+
+    def register(self, table: str, store: Store, update: Update) -> Refusal | None:
+        try:
+            self._create_namespace(table)
+        except Exception as error:
+            return refusal_by(error)
+        return self.commit(table, store, update)
 
     def commit(self, table: str, store: Store, update: Update) -> Refusal | None:
         *namespace, name = table.split(".")
@@ -71,6 +127,13 @@ class RestCatalog(CommittingCatalog):
             if not 300 <= status < 500 or status == HTTPStatus.REQUEST_TIMEOUT:
                 raise OSError(self._session.described(response))
         return Refusal(self._session.described(response), status == HTTPStatus.CONFLICT)
+
+    def _create_namespace(self, table: str) -> None:
+        url = self._namespace_url(table)
+        if self._session.call("GET", url).status_code == HTTPStatus.NOT_FOUND:
+            self._add(
+                url.rpartition("/")[0], {"namespace": table.split(".")[:-1], "properties": {}}
+            )
 
     def _add(self, url: str, body: Mapping[str, object]) -> None:
         response = self._session.call("POST", url, body, changes_table=True)

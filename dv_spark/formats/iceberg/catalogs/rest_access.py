@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -44,9 +45,14 @@ class TableSession:
     catalog: RestSession
     url: str | None = None  # Unknown where a connector has loaded the table.
     token: str | None = None
+    staging: Mapping[str, object] | None = None  # The request that staged it, if it is new.
 
     def load(self) -> Mapping[str, Any]:
-        answer = self.catalog.answer(self.catalog.call("GET", f"{self.url}?snapshots=refs"))
+        response = self.catalog.call("GET", f"{self.url}?snapshots=refs")
+        if self.staging and response.status_code == HTTPStatus.NOT_FOUND:
+            # Until its first commit, only staging it again brings new credentials.
+            response = self.catalog.call("POST", str(self.url).rpartition("/")[0], self.staging)
+        answer = self.catalog.answer(response)
         self.token = (answer.get("config") or {}).get("token")
         return dict(answer)
 

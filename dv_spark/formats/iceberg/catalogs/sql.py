@@ -3,11 +3,18 @@
 from collections.abc import Callable
 from contextlib import suppress
 
+from dv_spark.errors import ConfigError
 from dv_spark.formats.iceberg.catalogs import metadata_files
-from dv_spark.formats.iceberg.catalogs.catalog import CommittingCatalog, Listing, Refusal
+from dv_spark.formats.iceberg.catalogs.catalog import (
+    NAME_TAKEN,
+    OVERTAKEN,
+    CommittingCatalog,
+    Listing,
+    Refusal,
+    refusal_by,
+)
 from dv_spark.formats.iceberg.catalogs.client import ClientCatalog
 from dv_spark.formats.iceberg.catalogs.updates import Definition, Update
-from dv_spark.formats.iceberg.metadata.table import TableMetadata
 from dv_spark.storage.settings import CatalogAccess
 from dv_spark.storage.store import Store
 
@@ -44,9 +51,38 @@ class SqlCatalog(ClientCatalog, CommittingCatalog):
         with self.explained(table), suppress(IntegrityError):
             self._execute(insert, self._key(table) | {"new": new})
 
+    def stage(self, table: str, definition: Definition, dry_run: bool) -> Listing:
+        namespace, _, name = table.rpartition(".")
+        if not namespace:
+            raise ConfigError(f"Give {table!r} as namespace.name.")
+        with self.explained(table):
+            return metadata_files.staged(self, definition, self._default_location(namespace, name))
+
+    def register(self, table: str, store: Store, update: Update) -> Refusal | None:
+        from sqlalchemy import inspect
+        from sqlalchemy.exc import IntegrityError
+
+        try:
+            columns = inspect(self._client.engine).get_columns("iceberg_tables")
+            self._create_namespace(table.rpartition(".")[0])
+        except IntegrityError:
+            return OVERTAKEN
+        except Exception as error:
+            return refusal_by(error)
+        row = {"catalog_name": ":catalog", "table_namespace": ":namespace", "table_name": ":name"}
+        row["metadata_location"] = ":new"
+        if any(column["name"] == "iceberg_type" for column in columns):
+            row["iceberg_type"] = "'TABLE'"
+        insert = f"INSERT INTO iceberg_tables ({', '.join(row)}) VALUES ({', '.join(row.values())})"
+        location = metadata_files.write_unique(store, update.result())
+        with self.explained(table), suppress(IntegrityError):
+            self._execute(insert, self._key(table) | {"new": location})
+            return None
+        metadata_files.discard(store, location)
+        return NAME_TAKEN
+
     def commit(self, table: str, store: Store, update: Update) -> Refusal | None:
-        metadata = TableMetadata(update.base.path, update.applied())
-        location = metadata_files.write_unique(store, metadata)
+        location = metadata_files.write_unique(store, update.result())
         with self.explained(table):
             changed = self._execute(
                 "UPDATE iceberg_tables "

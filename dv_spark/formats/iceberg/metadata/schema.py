@@ -30,6 +30,7 @@ _KINDS = {
     "uuid": "string",
 }
 
+NAME_MAPPING = "schema.name-mapping.default"
 PLACE_COLUMNS = (
     Column("_file", "string", False, derived=Derived.INPUT_FILE_NAME),
     Column("_pos", "long", False, derived=Derived.POSITION),
@@ -48,7 +49,7 @@ class SchemaReader:
         self._metadata = metadata
         for schema in metadata.schemas.values():
             require_shallow(schema)
-        mapping = metadata.properties.get("schema.name-mapping.default")
+        mapping = metadata.properties.get(NAME_MAPPING)
         self.has_name_mapping = mapping is not None
         self._mapped_names = dict(_mapped_names(json.loads(mapping or "[]")))
         self._partition_sources: Collection[int | None] = {
@@ -78,6 +79,9 @@ class SchemaReader:
         for each in (*(s for _, s in sorted(self._metadata.schemas.items())), schema):
             found.update(_references(self.columns(each), ()))
         return found
+
+    def current_references(self) -> dict[int, Reference]:
+        return dict(_references(self.columns(self._metadata.schema), ()))
 
     def _field(self, field: SchemaField) -> Column:
         column = self._type(field["name"], field["id"], field["type"], field["required"])
@@ -119,9 +123,9 @@ def walk(kind: FieldType) -> Iterator[tuple[int, FieldType]]:
 def _with_kind(column: Column, kind: str) -> Column:
     if kind == "variant":
         return replace(column, type_name=kind, children=VARIANT_PARTS, holds_variant=True)
-    if re.fullmatch(r"fixed\[\d+\]", kind):
-        kind = "binary"
-    elif kind.startswith(("geometry", "geography")):
+    if fixed := re.fullmatch(r"fixed\[(\d+)\]", kind):
+        return replace(column, type_name="binary", fixed_length=int(fixed[1]))
+    if kind.startswith(("geometry", "geography")):
         kind = kind.partition("(")[0]
     if primitive_type(_KINDS.get(kind, kind)) is None:
         raise UnsupportedTableError(

@@ -70,6 +70,8 @@ class PartitionField:
 
 
 class TableMetadata:
+    is_staged = False  # The table does not exist yet, and its first commit creates it.
+
     @classmethod
     def read(cls, store: Store, path: str) -> "TableMetadata":
         data = store.read(path)
@@ -109,6 +111,10 @@ class TableMetadata:
     @property
     def current_snapshot_id(self) -> int | None:
         return snapshot["snapshot-id"] if (snapshot := self.current_snapshot) else None
+
+    @property
+    def current_sequence_number(self) -> int:
+        return (self.current_snapshot or {}).get("sequence-number", 0)
 
     @property
     def unpartitioned_spec_id(self) -> int | None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,13 +11,21 @@ import pyarrow.compute as pc
 from dv_spark.errors import ConfigError, UnsupportedTableError
 from dv_spark.formats.iceberg.metadata.schema import LINEAGE_COLUMNS, walk
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
-from dv_spark.formats.iceberg.metadata.transforms import VOID, Transform, transformed
+from dv_spark.formats.iceberg.metadata.transforms import VOID, Transform, result_column, transformed
+from dv_spark.formats.iceberg.write.metrics_modes import MetricsModes
 from dv_spark.formats.iceberg.write.new_table import partition_fields
 from dv_spark.model.schema import Column, Reference
 from dv_spark.model.snapshot import Snapshot
 from dv_spark.model.transaction import NewFileRules, Partitioner
 
-_LONGEST_BOUND = 64
+if TYPE_CHECKING:
+    from dv_spark.formats.iceberg.snapshot import IcebergSnapshot
+
+# By Iceberg's names. A codec that pyarrow lacks changes no row, so the default stands in for it.
+_CODECS = {
+    **{codec: codec for codec in ("snappy", "gzip", "brotli", "lz4")},
+    **{"uncompressed": "none", "lz4_raw": "lz4"},
+}
 _UNWRITABLE = {
     *("uuid", "fixed", "time", "timestamp_ns", "timestamptz_ns"),
     *("variant", "unknown", "geometry", "geography"),
@@ -32,16 +40,26 @@ class _Source(NamedTuple):
     transform: Transform
 
 
-def new_file_rules(
-    snapshot: Snapshot, metadata: TableMetadata, partition_by: Sequence[str] | None
-) -> NewFileRules:
+def require_writable_types(metadata: TableMetadata) -> None:
     for _, kind in walk(metadata.schema):
         name = re.split(r"\W", kind.strip().lower())[0] if isinstance(kind, str) else None
         if name in _UNWRITABLE:
             raise UnsupportedTableError(
-                f"{metadata.location!r} has a column of the type {name}, which upsert cannot "
+                f"{metadata.location!r} has a column of the type {name}, which dv_spark cannot "
                 "write. Use the Iceberg Spark runtime."
             )
+
+
+def require_writable_spec(snapshot: "IcebergSnapshot", spec_id: int) -> None:
+    """A manifest must state the type of each partition field."""
+    for field in snapshot.metadata.specs[spec_id]:
+        source = snapshot.delete_rules.fields.get(field.source_id or -1)
+        result_column(source.leaf if source else None, field.transform)
+
+
+def new_file_rules(
+    snapshot: Snapshot, metadata: TableMetadata, partition_by: Sequence[str] | None
+) -> NewFileRules:
     if partition_by is not None:
         wanted = partition_fields(metadata.schema, partition_by)
         found = [(field.source_id, field.transform.text) for field in metadata.default_spec]
@@ -49,12 +67,15 @@ def new_file_rules(
             raise ConfigError(
                 f"{metadata.location!r} has other partitions than partition_by. Leave it out."
             )
-    properties = metadata.properties
-    metrics = {v for k, v in properties.items() if k.startswith("write.metadata.metrics.")}
+    properties, modes = metadata.properties, MetricsModes(metadata)
     return NewFileRules(
         max(1, int(properties.get("write.target-file-size-bytes", 512 << 20))),
-        None if metrics & {"none", "counts"} else _LONGEST_BOUND,
+        modes.longest_bound,
         LINEAGE_COLUMNS if LINEAGE_COLUMNS[0] in snapshot.hidden_columns else (),
+        measured=modes.measured,
+        compression=_CODECS.get(
+            properties.get("write.parquet.compression-codec", "").lower(), "zstd"
+        ),
     )
 
 

@@ -111,7 +111,8 @@ class ManifestWriter:
         path, size = self._write(
             f"{uuid.uuid4()}-m{len(self.written)}.avro", schema, records, header
         )
-        live = (e.sequence_number or 0 for e in entries if e.status is Status.EXISTING)
+        ages = (e.sequence_number for e in entries if e.status is not Status.DELETED)
+        live = (age for age in ages if age is not None)
         rows = {s: [e.file["record_count"] for e in entries if e.status is s] for s in Status}
         return {
             "manifest_path": path,

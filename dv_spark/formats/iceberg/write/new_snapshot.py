@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import pyarrow.compute as pc
 
 from dv_spark.formats.iceberg.metadata.manifests import Manifest, entries_of, live_count
+from dv_spark.formats.iceberg.metadata.schema import SchemaReader
 from dv_spark.formats.iceberg.metadata.shapes import (
     PATH_FIELD_ID,
     Content,
@@ -27,7 +28,9 @@ from dv_spark.formats.iceberg.metadata.table import SnapshotOperation, TableMeta
 from dv_spark.formats.iceberg.scan.entry_checks import is_vector
 from dv_spark.formats.iceberg.write.content_files import describe_deletes, describe_file
 from dv_spark.formats.iceberg.write.foreign_fields import Foreign
+from dv_spark.formats.iceberg.write.live_files import DeleteId, Place, needless_deletes, places_of
 from dv_spark.formats.iceberg.write.manifest_writer import Entry, ManifestWriter
+from dv_spark.formats.iceberg.write.metrics_modes import MetricsModes
 from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.pending_change import Change, NewDeletes, NewFile, RemovedFile
 from dv_spark.model.transaction import Operation
@@ -44,19 +47,23 @@ _MERGE_FROM = 100
 
 
 class NewSnapshot:
-    """`metadata` has the format version and specs of the commit. `spec_id` is that of new data."""
+    """`metadata` has the format version, schema and specs of the commit.
+
+    `planned` is the state that the change has read, with the schema of its new files.
+    """
 
     def __init__(
         self,
         base: IcebergSnapshot,
         metadata: TableMetadata,
         change: Change,
-        spec_id: int,
+        planned: TableMetadata,
         operation: Operation,
         isolation: str | None = None,
     ) -> None:
-        self._base, self._metadata, self._change, self._spec_id = base, metadata, change, spec_id
-        self._is_migration, self._isolation = operation is Operation.MIGRATE, isolation
+        self._base, self._metadata, self._change, self._planned = base, metadata, change, planned
+        self._purpose, self._isolation = operation, isolation
+        self._needless: frozenset[DeleteId] = frozenset()
         self._targets = {base.locator.comparable(d.recorded_data_file): d for d in change.deletions}
         self._counts: Counter[str] = Counter()
         self.json: SnapshotRecord = {
@@ -83,7 +90,10 @@ class NewSnapshot:
         The work between two attempts then follows what was committed meanwhile, not the table.
         """
         manifests = self._base.manifests()
-        if refused and refused._still_fits(self._base, self._metadata):
+        if self._purpose is Operation.PURGE:
+            live, started = [m for _, m in manifests], self._planned.current_sequence_number
+            self._needless = needless_deletes(self._base, live, self._change, started)
+        if refused and refused._still_fits(self):
             self._take_over(refused)
             seen = _first_row_ids(refused._base)
             self._write_manifests([m for m in manifests if m[0]["manifest_path"] not in seen], ())
@@ -97,10 +107,11 @@ class NewSnapshot:
         self.json |= self.writer.manifest_list(self._own + kept, self._base.manifest_list.file)
         self.json["summary"] = self._summary(self._own + kept, [m for _, m in manifests])
 
-    def _still_fits(self, base: IcebergSnapshot, metadata: TableMetadata) -> bool:
+    def _still_fits(self, later: NewSnapshot) -> bool:
         # The first commit after an upgrade gives row ids to manifests, and keeps their paths.
-        is_kept = _first_row_ids(self._base).items() <= _first_row_ids(base).items()
-        return is_kept and metadata.specs == self._metadata.specs
+        is_kept = _first_row_ids(self._base).items() <= _first_row_ids(later._base).items()
+        has_same_specs = later._metadata.specs == self._metadata.specs
+        return is_kept and has_same_specs and later._needless == self._needless
 
     def _take_over(self, refused: NewSnapshot) -> None:
         """Added entries hold the snapshot's id, and inherit its sequence number from their row."""
@@ -113,7 +124,7 @@ class NewSnapshot:
             self._own.append({**row, "sequence_number": new, "min_sequence_number": lowest})
 
     def _new_writer(self) -> ManifestWriter:
-        fields = self._base.delete_rules.fields
+        fields = SchemaReader(self._metadata).references(self._metadata.schema)
         return ManifestWriter(self._base.store, self._metadata, fields, self.json)
 
     def _write_manifests(
@@ -147,6 +158,10 @@ class NewSnapshot:
         comparable = self._base.locator.comparable
         if file["content"] == Content.DATA:
             return isinstance(self._targets.get(comparable(file["file_path"])), RemovedFile)
+        if self._needless:
+            offset = file.get("content_offset") if is_puffin(file) else None
+            if (self._base.locator.actual(file["file_path"]), offset) in self._needless:
+                return True
         if file["content"] == Content.EQUALITY_DELETES:
             return DeleteKind.EQUALITY in self._change.absorbs
         if DeleteKind.POSITION in self._change.absorbs and not is_puffin(file):
@@ -163,13 +178,9 @@ class NewSnapshot:
     def _additions(
         self, manifests: Sequence[Manifest], files: Sequence[NewFile]
     ) -> Iterator[tuple[int, Entry]]:
-        columns = {column.name: column for column in self._base.columns}
-        for file in files:
-            spec_id = self._metadata.unpartitioned_spec_id if file.equality_ids else self._spec_id
-            assert spec_id is not None
-            yield spec_id, Entry(Status.ADDED, describe_file(file, columns), file.partition)
+        yield from self._new_files(manifests, files) if files else ()
         # Positions go by their data file's own spec and partition.
-        for manifest in manifests if self._targets else ():
+        for manifest in manifests if self._change.deletes else ():
             for file in manifest.entries.select(["content", "file_path", "partition"]).to_pylist():
                 deletes = self._targets.get(self._base.locator.comparable(file["file_path"]))
                 if file["content"] == Content.DATA and isinstance(deletes, NewDeletes):
@@ -178,6 +189,26 @@ class NewSnapshot:
                         manifest.spec_id,
                         Entry(Status.ADDED, describe_deletes(deletes), partition),
                     )
+
+    def _new_files(
+        self, manifests: Sequence[Manifest], files: Sequence[NewFile]
+    ) -> Iterator[tuple[int, Entry]]:
+        planned, modes = self._planned, MetricsModes(self._planned)
+        columns = {column.name: column for column in SchemaReader(planned).columns(planned.schema)}
+        inputs = {file.beside for file in files if file.beside}
+        places = places_of(self._base, manifests, inputs) if inputs else {}
+        # Rows that only move keep their age, so that equality deletes made meanwhile still apply.
+        age = planned.current_sequence_number if self._purpose is Operation.PURGE else None
+        for file in files:
+            spec_id: int | None = planned.content["default-spec-id"]
+            spec_id = self._metadata.unpartitioned_spec_id if file.equality_ids else spec_id
+            assert spec_id is not None
+            place = places[file.beside] if file.beside else Place(spec_id, file.partition)
+            described = modes.limited(describe_file(file, columns))
+            yield (
+                place.spec_id,
+                Entry(Status.ADDED, described, place.partition, sequence_number=age),
+            )
 
     def _count(self, entry: Entry) -> None:
         file, counts = entry.file, self._counts
@@ -213,16 +244,18 @@ class NewSnapshot:
 
     def _operation(self) -> SnapshotOperation:
         change = self._change
-        if self._is_migration:
+        if self._purpose is Operation.PURGE:
+            return SnapshotOperation.REPLACE
+        if self._purpose is Operation.MIGRATE:
             # A compaction looks for new deletes only in overwrites and deletes. One that began
             # before an equality delete must see the positions that now stand for it.
             removes_data = self._counts["deleted-data-files"]
             is_plain = change.absorbs == {DeleteKind.POSITION} and not removes_data
             return SnapshotOperation.REPLACE if is_plain else SnapshotOperation.OVERWRITE
-        if not self._counts["added-data-files"]:
-            return SnapshotOperation.DELETE
-        deletes = change.deletions or change.absorbs or self._counts["added-delete-files"]
-        return SnapshotOperation.OVERWRITE if deletes else SnapshotOperation.APPEND
+        if not (change.deletions or change.absorbs or self._counts["added-delete-files"]):
+            return SnapshotOperation.APPEND
+        adds_rows = self._counts["added-data-files"]
+        return SnapshotOperation.OVERWRITE if adds_rows else SnapshotOperation.DELETE
 
 
 def _totals(manifests: Sequence[Manifest]) -> dict[str, int]:
@@ -254,7 +287,7 @@ def _too_many_small(manifests: Listed) -> set[str]:
 
 
 def _files(manifest: Manifest) -> list[ContentFile]:
-    names = ["content", "file_path", "file_format"]
+    names = ["content", "file_path", "file_format", "content_offset"]
     # The path that both bounds give counts as a reference.
     target = pc.coalesce(*manifest.entries.select(["referenced_data_file", "bounded_path"]).columns)
     return list(

@@ -73,26 +73,27 @@ def partition_fields(schema: TableSchema, partition_by: Sequence[str]) -> list[S
 def _struct(struct: Mapping[str, Any], ids: Iterator[int]) -> TableSchema:
     numbered = [(next(ids), field) for field in struct["fields"]]
     fields: list[SchemaField] = [
-        {"id": n, "name": f["name"], "required": False, "type": _type(f["type"], ids)}
+        {"id": n, "name": f["name"], "required": False, "type": iceberg_type(f["type"], ids)}
         for n, f in numbered
     ]
     return {"type": "struct", "fields": fields}
 
 
-def _type(kind: Any, ids: Iterator[int]) -> FieldType:
+def iceberg_type(kind: Any, ids: Iterator[int]) -> FieldType:
+    """From Spark's JSON form. Its parts are optional, and take their ids from `ids`."""
     name = kind if isinstance(kind, str) else kind["type"]
     if name == "struct":
         return _struct(kind, ids)
     if name == "array":
-        element = {"element-id": next(ids), "element": _type(kind["elementType"], ids)}
+        element = {"element-id": next(ids), "element": iceberg_type(kind["elementType"], ids)}
         return {"type": "list", **element, "element-required": False}
     if name == "map":
         numbers = {"key-id": next(ids), "value-id": next(ids), "value-required": False}
         return {
             "type": "map",
             **numbers,
-            **{p: _type(kind[f"{p}Type"], ids) for p in ("key", "value")},
+            **{p: iceberg_type(kind[f"{p}Type"], ids) for p in ("key", "value")},
         }
     if name not in _TYPES and not name.startswith("decimal("):
-        raise ConfigError(f"A new table cannot have the type {name}. Cast the column to another.")
+        raise ConfigError(f"Iceberg cannot have the type {name}. Cast the column to another.")
     return _TYPES.get(name, name)

@@ -5,18 +5,23 @@ from __future__ import annotations
 import logging
 import random
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from dv_spark.errors import CatalogBusyError, ConfigError, DvError, UnsupportedTableError
 from dv_spark.formats.iceberg.catalogs.catalog import Refusal, Unsettled, committing
 from dv_spark.formats.iceberg.catalogs.updates import Update
+from dv_spark.formats.iceberg.metadata.schema import LINEAGE_COLUMNS, SchemaReader
+from dv_spark.formats.iceberg.metadata.shapes import TableSchema
 from dv_spark.formats.iceberg.metadata.table import SnapshotOperation, TableMetadata
-from dv_spark.formats.iceberg.write import data_rules
+from dv_spark.formats.iceberg.write import data_rules, live_files, schema_evolution
 from dv_spark.formats.iceberg.write.new_snapshot import NewSnapshot
 from dv_spark.formats.optimistic_commit import MOST_ROUNDS, OptimisticTransaction
 from dv_spark.model.delete_files import DeleteKind
+from dv_spark.model.files import FileSet
+from dv_spark.model.schema import Column, ColumnPath
+from dv_spark.model.schema_changes import SchemaChange
 from dv_spark.model.transaction import (
     Committed,
     DeleteEncoding,
@@ -38,7 +43,11 @@ _RESENDS = 4
 _PAUSE_SECONDS = 0.2
 # A table property, unlike a snapshot's summary, outlives the snapshot.
 _BATCH_PROPERTY = "dv-spark.batch-id."
-_SHAPE = ("table-uuid", "format-version", "current-schema-id", "default-spec-id")
+# What must not change under a commit. The files of a purge suit any later schema and partitioning.
+_SHAPE_FOR_PURGE = ("table-uuid", "format-version")
+_SHAPE = (*_SHAPE_FOR_PURGE, "current-schema-id", "default-spec-id")
+_SHAPE_FOR_NEW_SCHEMA = (*_SHAPE, "last-column-id", "schemas")
+_KEEP_OLD_ROWS = {SnapshotOperation.APPEND, SnapshotOperation.REPLACE}
 _LEVELS = {Isolation.SERIALIZABLE: "serializable", Isolation.SNAPSHOT: "snapshot"}
 _ISOLATION_KEYS = {
     Operation.DELETE: "write.delete.isolation-level",
@@ -56,6 +65,7 @@ class _Refused:
 class IcebergTransaction(OptimisticTransaction):
     snapshot: IcebergSnapshot
     _refused: NewSnapshot | None = None
+    _new_schema: TableSchema | None = None
 
     def __init__(self, snapshot: IcebergSnapshot, intent: Intent) -> None:
         if staging := [key for key in intent.session_settings if key.startswith("spark.wap.")]:
@@ -64,6 +74,7 @@ class IcebergTransaction(OptimisticTransaction):
             )
         super().__init__(snapshot)
         self._metadata, self._operation = snapshot.metadata, intent.operation
+        self._planned, self._columns = snapshot.metadata, snapshot.columns
         self._catalog = committing(snapshot.origin.catalog)
         self._format_version = _format_version(self._metadata, intent)
         self.data_folder = self._metadata.folder("data")
@@ -79,17 +90,43 @@ class IcebergTransaction(OptimisticTransaction):
         )
         key = _ISOLATION_KEYS.get(intent.operation)
         self._level = self._isolation(key, _LEVELS) if key else None
+        if intent.operation is Operation.PURGE and snapshot.has_deletes:
+            _require_faithful_copies(snapshot)
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self._columns
+
+    def can_widen(self, path: ColumnPath, type_name: str) -> bool:
+        return schema_evolution.can_widen(self.snapshot.columns, path, type_name)
+
+    def alter(self, changes: Sequence[SchemaChange]) -> None:
+        if not changes:
+            return
+        self._new_schema = schema_evolution.evolved(self._metadata, self.snapshot.columns, changes)
+        self._planned = self._update(self._metadata, adds_spec=False).result()
+        self._columns = SchemaReader(self._planned).columns(self._new_schema)
+
+    def partitions_of(self, files: FileSet) -> Sequence[Hashable]:
+        paths, manifests = files.paths.to_pylist(), (m for _, m in self.snapshot.manifests())
+        places = live_files.places_of(self.snapshot, manifests, paths)
+        for spec_id in {place.spec_id for place in places.values()}:
+            data_rules.require_writable_spec(self.snapshot, spec_id)
+        # As text, NaN equals NaN and -0.0 differs from 0.0.
+        return [repr(places[path]) for path in paths]
 
     def last_batch(self, app_id: str) -> int | None:
         text = self.snapshot.properties.get(_BATCH_PROPERTY + app_id)
         return None if text is None else int(text)
 
     def new_file_rules(self, partition_by: Sequence[str] | None = None) -> NewFileRules:
-        return data_rules.new_file_rules(self.snapshot, self._metadata, partition_by)
+        if self._operation is not Operation.PURGE:  # A purge with work to do was checked at once.
+            data_rules.require_writable_types(self._planned)
+        return data_rules.new_file_rules(self.snapshot, self._planned, partition_by)
 
     def partitioner(self) -> Partitioner | None:
-        fields = self.snapshot.delete_rules.fields
-        return data_rules.partitioner(self._metadata, self.snapshot.columns, fields)
+        fields = SchemaReader(self._planned).references(self._planned.schema)
+        return data_rules.partitioner(self._planned, self.columns, fields)
 
     @property
     def _new_properties(self) -> dict[str, str]:
@@ -103,16 +140,25 @@ class IcebergTransaction(OptimisticTransaction):
     def _written(self) -> Iterable[str]:
         return [*super()._written(), *(self._refused.files if self._refused else ())]
 
+    def _update(
+        self, base: TableMetadata, adds_spec: bool, properties: Mapping[str, str] | None = None
+    ) -> Update:
+        schema = self._new_schema
+        mapping = schema_evolution.mapping_properties(base, schema) if schema else {}
+        return Update(
+            base, self._format_version, adds_spec, {**mapping, **(properties or {})}, schema
+        )
+
     def _commit(self) -> Committed | Unknown:
         base, refusals = self.snapshot, 0
         for _ in range(MOST_ROUNDS):
             # An update may change a row's partition, so keys are deleted from the whole table.
             adds_spec = self._has_keys and base.metadata.unpartitioned_spec_id is None
-            update = Update(base.metadata, self._format_version, adds_spec, self._new_properties)
-            spec_id = self._metadata.content["default-spec-id"]
-            metadata = TableMetadata(base.metadata.path, update.applied())
+            update = self._update(base.metadata, adds_spec, self._new_properties)
             level = _LEVELS[self._level] if self._level else None
-            new = NewSnapshot(base, metadata, self._change, spec_id, self._operation, level)
+            new = NewSnapshot(
+                base, update.result(), self._change, self._planned, self._operation, level
+            )
             new.write(self._refused)
             writing.remove(base.store, self._refused.files - new.files if self._refused else ())
             update = replace(update, snapshot=new.json, session_settings=self._session_settings)
@@ -158,9 +204,10 @@ class IcebergTransaction(OptimisticTransaction):
         committed = Committed(update.snapshot_id, self._change)
         failure: DvError | None = None
         for _ in range(_RESENDS):
+            send = self._catalog.register if update.base.is_staged else self._catalog.commit
             refusal = None
             try:
-                refusal = self._catalog.commit(base.origin.table, self.snapshot.store, update)
+                refusal = send(base.origin.table, self.snapshot.store, update)
                 if refusal is None:
                     return committed
             except Unsettled as error:
@@ -177,6 +224,8 @@ class IcebergTransaction(OptimisticTransaction):
             else:
                 if latest.metadata.has_snapshot(update.snapshot_id):
                     return committed
+                if update.base.is_staged and _is_other_table(update.base, latest.metadata):
+                    raise self.conflict("another writer created it first")
                 # A request that went unanswered can land for as long as its parent is current.
                 # It may also have landed and expired, unless all that followed the parent is known.
                 others = latest.metadata.operations_since(update.base.current_snapshot_id)
@@ -198,11 +247,14 @@ class IcebergTransaction(OptimisticTransaction):
         def differ(keys: Iterable[str]) -> bool:
             return any(before.properties.get(key) != now.properties.get(key) for key in keys)
 
-        if any(before.content.get(key) != now.content.get(key) for key in _SHAPE):
-            raise self.conflict("its schema, partitioning or format version changed")
+        is_purge = self._operation is Operation.PURGE
+        shape = _SHAPE_FOR_NEW_SCHEMA if self._new_schema else _SHAPE
+        for key in _SHAPE_FOR_PURGE if is_purge else shape:
+            if before.content.get(key) != now.content.get(key):
+                raise self.conflict("its schema, partitioning or format version changed")
         if differ(self._new_properties):
             raise self.conflict("the same application committed a batch")
-        if differ(_ISOLATION_KEYS.values()):
+        if self._level and differ(_ISOLATION_KEYS.values()):
             raise self.conflict("its isolation level changed")
         operations = now.operations_since(base.version)
         if operations is None:
@@ -210,16 +262,43 @@ class IcebergTransaction(OptimisticTransaction):
         # Equality deletes apply to whatever came before them, so they depend on nothing read.
         if self._has_keys and not self._change.deletions:
             return
-        if operations - (set() if self._change.absorbs else {SnapshotOperation.APPEND}):
+        if not is_purge and operations - (set() if self._change.absorbs else _KEEP_OLD_ROWS):
             raise self.conflict("another commit changed rows that were read")
-        if operations and self._level is not Isolation.SNAPSHOT:
-            known = (base.metadata.current_snapshot or {}).get("sequence-number", 0)
-            self._catch_up(latest.appended_after(known))
+        if operations - {SnapshotOperation.APPEND}:
+            self._require_targets_unchanged(base, latest)
+        # A rewrite's output is no older than the rows in it, so appended rows are still found.
+        if SnapshotOperation.APPEND in operations and self._level is Isolation.SERIALIZABLE:
+            self._catch_up(latest.appended_after(base.metadata.current_sequence_number))
+
+    def _require_targets_unchanged(self, base: IcebergSnapshot, latest: IcebergSnapshot) -> None:
+        """Whatever the commits between call themselves, the two states tell what they did."""
+        targets = {each.data_file for each in self._change.deletions}
+        before, now = (live_files.positions_deleted_from(s, targets) for s in (base, latest))
+        if before.keys() != now.keys():
+            raise self.conflict("another commit removed or rewrote a file that it changes")
+        if before != now:
+            raise self.conflict("another commit changed the deletes of a file that it changes")
+
+
+def _is_other_table(first: TableMetadata, second: TableMetadata) -> bool:
+    return first.content.get("table-uuid") != second.content.get("table-uuid")
+
+
+def _require_faithful_copies(snapshot: IcebergSnapshot) -> None:
+    data_rules.require_writable_types(snapshot.metadata)
+    hidden = [column for column in LINEAGE_COLUMNS if column not in snapshot.hidden_columns]
+    if hidden and snapshot.metadata.format_version >= 3:
+        raise UnsupportedTableError(
+            f"{snapshot.location!r} has a column called {hidden[0].name}, so its rows would lose "
+            "their lineage when they move. Rename the column."
+        )
 
 
 def _format_version(metadata: TableMetadata, intent: Intent) -> int:
     table, version = metadata.location, metadata.format_version
     kind = intent.delete_kind
+    if intent.operation is Operation.PURGE:
+        return version
     if version == 1:
         raise UnsupportedTableError(
             f"{table!r} has format version 1, which has no deletes. Set its format-version to 2."
@@ -230,9 +309,14 @@ def _format_version(metadata: TableMetadata, intent: Intent) -> int:
             'Use "dv".'
         )
     if kind is DeleteKind.VECTOR and version < 3 and not intent.upgrade:
+        is_migration = intent.operation is Operation.MIGRATE
+        other_way = (
+            'to="pos" (--to pos)' if is_migration else 'delete_mode="pos" (--delete-mode pos)'
+        )
         raise ConfigError(
             f"Vectors need format version 3, and {table!r} has {version}. The upgrade is one-way: "
             "readers without version 3, such as Iceberg's libraries before 1.8, would lose the "
-            "table. Pass upgrade=True (--upgrade) to do it."
+            f"table. Pass upgrade=True (--upgrade) to do it, or {other_way} to write position "
+            "delete files, which need no upgrade."
         )
     return 3 if kind is DeleteKind.VECTOR else version

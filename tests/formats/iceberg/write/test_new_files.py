@@ -5,8 +5,8 @@ from pyiceberg.catalog import load_catalog
 
 from dv_spark import UnsupportedTableError
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
-from dv_spark.formats.iceberg.write.data_rules import new_file_rules
-from dv_spark.formats.opening import find_table, open_snapshot
+from dv_spark.formats.iceberg.write.data_rules import require_writable_types
+from dv_spark.formats.opening import find_table
 from dv_spark.formats.table_request import TableRequest
 from dv_spark.model.delete_files import DeleteKind
 from tests.support.delta import struct
@@ -18,8 +18,8 @@ from tests.support.s3 import SECRET
 def test_a_type_that_cannot_be_written_is_refused_in_any_spelling(tmp_path, kind):
     table = IcebergTable(tmp_path, [column(1, "id", "long"), column(2, "odd", kind)])
     metadata = TableMetadata(str(table.metadata_file), table.metadata)
-    with pytest.raises(UnsupportedTableError, match="upsert cannot write"):
-        new_file_rules(open_snapshot(TableRequest(table)), metadata, None)
+    with pytest.raises(UnsupportedTableError, match="cannot write"):
+        require_writable_types(metadata)
 
 
 def test_a_new_table_shows_no_secret_of_its_catalog(tmp_path):

@@ -44,7 +44,7 @@ def test_pyicebergs_overcount_is_neither_refused_nor_handed_down(tmp_path):
         assert int(table.current_snapshot().summary["total-records"]) == len(live) + 2
         assert live_ids(table.metadata_location) == live
     base = open_table(TableRequest(table.metadata_location)).snapshot
-    new = NewSnapshot(base, base.metadata, Change(), 0, Operation.DELETE)
+    new = NewSnapshot(base, base.metadata, Change(), base.metadata, Operation.DELETE)
     new.write()
     (file,) = table.scan().plan_files()
     totals = (new.json["summary"][f"total-{n}"] for n in ("records", "data-files", "files-size"))
