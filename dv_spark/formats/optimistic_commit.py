@@ -58,7 +58,8 @@ class OptimisticTransaction(Transaction):
         """The files that only this change names."""
         change = self._change
         files = [] if change.keeps_files else [*change.files, *change.change_data]
-        return {each.path for each in change.deletes} | {each.path for each in files}
+        deletes = [*change.deletes, *(each.deletes for each in change.files if each.deletes)]
+        return {each.path for each in deletes} | {each.path for each in files}
 
     def _discard(self) -> None:
         writing.remove(self.snapshot.store, map(paths.without_file_scheme, self._written()))

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from dv_spark.errors import UnsupportedTableError
+from dv_spark.errors import ConfigError, UnsupportedTableError
 from dv_spark.model.column_kinds import Kind
 from dv_spark.model.schema import Column
+from dv_spark.model.uuids import parse_uuids
 
 # Iceberg's vectorised reader fails on the encodings of version 2 pages.
 WRITER_OPTIONS = {
@@ -44,6 +46,10 @@ def _field(column: Column, uses_stored_names: bool) -> pa.Field:
     kind = column.arrow_type
     if column.children or column.kind is Kind.STRUCT:
         kind = _nested_type(column, uses_stored_names)
+    elif column.is_uuid:
+        kind = pa.uuid()
+    elif column.fixed_length is not None:
+        kind = pa.binary(column.fixed_length)
     name = column.stored_names[0] if uses_stored_names and column.stored_names else column.name
     metadata = None if column.field_id is None else {"PARQUET:field_id": str(column.field_id)}
     return pa.field(name, kind, column.nullable, metadata)
@@ -70,8 +76,9 @@ def conformed(values: pa.Array, column: Column, field: pa.Field) -> pa.Array:
     kind = field.type
     if pa.types.is_struct(kind):
         stored = [(n, child) for n, child in enumerate(column.children) if is_stored(child)]
+        parts = values.flatten()  # What lies below a null is no value, and needs no check.
         children = [
-            conformed(values.field(index), child, part)
+            conformed(parts[index], child, part)
             for (index, child), part in zip(stored, kind, strict=True)
         ]
         mask = values.is_null() if field.nullable else None
@@ -81,7 +88,20 @@ def conformed(values: pa.Array, column: Column, field: pa.Field) -> pa.Array:
         item = column if column.kind is Kind.MAP else column.children[0]
         buffers, items = values.buffers()[:2], [conformed(values.values, item, kind.field(0))]
     else:
-        values = values.cast(kind)
+        values = _primitive(values, column, kind)
         buffers, items = values.buffers(), None
     buffers[0] = buffers[0] if field.nullable else None
     return pa.Array.from_buffers(kind, len(values), buffers, offset=values.offset, children=items)
+
+
+def _primitive(values: pa.Array, column: Column, kind: pa.DataType) -> pa.Array:
+    if column.is_uuid:
+        return parse_uuids(values, column.name)
+    if column.fixed_length is not None:
+        lengths = pc.binary_length(values.cast(pa.large_binary()))
+        if len(wrong := lengths.filter(pc.not_equal(lengths, column.fixed_length))):
+            raise ConfigError(
+                f"The column {column.name!r} takes exactly {column.fixed_length} bytes, and a "
+                f"value has {wrong[0]}. Give every value that length."
+            )
+    return values.cast(kind)

@@ -17,6 +17,7 @@ from dv_spark.formats.iceberg.write.new_table import partition_fields
 from dv_spark.model.schema import Column, Reference
 from dv_spark.model.snapshot import Snapshot
 from dv_spark.model.transaction import NewFileRules, Partitioner
+from dv_spark.model.uuids import parse_uuids
 
 if TYPE_CHECKING:
     from dv_spark.formats.iceberg.snapshot import IcebergSnapshot
@@ -26,10 +27,10 @@ _CODECS = {
     **{codec: codec for codec in ("snappy", "gzip", "brotli", "lz4")},
     **{"uncompressed": "none", "lz4_raw": "lz4"},
 }
-_UNWRITABLE = {
-    *("uuid", "fixed", "time", "timestamp_ns", "timestamptz_ns"),
-    *("variant", "unknown", "geometry", "geography"),
-}
+_ANY = Column("", "void")
+_UNWRITABLE = {"variant", "geometry", "geography"}
+# A purge can copy these, since its rows never pass through Spark.
+_ONLY_COPIED = {"timestamp_ns", "timestamptz_ns", "unknown"}
 
 
 class _Source(NamedTuple):
@@ -38,12 +39,13 @@ class _Source(NamedTuple):
     column: int
     below: tuple[str, ...]  # The way down from there, through structs.
     transform: Transform
+    leaf: Column
 
 
-def require_writable_types(metadata: TableMetadata) -> None:
+def require_writable_types(metadata: TableMetadata, only_copies: bool = False) -> None:
     for _, kind in walk(metadata.schema):
         name = re.split(r"\W", kind.strip().lower())[0] if isinstance(kind, str) else None
-        if name in _UNWRITABLE:
+        if name in _UNWRITABLE or (name in _ONLY_COPIED and not only_copies):
             raise UnsupportedTableError(
                 f"{metadata.location!r} has a column of the type {name}, which dv_spark cannot "
                 "write. Use the Iceberg Spark runtime."
@@ -88,16 +90,20 @@ def partitioner(
             raise UnsupportedTableError(
                 f"Cannot compute {field.transform.text!r}. Use the Iceberg Spark runtime."
             )
-        top, *below = fields[field.source_id].path
+        reference = fields[field.source_id]
+        top, *below = reference.path
         if field.transform == VOID:  # Its source may have been dropped.
-            sources.append(_Source(0, (), field.transform))
+            sources.append(_Source(0, (), field.transform, _ANY))
         else:
-            sources.append(_Source(names.index(top), tuple(below), field.transform))
+            sources.append(_Source(names.index(top), tuple(below), field.transform, reference.leaf))
     return partial(_partition_values, sources) if sources else None
 
 
 def _partition_values(sources: Sequence[_Source], rows: pa.RecordBatch) -> list[list[object]]:
-    return [
-        transformed(pc.struct_field(rows[top], list(below)) if below else rows[top], transform)
-        for top, below, transform in sources
-    ]
+    found = []
+    for top, below, transform, leaf in sources:
+        values = pc.struct_field(rows[top], list(below)) if below else rows[top]
+        if leaf.is_uuid:
+            values = parse_uuids(values, leaf.name).cast(pa.binary())
+        found.append(transformed(values, transform))
+    return found

@@ -122,10 +122,7 @@ class ManifestWriter:
             "sequence_number": self._sequence,
             "min_sequence_number": min(live, default=self._sequence),
             "added_snapshot_id": self._id,
-            "partitions": [
-                _summary([entry.partition[index] for entry in entries], column)
-                for index, (_, column) in enumerate(fields)
-            ],
+            "partitions": _summaries(entries, [column for _, column in fields]),
             "added_files_count": len(rows[Status.ADDED]),
             "existing_files_count": len(rows[Status.EXISTING]),
             "deleted_files_count": len(rows[Status.DELETED]),
@@ -216,6 +213,21 @@ def _avro_partition(
             value = uuid.UUID(value).bytes
         record[column.name] = value
     return record
+
+
+def _summaries(
+    entries: Sequence[Entry], columns: Sequence[Column]
+) -> list[PartitionSummary] | None:
+    """None where a reader would skip matching files: Java signs a UUID's halves, and others not."""
+    found = []
+    for index, column in enumerate(columns):
+        stored = [entry.partition[index] for entry in entries]
+        found.append(_summary(stored, column))
+        ends = found[-1].get("lower_bound"), found[-1].get("upper_bound")
+        uuids = [values.to_bound(v, column) for v in stored if v] if column.is_uuid else ()
+        if uuids and (min(uuids), max(uuids)) != ends:
+            return None
+    return found
 
 
 def _summary(stored: Sequence[Any], column: Column) -> PartitionSummary:

@@ -209,6 +209,9 @@ class NewSnapshot:
                 place.spec_id,
                 Entry(Status.ADDED, described, place.partition, sequence_number=age),
             )
+            if file.deletes:
+                deletes = describe_deletes(file.deletes)
+                yield place.spec_id, Entry(Status.ADDED, deletes, place.partition)
 
     def _count(self, entry: Entry) -> None:
         file, counts = entry.file, self._counts

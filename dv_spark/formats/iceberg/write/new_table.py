@@ -20,8 +20,8 @@ _TYPES = {
 _TIME_TRANSFORM = re.compile(r"(year|month|day|hour)s?\(\s*(.+?)\s*\)", re.I)
 _SIZED_TRANSFORM = re.compile(r"(bucket|truncate)\(\s*([1-9]\d{0,8})\s*,\s*(.+?)\s*\)", re.I)
 _SOURCES = {
-    TransformKind.IDENTITY: r"[a-z]+|decimal.*",
-    TransformKind.BUCKET: r"int|long|string|binary|date|timestamp(tz)?|decimal.*",
+    TransformKind.IDENTITY: r"[a-z]+|(decimal|fixed).*",
+    TransformKind.BUCKET: r"int|long|string|binary|date|time(stamp(tz)?)?|uuid|(decimal|fixed).*",
     TransformKind.TRUNCATE: r"int|long|string|binary|decimal.*",
     TransformKind.HOUR: r"timestamp(tz)?",
     **dict.fromkeys(

@@ -64,6 +64,7 @@ class _Refused:
 
 class IcebergTransaction(OptimisticTransaction):
     snapshot: IcebergSnapshot
+    takes_deletes_of_new_files = True
     _refused: NewSnapshot | None = None
     _new_schema: TableSchema | None = None
 
@@ -150,6 +151,11 @@ class IcebergTransaction(OptimisticTransaction):
         )
 
     def _commit(self) -> Committed | Unknown:
+        batch = self._change.batch
+        last = self.last_batch(batch.app_id) if batch else None
+        # A writer that meant to create the table has not asked.
+        if batch and last is not None and last >= batch.batch_id:
+            raise self.conflict("the same application committed a batch")
         base, refusals = self.snapshot, 0
         for _ in range(MOST_ROUNDS):
             # An update may change a row's partition, so keys are deleted from the whole table.
@@ -285,7 +291,7 @@ def _is_other_table(first: TableMetadata, second: TableMetadata) -> bool:
 
 
 def _require_faithful_copies(snapshot: IcebergSnapshot) -> None:
-    data_rules.require_writable_types(snapshot.metadata)
+    data_rules.require_writable_types(snapshot.metadata, only_copies=True)
     hidden = [column for column in LINEAGE_COLUMNS if column not in snapshot.hidden_columns]
     if hidden and snapshot.metadata.format_version >= 3:
         raise UnsupportedTableError(

@@ -14,7 +14,7 @@ from tests.support.iceberg import IcebergTable, column
 from tests.support.s3 import SECRET
 
 
-@pytest.mark.parametrize("kind", ["fixed[16]", "fixed [16]", "UUID", "geometry (srid:3857)"])
+@pytest.mark.parametrize("kind", ["Variant", "timestamp_ns", "geometry (srid:3857)"])
 def test_a_type_that_cannot_be_written_is_refused_in_any_spelling(tmp_path, kind):
     table = IcebergTable(tmp_path, [column(1, "id", "long"), column(2, "odd", kind)])
     metadata = TableMetadata(str(table.metadata_file), table.metadata)

@@ -2,12 +2,16 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
+from pyroaring import BitMap64
 
 from dv_spark import ConfigError, UnsupportedTableError
+from dv_spark.execution.write.delete_files import Destination, Merged, write_deletes
 from dv_spark.formats.opening import open_snapshot
 from dv_spark.formats.table_request import TableRequest
+from dv_spark.model.pending_change import NewDeletes
 from dv_spark.model.schema_changes import AddedField, Widened
 from dv_spark.model.transaction import Committed, Conflict, Intent, Operation
 from tests.support.iceberg import IcebergTable, column, rows
@@ -75,6 +79,18 @@ def test_a_change_to_an_input_conflicts(table, tmp_path, rival):
         file.path.removeprefix("file://") for file in purge.change.files
     }
     assert table.ids() == without(0, *gone)
+
+
+def test_an_output_may_come_with_deletes(table, outside):
+    table.delete(0).lands()
+    purge = table.purge()
+    (file,) = purge.change.files
+    late = Merged(NewDeletes(file.path, file.path, 4, 1, 1, False), BitMap64([1]))
+    (deletes,) = write_deletes(Destination.of(purge.transaction, False), [late])
+    purge.change = replace(purge.change, files=[replace(file, deletes=deletes)])
+    purge.lands()
+    assert table.ids() == without(0, 4)
+    assert outside.live_files() == Counter({"data": 4, table.kind.value: 1})
 
 
 def test_a_delete_gives_way_only_to_a_purge_of_its_own_files(table):
