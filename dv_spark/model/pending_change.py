@@ -103,6 +103,7 @@ class Change:
     intact: Set[str] = frozenset()
     batch: Batch | None = None
     predicate: str = ""
+    rows_updated: int | None = None  # If it is known, how many new rows replace a deleted one.
     keeps_files: bool = False  # A conflict then leaves `files` in place, for the next attempt.
     # What it deletes from files that were appended after its plan. None asks for a new plan.
     in_appended: Callable[[Snapshot], Sequence[Deletion] | None] = lambda appended: None

@@ -163,11 +163,11 @@ class AbsentTable(ABC):
 
     error: DvError  # For a caller that needs the table.
 
-    @abstractmethod
     def define(
         self, struct: Mapping[str, object], partition_by: Sequence[str], delete_kind: DeleteKind
     ) -> NewTable:
         """Writes nothing. `struct` is a schema in Spark's JSON form."""
+        raise NotImplementedError
 
     def begin(
         self, struct: Mapping[str, object], partition_by: Sequence[str], intent: Intent
