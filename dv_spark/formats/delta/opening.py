@@ -1,11 +1,12 @@
 """Opens a Delta table by its folder."""
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from dv_spark.errors import ConfigError, DvError
-from dv_spark.formats.delta.metadata.actions import reading
+from dv_spark.formats.delta.metadata.actions import LogFile, reading
 from dv_spark.formats.delta.metadata.checkpoint_fallback import build_for_audit, build_version
 from dv_spark.formats.delta.metadata.history import version_at
 from dv_spark.formats.delta.metadata.kept_replays import (
@@ -13,11 +14,13 @@ from dv_spark.formats.delta.metadata.kept_replays import (
     kept_replays,
     outwait_clock_tick,
 )
-from dv_spark.formats.delta.metadata.log import Log
+from dv_spark.formats.delta.metadata.log import Log, Segment
 from dv_spark.formats.delta.metadata.replay import PartitionsChanged, Replay
 from dv_spark.formats.delta.snapshot import DeltaSnapshot
+from dv_spark.formats.delta.write.new_table import first_actions, require_vacant
 from dv_spark.formats.table_request import TableFormat, TableRequest
-from dv_spark.storage.store import Store
+from dv_spark.model.transaction import AbsentTable, Intent, Transaction
+from dv_spark.storage.store import Listed, Store
 
 Build = Callable[[Replay], DeltaSnapshot]
 
@@ -43,6 +46,34 @@ def open_folder(
         snapshot = _built(log, wanted, build, known)
         request.require_same_table(location, snapshot.replay.metadata.get("id"))
         return snapshot
+
+
+def absent_at(request: TableRequest, location: str) -> AbsentTable:
+    """For a folder in which no table was found."""
+    return _AbsentDeltaTable(request, location)
+
+
+class _AbsentDeltaTable(AbsentTable):
+    def __init__(self, request: TableRequest, location: str) -> None:
+        self._request, self._location = request, location
+        self.error = request.no_table_at(location)
+
+    def begin(
+        self, struct: Mapping[str, object], partition_by: Sequence[str], intent: Intent
+    ) -> Transaction:
+        request, location = self._request, self._location
+        actions = first_actions(location, struct, partition_by, intent.session_settings)
+        log = Log(request.store_at(location), location)
+        require_vacant(log)
+        # The snapshot is replayed from a commit that exists only here.
+        data = "".join(json.dumps(action) + "\n" for action in actions).encode()
+        draft = Listed("draft.json", len(data), None)
+        fetched = {log.path(draft): LogFile(log.path(draft), data)}
+        replay = Replay(log, Segment(-1, -1, [], [draft]), fetched=fetched)
+        empty: DeltaSnapshot = DeltaSnapshot(
+            log, request.time_zone, lambda _: open_folder(request, location) or empty, replay
+        )
+        return empty.begin(intent)
 
 
 def _list(request: TableRequest, store: Store, location: str, known: Sequence[Kept]) -> Log:

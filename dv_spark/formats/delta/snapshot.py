@@ -38,8 +38,9 @@ from dv_spark.model.transaction import Intent, Transaction
 
 
 class DeltaSnapshot(Snapshot):
-    version: int
+    version: int  # -1 in a table that its first commit has yet to create.
     rebases_dates = lists_input_files = True
+    _gives_row_ids = False
 
     def __init__(
         self,
@@ -49,7 +50,7 @@ class DeltaSnapshot(Snapshot):
         replay: Replay,
     ) -> None:
         self.location, self.version, self.store = log.root, replay.segment.version, log.store
-        self.was_current = self.version == log.latest_version
+        self.was_current = self.version < 0 or self.version == log.latest_version
         self.replay, self._reopen, self.properties = replay, reopen, replay.properties
         self._newest_file = log.commits.get(self.version) or replay.segment.files[-1]
         with reading(replay.metadata_file):
@@ -143,6 +144,15 @@ class DeltaSnapshot(Snapshot):
     def begin(self, intent: Intent) -> Transaction:
         return DeltaTransaction(self, intent)
 
+    def with_row_ids(self) -> "DeltaSnapshot":
+        """A view whose files tell their first row id and their commit version."""
+        view = copy.copy(self)
+        view.identity, view._gives_row_ids = repr((self.identity, "row ids")), True
+        return view
+
+    def partition_texts(self, data_files: pa.Array) -> list[tuple[str | None, ...]]:
+        return self._picker(TRUE).partition_texts(data_files)
+
     def added_by(self, commits: Sequence[LogFile]) -> "DeltaSnapshot":
         """A view of every add in these later commits, which must not have changed the schema."""
         view = copy.copy(self)
@@ -174,7 +184,7 @@ class DeltaSnapshot(Snapshot):
         return self._picker(predicate).bounds(reference, predicate)
 
     def candidate_files(self, predicate: Predicate) -> pa.Table:
-        return self._picker(predicate).files(predicate)
+        return self._picker(predicate).files(predicate, self._gives_row_ids)
 
     def readable_origins(self, predicate: Predicate) -> frozenset[str]:
         return self._picker(predicate).origins

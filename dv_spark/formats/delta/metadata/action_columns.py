@@ -39,9 +39,12 @@ def parse_json_lines(data: bytes | pa.Buffer, schema: pa.Schema) -> pa.Table:
     return pyarrow.json.read_json(pa.BufferReader(data), blocks, options)
 
 
-def from_json_lines(data: bytes, partition_keys: Sequence[str]) -> ActionBatch:
+def from_json_lines(
+    data: bytes, partition_keys: Sequence[str], numbers: Sequence[str] = ()
+) -> ActionBatch:
+    """`numbers` names further fields of an add, which hold whole numbers."""
     shared = {"path": pa.string(), "deletionVector": pa.struct(_DESCRIPTOR_FIELDS)}
-    add = shared | {"size": pa.int64(), "stats": pa.string()}
+    add = shared | {"size": pa.int64(), "stats": pa.string()} | dict.fromkeys(numbers, pa.int64())
     if partition_keys:
         add["partitionValues"] = pa.struct(dict.fromkeys(partition_keys, pa.string()))
     schema = pa.schema({"add": pa.struct(add), "remove": pa.struct(shared)})
@@ -56,10 +59,12 @@ def from_json_lines(data: bytes, partition_keys: Sequence[str]) -> ActionBatch:
     is_add = adds.is_valid()
     path, dv = (pc.if_else(is_add, child(adds, name), child(removes, name)) for name in shared)
     values = [child(child(adds, "partitionValues"), key) for key in partition_keys]
-    return _batch(is_add, path, dv, adds, values)
+    return _batch(is_add, path, dv, adds, values, numbers)
 
 
-def from_parquet_adds(adds: pa.Array, partition_keys: Sequence[str]) -> ActionBatch:
+def from_parquet_adds(
+    adds: pa.Array, partition_keys: Sequence[str], numbers: Sequence[str] = ()
+) -> ActionBatch:
     maps = child(adds, "partitionValues")
     if partition_keys and maps.null_count:
         # `partitionValues_parsed` is no stand-in: a value that did not parse is null in it.
@@ -70,7 +75,8 @@ def from_parquet_adds(adds: pa.Array, partition_keys: Sequence[str]) -> ActionBa
         else maps
         for key in partition_keys
     ]
-    return _batch(adds.is_valid(), child(adds, "path"), child(adds, "deletionVector"), adds, values)
+    path, dv = child(adds, "path"), child(adds, "deletionVector")
+    return _batch(adds.is_valid(), path, dv, adds, values, numbers)
 
 
 def no_actions(partition_keys: Sequence[str]) -> ActionBatch:
@@ -89,12 +95,17 @@ def child(struct: pa.Array, name: str) -> pa.Array:
 
 
 def _batch(
-    is_add: pa.Array, path: pa.Array, dv: pa.Array, adds: pa.Array, partition: Sequence[pa.Array]
+    is_add: pa.Array,
+    path: pa.Array,
+    dv: pa.Array,
+    adds: pa.Array,
+    partition: Sequence[pa.Array],
+    numbers: Sequence[str],
 ) -> ActionBatch:
     columns = {
         "is_add": is_add,
         "path": path.cast(pa.string()),
-        "size": child(adds, "size").cast(pa.int64()),
+        **{name: child(adds, name).cast(pa.int64()) for name in ("size", *numbers)},
         **{name: child(dv, name).cast(kind) for name, kind in _DESCRIPTOR_FIELDS.items()},
         **{partition_column(n): text.cast(pa.string()) for n, text in enumerate(partition)},
     }

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from dv_spark.errors import DvError
+from dv_spark.errors import CommitConflictError, DvError
 from dv_spark.formats.delta.metadata.action_columns import ActionBatch, no_actions
 from dv_spark.formats.delta.metadata.actions import LogFile, read_log_files, reading
 from dv_spark.formats.delta.metadata.parquet_log import BATCH_ROWS
+from dv_spark.formats.delta.metadata.shapes import ROW_ID_FIELDS
 from dv_spark.formats.delta.metadata.stats import FileStats, count_rows
 from dv_spark.formats.delta.metadata.uris import file_keys
 from dv_spark.model.bounds import Bounds
@@ -67,6 +68,7 @@ class ActionRun:
         self._looks: dict[Reference, _Look] = {}
         self._stats: list[tuple[pa.Array, pa.Array]] | None = []
         self.stats_bytes = 0
+        self._row_ids: pa.Table | None = None
         tables = []
         for batch in _merged(self._read(files, stats_room, most_rows), how.partition_keys):
             with reading(f"{how.root}/_delta_log"):
@@ -93,9 +95,9 @@ class ActionRun:
             self.sources.append(Source(file.path, file.size, rows))
 
     def _batches(
-        self, file: LogFile, stats_of: Collection[str] | None
+        self, file: LogFile, stats_of: Collection[str] | None, numbers: Sequence[str] = ()
     ) -> Iterator[tuple[int, ActionBatch]]:
-        for batch in file.file_actions(self._how.partition_keys, stats_of):
+        for batch in file.file_actions(self._how.partition_keys, stats_of, numbers):
             if self._how.is_checkpoint:
                 batch = batch.filter(batch.actions["is_add"].combine_chunks())
             count, keep = len(batch.actions), self._how.keep
@@ -119,7 +121,35 @@ class ActionRun:
     def held_bytes(self) -> int:
         looks = (each.bounds for each in self._looks.values())
         bounds = sum(each.lower.nbytes + each.upper.nbytes + 2 * len(each.lower) for each in looks)
-        return self._action_bytes + self.stats_bytes + int(bounds)
+        row_ids = 0 if self._row_ids is None else self._row_ids.nbytes
+        return self._action_bytes + self.stats_bytes + int(bounds + row_ids)
+
+    def row_ids(self) -> pa.Table:
+        """Each action's `ROW_ID_FIELDS`. Only writers ask, so the log is read again for them."""
+        if self._row_ids is None:
+            tables, start = [pa.schema(dict.fromkeys(ROW_ID_FIELDS, pa.int64())).empty_table()], 0
+            for file in self._files_again():
+                for _, batch in self._batches(file, (), ROW_ID_FIELDS):
+                    if not self._has_at(start, batch):
+                        break
+                    tables.append(batch.actions.select(ROW_ID_FIELDS))
+                    start += len(batch.actions)
+            if start != len(self.actions):
+                raise CommitConflictError(
+                    f"The log of {self._how.root!r} was rewritten during the write. Retry."
+                )
+            self._row_ids = pa.concat_tables(tables).combine_chunks()
+        return self._row_ids
+
+    def _files_again(self) -> Iterator[LogFile]:
+        sizes = {source.path: source.size for source in self.sources if source.rows}
+        return read_log_files(self._how.store, sizes)
+
+    def _has_at(self, start: int, batch: ActionBatch) -> bool:
+        """Whether a batch that was read again is the one that was first read there."""
+        file, _ = file_keys(self._how.root, batch.actions["path"].combine_chunks())
+        keys = batch.actions.select(VECTOR_KEY).append_column("file", file)
+        return bool(keys.equals(self.actions.select(keys.schema.names).slice(start, len(keys))))
 
     def can_tell(self, reference: Reference, rows: np.ndarray) -> bool:
         """Whether `bounds` needs no request."""
@@ -157,18 +187,14 @@ class ActionRun:
         """Files whose statistics are gone from the log have none, and are not ruled out."""
         how, start = self._how, 0
         names = {reference.chain[0].stored_names[0] for reference in references}
-        sizes = {source.path: source.size for source in self.sources if source.rows}
-        files = read_log_files(how.store, sizes)
+        files = self._files_again()
         batches = (batch for file in files for _, batch in self._batches(file, names))
         try:
             for batch in _merged(batches, how.partition_keys):
-                count = len(batch.actions)
-                file, _ = file_keys(how.root, batch.actions["path"].combine_chunks())
-                keys = batch.actions.select(VECTOR_KEY).append_column("file", file)
-                if not keys.equals(self.actions.select(keys.schema.names).slice(start, count)):
+                if not self._has_at(start, batch):
                     break
                 yield batch.stats, batch.stats_parsed
-                start += count
+                start += len(batch.actions)
         except DvError as error:
             if error._file is None:
                 raise

@@ -130,18 +130,23 @@ class LogFile:
                     yield place.as_py(), cast(FileAction, present), row.get("stats_parsed")
 
     def file_actions(
-        self, partition_keys: Sequence[str], stats_of: Collection[str] | None = None
+        self,
+        partition_keys: Sequence[str],
+        stats_of: Collection[str] | None = None,
+        numbers: Sequence[str] = (),
     ) -> Iterator[ActionBatch]:
         """Adds and removes. Those of Parquet are tombstones for other files, and are left out.
 
         `stats_of` names the top-level columns whose `stats_parsed` are needed, if not all.
+        `numbers` names further fields of an add, which hold whole numbers.
         """
         with reading(self.path):
             if self._parquet is None:
-                yield from (from_json_lines(block, partition_keys) for block in self._blocks())
+                for block in self._blocks():
+                    yield from_json_lines(block, partition_keys, numbers)
             else:
-                for adds in self._parquet.adds(stats_of):
-                    yield from_parquet_adds(adds, partition_keys)
+                for adds in self._parquet.adds(stats_of, numbers):
+                    yield from_parquet_adds(adds, partition_keys, numbers)
 
     def parsed_stats_bytes(self) -> int:
         """About what all of `stats_parsed` would take in memory."""

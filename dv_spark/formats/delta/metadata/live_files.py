@@ -112,6 +112,10 @@ class LiveFiles:
                 paths = pc.if_else(is_twin, one_spelling(self.root, paths), paths)
             yield adds.append_column("path", paths)
 
+    def row_ids(self, wanted: Mask) -> pa.Table:
+        """The `ROW_ID_FIELDS` of these rows."""
+        return pa.concat_tables(run.row_ids() for run in self.runs).filter(wanted)
+
     def source_of(self, row: int) -> Source:
         return self.sources[int(self._source_ends.searchsorted(row, "right"))]
 

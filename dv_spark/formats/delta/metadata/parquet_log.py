@@ -37,14 +37,17 @@ class ParquetLog:
     def whole_adds(self) -> Iterator[pa.Array]:
         return self._batches("add", ["add"], self._groups)
 
-    def adds(self, stats_of: Collection[str] | None) -> Iterator[pa.Array]:
-        """With the fields that a scan needs."""
+    def adds(
+        self, stats_of: Collection[str] | None, more: Sequence[str] = ()
+    ) -> Iterator[pa.Array]:
+        """With the fields that a scan needs, and `more`."""
         parsed = [] if self._has_all_texts else [_PARSED]
         if parsed and stats_of is not None:
             sides = ("minValues", "maxValues", "nullCount")
             parsed = [f"{_PARSED}.{side}.{name}" for side in sides for name in stats_of]
             parsed.append(f"{_PARSED}.numRecords")
-        return self._batches("add", [*_OF_EVERY_ADD, "add.stats", *parsed], self._groups)
+        others = [f"add.{name}" for name in ("stats", *more)]
+        return self._batches("add", [*_OF_EVERY_ADD, *others, *parsed], self._groups)
 
     def parsed_stats_bytes(self) -> int:
         return 0 if self._has_all_texts else 8 * self.num_rows * len(self._leaves([_PARSED]))

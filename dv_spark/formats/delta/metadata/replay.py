@@ -29,6 +29,7 @@ from dv_spark.formats.delta.metadata.schema import table_columns
 from dv_spark.formats.delta.metadata.shapes import (
     METADATA,
     PROTOCOL,
+    ROW_ID_FIELDS,
     FileAction,
     MetadataAction,
     ProtocolAction,
@@ -42,7 +43,6 @@ MOST_HELD_FILES = 2_000_000
 STATS_BYTES = 192 << 20
 # Commits are searched for the schema before they are parsed. Any beyond this are fetched twice.
 _FETCHED_BYTES = 128 << 20
-_ROW_IDS = ("baseRowId", "defaultRowCommitVersion")
 
 
 class Replay:
@@ -173,7 +173,7 @@ class Replay:
         sources = {source.path: source for source in by_source}
         columns = table_columns(self._root, self.protocol, self.metadata, self.properties)
         # Row ids are being removed from such a table, and must not come back.
-        unwanted = _ROW_IDS if is_set(self.properties, "delta.rowTrackingSuspended") else ()
+        unwanted = ROW_ID_FIELDS if is_set(self.properties, "delta.rowTrackingSuspended") else ()
         found: dict[str, FileAction] = {}
         try:
             for file in read_log_files(self._store, {s.path: s.size for s in by_source}):

@@ -7,6 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Generic, TypedDict, TypeVar
 
+# The fields of a file action from which its rows' ids and commit versions follow.
+ROW_ID_FIELDS = ("baseRowId", "defaultRowCommitVersion")
+
 
 class ProtocolAction(TypedDict, total=False):
     minReaderVersion: int
@@ -45,6 +48,19 @@ class FileAction(TypedDict, total=False):
     tags: Mapping[str, str] | None
     deletionVector: Descriptor | None
     baseRowId: int | None
+    dataChange: bool | None
+
+
+class SetTransaction(TypedDict, total=False):
+    appId: str
+    version: int
+    lastUpdated: int | None
+
+
+class DomainMetadata(TypedDict, total=False):
+    domain: str
+    configuration: str
+    removed: bool
 
 
 class CommitInfo(TypedDict, total=False):
@@ -82,3 +98,5 @@ METADATA: ActionKind[MetadataAction] = ActionKind("metaData")
 COMMIT_INFO: ActionKind[CommitInfo] = ActionKind("commitInfo")
 SIDECAR: ActionKind[Sidecar] = ActionKind("sidecar")
 CHECKPOINT_METADATA: ActionKind[CheckpointMetadata] = ActionKind("checkpointMetadata")
+TXN: ActionKind[SetTransaction] = ActionKind("txn")
+DOMAIN_METADATA: ActionKind[DomainMetadata] = ActionKind("domainMetadata")

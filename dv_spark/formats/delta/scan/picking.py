@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dv_spark.errors import UnsupportedTableError
 from dv_spark.formats.delta.metadata.action_columns import partition_column
 from dv_spark.formats.delta.metadata.live_files import LiveFiles
 from dv_spark.formats.delta.metadata.stats import has_bounds
@@ -47,7 +48,7 @@ class FilePicker:
         self._constants = partitioning.values(live.actions.select(names).filter(live.is_live))
         require_known_storage(live.root, live.column("storageType"))
 
-    def files(self, predicate: Predicate) -> pa.Table:
+    def files(self, predicate: Predicate, with_row_ids: bool = False) -> pa.Table:
         places = self._in_partitions(predicate)
         references = [
             reference
@@ -61,7 +62,16 @@ class FilePicker:
             rows = rows[_may_match(predicate, len(rows), constants, bounds)]
         wanted = np.zeros_like(self.live.is_live)
         wanted[rows] = True
-        return files_of(self.live, self._partitioning, wanted)
+        files = files_of(self.live, self._partitioning, wanted)
+        return _with_row_ids(files, self.live, wanted) if with_row_ids else files
+
+    def partition_texts(self, data_files: pa.Array) -> list[tuple[str | None, ...]]:
+        """The partition values of these live files, as the log spells them."""
+        names = list(map(partition_column, range(len(self._partitioning.keys))))
+        batches = self.live.adds(self.live.is_live)
+        adds = pa.concat_tables(each.select(["path", *names]) for each in batches)
+        own = adds.take(pc.index_in(data_files, adds["path"].combine_chunks()))
+        return [tuple(row[name] or None for name in names) for row in own.to_pylist()]
 
     def bounds(self, reference: Reference, predicate: Predicate) -> Bounds | None:
         """For an estimate, which is not worth reading the log again."""
@@ -94,6 +104,16 @@ def files_of(live: LiveFiles, partitioning: Partitioning, wanted: Mask) -> pa.Ta
             table = table.append_column(constant_column(key), as_constants(values))
         tables.append(table)
     return pa.concat_tables(tables)
+
+
+def _with_row_ids(files: pa.Table, live: LiveFiles, wanted: Mask) -> pa.Table:
+    first_ids, versions = live.row_ids(wanted).columns
+    if first_ids.null_count or versions.null_count:
+        raise UnsupportedTableError(
+            f"{live.root!r} sets delta.enableRowTracking, but some of its files have no row ids. "
+            "Unset it and set it again with delta-spark, which assigns them."
+        )
+    return files.append_column("first_row_id", first_ids).append_column("sequence_number", versions)
 
 
 def _tested(predicate: Predicate) -> list[Reference]:

@@ -1,24 +1,33 @@
-"""The actions that replace a file's vector, or remove the file."""
+"""The actions that add a file, replace its vector, or remove it."""
 
 import json
 import uuid
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
+from urllib.parse import quote
 
 from dv_spark.formats.delta.metadata.json_values import dumps
-from dv_spark.formats.delta.metadata.shapes import FileAction, Line
-from dv_spark.model.pending_change import Deletion, RemovedFile
+from dv_spark.formats.delta.metadata.shapes import ROW_ID_FIELDS, FileAction, Line
+from dv_spark.model.pending_change import Deletion, NewDeletes, NewFile, RemovedFile
 from dv_spark.vectors import z85
 from dv_spark.vectors.codec import FRAME_OVERHEAD
 
-_SHARED_FIELDS = ("path", "size", "baseRowId", "defaultRowCommitVersion")
+_SHARED_FIELDS = ("path", "size", *ROW_ID_FIELDS)
 _DESCRIPTOR_FIELDS = ("storageType", "pathOrInlineDv", "offset", "sizeInBytes", "cardinality")
 
 
-def replacing(add: FileAction, deletes: Deletion, now_ms: int) -> list[Line]:
+def naming(root: str, file: NewFile, partition: Mapping[str, object]) -> dict[str, object]:
+    """The fields that the add of a data file shares with the action of a change data file."""
+    path = quote(file.path.removeprefix(f"{root}/"), safe="/=")
+    return {"path": path, "partitionValues": partition, "size": file.size}
+
+
+def replacing(
+    add: FileAction, deletes: Deletion, now_ms: int, changes_data: bool = True
+) -> list[Line]:
     """The remove has the very path and descriptor of the add, or both files would stay live."""
-    shared = _picked(add, _SHARED_FIELDS) | {"dataChange": True}
+    shared = _picked(add, _SHARED_FIELDS) | {"dataChange": changes_data}
     shared["partitionValues"] = dict(add.get("partitionValues") or {})
     if tags := add.get("tags"):
         shared["tags"] = dict(tags)
@@ -27,14 +36,16 @@ def replacing(add: FileAction, deletes: Deletion, now_ms: int) -> list[Line]:
         remove["deletionVector"] = _picked(old, old)
     if isinstance(deletes, RemovedFile):
         return [{"remove": remove}]
+    return [{"remove": remove}, {"add": with_vector({**_picked(add, add), **shared}, deletes)}]
+
+
+def with_vector(add: Mapping[str, Any], deletes: NewDeletes) -> dict[str, object]:
     name = uuid.UUID(deletes.path.removesuffix(".bin").rpartition("_")[2])
     frame = (deletes.offset, deletes.size - FRAME_OVERHEAD, deletes.cardinality)
     vector = dict(zip(_DESCRIPTOR_FIELDS, ("u", z85.encode(name.bytes), *frame), strict=True))
+    old = add.get("deletionVector")
     stats = _widened(add.get("stats"), deletes.num_rows, old["cardinality"] if old else 0)
-    return [
-        {"remove": remove},
-        {"add": {**_picked(add, add), **shared, "deletionVector": vector, "stats": stats}},
-    ]
+    return {**add, "deletionVector": vector, "stats": stats}
 
 
 def _picked(action: Mapping[str, object], names: Iterable[str]) -> dict[str, object]:

@@ -1,31 +1,33 @@
-"""Commits new vectors to a Delta table, by put-if-absent."""
+"""Commits a change to a Delta table, by put-if-absent."""
 
 from __future__ import annotations
 
 import json
 import time
 import uuid
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from dv_spark.errors import DvError, MissingFileError, UnsupportedTableError
 from dv_spark.formats.delta.metadata.actions import LogFile, reading
-from dv_spark.formats.delta.metadata.protocol import is_set
-from dv_spark.formats.delta.metadata.shapes import (
-    ADD,
-    METADATA,
-    PROTOCOL,
-    REMOVE,
-    FileAction,
-    Line,
-)
-from dv_spark.formats.delta.metadata.uris import resolve_uri
-from dv_spark.formats.delta.write.file_actions import replacing
+from dv_spark.formats.delta.metadata.newest_actions import NewestActions
+from dv_spark.formats.delta.metadata.shapes import FileAction, Line
+from dv_spark.formats.delta.write import data_rules, evolution
+from dv_spark.formats.delta.write.commit_info import described
+from dv_spark.formats.delta.write.definition import Definition
+from dv_spark.formats.delta.write.file_actions import naming, replacing, with_vector
+from dv_spark.formats.delta.write.file_stats import stats_of
+from dv_spark.formats.delta.write.partition_values import partitioner
+from dv_spark.formats.delta.write.refusals import require_possible
+from dv_spark.formats.delta.write.rivals import Rivals
+from dv_spark.formats.delta.write.row_tracking import FreshRowIds, row_id_columns
 from dv_spark.formats.delta.write.writer_protocol import enabling_actions, require_plain_log_store
 from dv_spark.formats.optimistic_commit import MOST_ROUNDS, OptimisticTransaction
-from dv_spark.model.delete_files import DeleteKind
-from dv_spark.model.pending_change import Deletion
+from dv_spark.model.files import FileSet
+from dv_spark.model.pending_change import Deletion, NewFile
+from dv_spark.model.schema import Column, ColumnPath
+from dv_spark.model.schema_changes import SchemaChange
 from dv_spark.model.transaction import (
     Committed,
     DeleteEncoding,
@@ -51,68 +53,93 @@ _LEVELS = {
 
 
 class DeltaTransaction(OptimisticTransaction):
-    """It replaces vectors and removes data files, and adds none."""
-
     snapshot: DeltaSnapshot
     delete_encoding = DeleteEncoding.FRAMES
+    takes_deletes_of_new_files = True
 
     def __init__(self, snapshot: DeltaSnapshot, intent: Intent) -> None:
         super().__init__(snapshot)
-        self.data_folder = snapshot.location
-        if (intent.operation, intent.delete_kind) != (Operation.DELETE, DeleteKind.VECTOR):
-            raise self._beyond_deletes()
-        self._folder = f"{snapshot.location}/_delta_log"
-        replay = snapshot.replay
-        self._enabling = enabling_actions(
-            snapshot.location, replay.protocol, replay.metadata, intent.upgrade
-        )
-        self.outdates_plans = bool(self._enabling)
-        self._features = snapshot.protocol.writer_features
-        require_plain_log_store(snapshot.location, intent.session_settings)
+        root, replay = snapshot.location, snapshot.replay
+        self.data_folder, self._folder, self._intent = root, f"{root}/_delta_log", intent
+        self._changes_data = intent.operation is not Operation.PURGE
+        self._table = Definition(root, replay.protocol, replay.metadata)
+        self._committed = self._table if snapshot.version >= 0 else None
+        require_possible(self._table, intent)
+        if self._changes_data:
+            enabling = enabling_actions(root, replay.protocol, replay.metadata, intent.upgrade)
+            self._table, self.outdates_plans = self._table.after(enabling), bool(enabling)
+        require_plain_log_store(root, intent.session_settings)
         # The DynamoDB log store drafts each commit in this folder.
         if snapshot.store.list(f"{self._folder}/.tmp"):
             raise UnsupportedTableError(
-                f"{snapshot.location!r} is under a DynamoDB log store, which dv_spark's commits "
+                f"{root!r} is under a DynamoDB log store, which dv_spark's commits "
                 "would bypass. Write to it with delta-spark."
             )
-        self._level = self._isolation("delta.isolationLevel", _LEVELS)
+        level = self._isolation("delta.isolationLevel", _LEVELS)
+        self._level = level if self._changes_data else Isolation.SNAPSHOT
+        self._log = NewestActions(snapshot.store, root, replay.segment)
+        if intent.operation is not Operation.DELETE and row_id_columns(self._table):
+            self.snapshot = snapshot.with_row_ids()
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self._table.columns
+
+    def can_widen(self, path: ColumnPath, type_name: str) -> bool:
+        return evolution.can_widen(self._table, path, type_name)
+
+    def alter(self, changes: Sequence[SchemaChange]) -> None:
+        if changes:
+            self._table = evolution.altered(self._table, changes, self._intent.upgrade)
+            self.outdates_plans = True
 
     def last_batch(self, app_id: str) -> int | None:
-        raise self._beyond_deletes()
+        retention = self._table.duration_ms("delta.setTransactionRetentionDuration")
+        if (found := self._log.transaction(app_id)) is None:
+            return None
+        with reading(self._folder):
+            # Where they expire, delta-spark also forgets one that has no time.
+            if retention is not None and (found.get("lastUpdated") or 0) <= _now() - retention:
+                return None
+            return int(found["version"])
 
     def new_file_rules(self, partition_by: Sequence[str] | None = None) -> NewFileRules:
-        raise self._beyond_deletes()
+        if partition_by is not None:
+            data_rules.require_partitions(self._table, partition_by)
+        return data_rules.new_file_rules(self._table, self._intent, self._log)
 
     def partitioner(self) -> Partitioner | None:
-        raise self._beyond_deletes()
+        return partitioner(self._table)
 
-    def _beyond_deletes(self) -> UnsupportedTableError:
-        return UnsupportedTableError(
-            f"{self.snapshot.location!r} is a Delta table, and this needs Iceberg. Use delta-spark."
-        )
+    def partitions_of(self, files: FileSet) -> Sequence[Hashable]:
+        """By their text, since a time without a zone means another moment in each session."""
+        return self.snapshot.partition_texts(files.paths)
 
     def _commit(self) -> Committed | Unknown:
-        store, now, planned = self.snapshot.store, int(time.time() * 1000), self._change
-        if planned.files or planned.absorbs or planned.batch:
-            raise self._beyond_deletes()
-        adds = self.snapshot.add_actions({each.data_file for each in planned.deletions})
-        actions = self._replacing(adds, planned.deletions, now)
-        writing.require_atomic_create(store, self._folder)
-        version, touched = self.snapshot.version + 1, set(adds)
+        snapshot, change, now = self.snapshot, self._change, _now()
+        adds = snapshot.add_actions({each.data_file for each in change.deletions})
+        actions = [*self._replacing(adds, change.deletions, now), *self._adding(adds, now)]
+        rivals = Rivals(snapshot.location, self._intent.operation, change.batch, self.conflict)
+        rivals.claim(adds.values())
+        row_ids = FreshRowIds(self._table, self._log)
+        writing.require_atomic_create(snapshot.store, self._folder)
+        version = snapshot.version + 1
         for _ in range(MOST_ROUNDS):
-            lines = [{"commitInfo": self._info(version)}, *self._enabling, *actions]
-            data = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
+            data = self._encoded(version, row_ids.assigned(actions, version))
             try:
-                if writing.create(store, self._path(version), data.encode()):
-                    return Committed(version, self._change)
+                is_ours = writing.create(snapshot.store, self._path(version), data)
             except DvError as error:
                 return Unknown(error)
+            if is_ours:
+                return Committed(version, self._change)
+            if self._committed is None:
+                raise self.conflict("another writer created the table first")
             winners = self._commits_from(version)
-            appended = self._appended(winners, touched)
-            unseen = self._to_be_read(winners)
-            late = self._catch_up(self.snapshot.added_by(unseen)) if unseen else []
-            actions += self._replacing(appended, late, now)
-            touched |= {each.data_file for each in late}
+            unseen = self._to_be_read(rivals.appends_among(winners))
+            late = self._catch_up(snapshot.added_by(unseen)) if unseen else []
+            rivals.claim(rivals.appended[each.data_file] for each in late)
+            actions += self._replacing(rivals.appended, late, now)
+            row_ids.follow(winners)
             version += len(winners)
         raise self.conflict("other writers kept taking the next version")
 
@@ -123,69 +150,64 @@ class DeltaTransaction(OptimisticTransaction):
                 commits.append(self._commit_file(version + len(commits)))
         return commits
 
-    def _appended(self, winners: Sequence[LogFile], touched: Set[str]) -> dict[str, FileAction]:
-        """Their add actions. Anything else that they did to the table is a conflict."""
-        appended: dict[str, FileAction] = {}
-        for winner in winners:
-            with reading(winner.path):
-                root = self.snapshot.location
-                adds = {resolve_uri(root, add["path"]): add for add in winner.actions(ADD)}
-            is_readded = any(path in touched or path in appended for path in adds)
-            if is_readded or any(winner.actions(kind) for kind in (REMOVE, METADATA, PROTOCOL)):
-                raise self.conflict(f"{winner.path!r} changed what the delete had read")
-            appended |= adds
-        return appended
-
-    def _to_be_read(self, winners: Sequence[LogFile]) -> list[LogFile]:
-        """The appends that the level does not let a delete pass unseen, as in delta-spark."""
+    def _to_be_read(self, appends: Sequence[LogFile]) -> list[LogFile]:
+        """Those that the level does not let the change pass unseen, as in delta-spark."""
         if self._level is Isolation.SNAPSHOT:
             return []
-        passes_blind = self._level is Isolation.WRITE_SERIALIZABLE and not self._enabling
-        return [
-            winner
-            for winner in winners
-            if winner.actions(ADD)
-            and not (passes_blind and winner.commit_info.get("isBlindAppend"))
-        ]
+        is_weak = self._level is Isolation.WRITE_SERIALIZABLE and self._table == self._committed
+        return [each for each in appends if not (is_weak and each.commit_info.get("isBlindAppend"))]
 
     def _replacing(
-        self, adds: Mapping[str, FileAction], deletes: Sequence[Deletion], now: int
+        self, adds: Mapping[str, FileAction], deletions: Sequence[Deletion], now: int
     ) -> list[Line]:
-        self._require_row_ids([adds[each.data_file] for each in deletes])
-        return [action for d in deletes for action in replacing(adds[d.data_file], d, now)]
+        return [
+            action
+            for each in deletions
+            for action in replacing(adds[each.data_file], each, now, self._changes_data)
+        ]
 
-    def _require_row_ids(self, adds: Sequence[FileAction]) -> None:
-        is_suspended = is_set(self.snapshot.properties, "delta.rowTrackingSuspended")
-        is_tracked = "rowTracking" in self._features and not is_suspended
-        if is_tracked and any(add.get("baseRowId") is None for add in adds):
-            raise UnsupportedTableError(
-                f"{self.snapshot.location!r} tracks rows, and some of its files have no row ids "
-                "yet. Set delta.enableRowTracking with delta-spark, which assigns them."
-            )
+    def _adding(self, removed: Mapping[str, FileAction], now: int) -> list[Line]:
+        """The actions for the new files, and for the batch that they belong to."""
+        change, table = self._change, self._table
+        is_update = self._changes_data and change.files and change.deletions
+        if table.has_change_feed and is_update and not change.change_data:
+            raise DvError(f"An update of {table.root!r} came without rows for its change feed.")
+        keys = [column.stored_names[0] for column in table.partition_columns]
+        fields = list(data_rules.leaves([c for c in table.columns if c.constant_key is None]))
+
+        def named(file: NewFile) -> dict[str, object]:
+            if file.beside is None:
+                return naming(table.root, file, dict(zip(keys, file.partition, strict=True)))
+            return naming(table.root, file, dict(removed[file.beside].get("partitionValues") or {}))
+
+        fresh = {"modificationTime": now, "dataChange": self._changes_data}
+        actions: list[Line] = []
+        for file in change.files:
+            add = {**named(file), **fresh, "stats": stats_of(file, fields)}
+            actions.append({"add": with_vector(add, file.deletes) if file.deletes else add})
+        actions += ({"cdc": {**named(file), "dataChange": False}} for file in change.change_data)
+        if batch := change.batch:
+            txn = {"appId": batch.app_id, "version": batch.batch_id, "lastUpdated": now}
+            actions.append({"txn": txn})
+        return actions
+
+    def _encoded(self, version: int, actions: Sequence[Line]) -> bytes:
+        defining = self._table.actions_since(self._committed)
+        lines = [{"commitInfo": self._info(version)}, *defining, *actions]
+        return "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines).encode()
 
     def _info(self, version: int) -> dict[str, object]:
-        now = int(time.time() * 1000)
-        info = {
-            "timestamp": now,
-            "operation": "DELETE",
-            "operationParameters": {"predicate": json.dumps([self._change.predicate])},
-            "readVersion": self.snapshot.version,
-            "isolationLevel": _LEVELS[self._level],
-            "isBlindAppend": False,
-            "operationMetrics": {
-                "numDeletedRows": str(sum(d.rows_deleted for d in self._change.deletions))
-            },
-            "engineInfo": "dv_spark",
-            "txnId": str(uuid.uuid4()),
-        }
-        if "rowTracking" in self._features:
-            info["tags"] = {"delta.rowTracking.preserved": "true"}
-        is_timed = is_set(self.snapshot.properties, "delta.enableInCommitTimestamps")
-        if is_timed and "inCommitTimestamp" in self._features:
-            previous = self._commit_file(version - 1)
-            with reading(previous.path):
-                earliest = previous.commit_info["inCommitTimestamp"] + 1
-            info["inCommitTimestamp"] = info["timestamp"] = max(now, earliest)
+        info = {"timestamp": _now(), **described(self._table, self._intent, self._change)}
+        info |= {"isolationLevel": _LEVELS[self._level], "txnId": str(uuid.uuid4())}
+        if version:
+            info["readVersion"] = self.snapshot.version
+        if self._table.has_enabled("inCommitTimestamp", "delta.enableInCommitTimestamps"):
+            earliest = 0
+            if version:
+                previous = self._commit_file(version - 1)
+                with reading(previous.path):
+                    earliest = previous.commit_info["inCommitTimestamp"] + 1
+            info["inCommitTimestamp"] = info["timestamp"] = max(_now(), earliest)
         return info
 
     def _path(self, version: int) -> str:
@@ -193,3 +215,7 @@ class DeltaTransaction(OptimisticTransaction):
 
     def _commit_file(self, version: int) -> LogFile:
         return LogFile(self._path(version), self.snapshot.store.read(self._path(version)))
+
+
+def _now() -> int:
+    return int(time.time() * 1000)

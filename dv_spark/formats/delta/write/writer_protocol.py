@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from dv_spark.errors import ConfigError, UnsupportedTableError
@@ -10,13 +10,6 @@ from dv_spark.formats.delta.metadata.protocol import READER_FEATURES, is_set
 from dv_spark.formats.delta.metadata.shapes import Line, MetadataAction, ProtocolAction
 from dv_spark.storage import paths
 
-# A commit that only deletes rows, and copies each file's action, honours all of these.
-_HONOURED = READER_FEATURES | {
-    *("allowColumnDefaults", "appendOnly", "changeDataFeed", "checkConstraints"),
-    *("checkpointProtection", "clustering", "collations", "collations-preview", "domainMetadata"),
-    *("generatedColumns", "identityColumns", "inCommitTimestamp", "invariants"),
-    *("materializePartitionColumns", "rowTracking"),
-}
 _IMPLIED_FROM_VERSION = {
     "appendOnly": 2,
     "invariants": 2,
@@ -26,8 +19,6 @@ _IMPLIED_FROM_VERSION = {
     "identityColumns": 6,
 }
 _ENABLED = "delta.enableDeletionVectors"
-_MANIFESTS = "delta.compatibility.symlinkFormatManifest.enabled"
-_ICEBERG_COMPATIBLE = re.compile(r"delta\.enableIceberg(Writer)?CompatV\d+", re.IGNORECASE)
 _USED_BY_PROPERTY = {
     "delta.enableChangeDataFeed": "changeDataFeed",
     "delta.enableInCommitTimestamps": "inCommitTimestamp",
@@ -73,21 +64,31 @@ def _kind_of_store(location: str) -> str:
     return paths.store_kind(paths.protocol(location))
 
 
+def writer_features(protocol: ProtocolAction) -> list[str]:
+    """With those that an older writer version implies."""
+    version = protocol["minWriterVersion"]
+    implied = [name for name, since in _IMPLIED_FROM_VERSION.items() if since <= version < 7]
+    return [*implied, *(protocol.get("writerFeatures") or ())]
+
+
+def with_features(protocol: ProtocolAction, names: Collection[str]) -> ProtocolAction:
+    """For a protocol that lists its features."""
+    readers = [*(protocol.get("readerFeatures") or ()), *(n for n in names if n in READER_FEATURES)]
+    writers = [*(protocol.get("writerFeatures") or ()), *names]
+    return {
+        **protocol,
+        "readerFeatures": list(dict.fromkeys(readers)),
+        "writerFeatures": list(dict.fromkeys(writers)),
+    }
+
+
 def enabling_actions(
     root: str, protocol: ProtocolAction, metadata: MetadataAction, upgrade: bool
 ) -> list[Line]:
     """Empty if vectors are on already. The actions keep every field that they do not change."""
     properties = dict(metadata.get("configuration") or {})
     version, readers = protocol["minWriterVersion"], list(protocol.get("readerFeatures") or ())
-    implied = [name for name, since in _IMPLIED_FROM_VERSION.items() if since <= version < 7]
-    writers = [*implied, *(protocol.get("writerFeatures") or ())]
-    if version > 7 or set(writers) - _HONOURED:
-        needs = ", ".join(sorted(set(writers) - _HONOURED)) or f"writer version {version}"
-        raise UnsupportedTableError(
-            f"Writing to {root!r} needs {needs}, which dv_spark cannot honour. Use delta-spark."
-        )
-    _check_properties(root, properties)
-
+    writers = writer_features(protocol)
     actions: list[Line] = []
     if "deletionVectors" not in readers or "deletionVectors" not in writers:
         added = ["columnMapping"] * (protocol["minReaderVersion"] == 2) + ["deletionVectors"]
@@ -112,29 +113,9 @@ def enabling_actions(
     return actions
 
 
-def _check_properties(root: str, properties: Mapping[str, str]) -> None:
-    """Keys count in any letter case, as they do where delta-spark checks for manifests."""
-    for key, value in properties.items():
-        name, is_on = key.lower(), is_set(properties, key)
-        if is_on and name == "delta.appendonly":
-            raise ConfigError(f"{root!r} is append-only. Unset {key} to delete from it.")
-        if is_on and name == _MANIFESTS.lower():
-            others = "readers of its symlink manifests"
-        elif is_on and _ICEBERG_COMPATIBLE.fullmatch(key):
-            others = "Iceberg readers"
-        elif name == "delta.universalformat.enabledformats" and (value or "").strip():
-            others = "its UniForm readers"
-        else:
-            continue
-        raise UnsupportedTableError(
-            f"{root!r} sets {key}, and {others} would still see the rows that dv_spark deletes. "
-            "Delete with delta-spark, or unset the property if nothing reads the table that way."
-        )
-
-
 def _unlisted_features(root: str, metadata: MetadataAction, listed: list[str]) -> list[str]:
     """delta-spark refuses a table that lists its features, and uses one that is not listed."""
-    unlisted = sorted(set(_features_in_use(metadata)) - set(listed))
+    unlisted = sorted(set(features_in_use(metadata)) - set(listed))
     # Listing one of these would change how the table is read, or promise what it lacks.
     if others := [name for name in unlisted if name not in _IMPLIED_FROM_VERSION]:
         raise UnsupportedTableError(
@@ -144,7 +125,7 @@ def _unlisted_features(root: str, metadata: MetadataAction, listed: list[str]) -
     return unlisted
 
 
-def _features_in_use(metadata: MetadataAction) -> Iterator[str]:
+def features_in_use(metadata: MetadataAction) -> Iterator[str]:
     properties = dict(metadata.get("configuration") or {})
     yield from (name for key, name in _USED_BY_PROPERTY.items() if is_set(properties, key))
     if any(key.lower().startswith("delta.constraints.") for key in properties):
@@ -153,10 +134,10 @@ def _features_in_use(metadata: MetadataAction) -> Iterator[str]:
         yield "columnMapping"
     if (properties.get("delta.checkpointPolicy") or "").lower() == "v2":
         yield "v2Checkpoint"
-    yield from _features_of_type(json.loads(metadata["schemaString"]))
+    yield from features_of_type(json.loads(metadata["schemaString"]))
 
 
-def _features_of_type(kind: Any) -> Iterator[str]:
+def features_of_type(kind: Any) -> Iterator[str]:
     if isinstance(kind, str):
         yield from filter(None, [_USED_BY_TYPE.get(kind)])
         return
@@ -164,6 +145,6 @@ def _features_of_type(kind: Any) -> Iterator[str]:
         if not field.get("nullable", True):
             yield "invariants"
         yield from filter(None, map(_USED_BY_FIELD_METADATA.get, field.get("metadata") or ()))
-        yield from _features_of_type(field["type"])
-    for part in kind.keys() & {"elementType", "keyType", "valueType"}:
-        yield from _features_of_type(kind[part])
+        yield from features_of_type(field["type"])
+    for part in kind.keys() & {"elementType", "keyType", "valueType", "sqlType"}:
+        yield from features_of_type(kind[part])

@@ -14,6 +14,7 @@ from dv_spark.formats.delta.write.file_actions import replacing
 from dv_spark.formats.delta.write.writer_protocol import enabling_actions
 from dv_spark.formats.table_request import TableRequest
 from dv_spark.model.pending_change import NewDeletes
+from dv_spark.model.transaction import Intent, Operation
 from dv_spark.model.user_filters import parse_filters
 from dv_spark.planning.table_view import open_table
 from tests.support.delta import DeltaTable, field, ids, inline, remove, struct, with_vector
@@ -34,7 +35,9 @@ def readded(table, snapshot=None):
 
 
 def upgraded(table):
-    replay = snapshot_of(table).replay
+    snapshot = snapshot_of(table)
+    snapshot.begin(Intent(Operation.DELETE, upgrade=True))
+    replay = snapshot.replay
     actions = enabling_actions(str(table), replay.protocol, replay.metadata, True)
     return {kind: action[kind] for action in json.loads(json.dumps(actions)) for kind in action}
 
