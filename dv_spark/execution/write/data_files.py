@@ -5,7 +5,7 @@ import pickle
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, groupby, pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +28,8 @@ from dv_spark.model.schema import Column
 from dv_spark.model.transaction import NewFileRules, Partitioner
 
 _ROW_GROUP_BYTES = 64 << 20
+# Drawn from as many values as Parquet's dictionary can hold, a sample this long repeats 3% of them.
+_SAMPLE_ROWS, _NEARLY_ALL = 16_384, 0.97
 
 
 @dataclass(frozen=True)
@@ -70,8 +72,8 @@ def write_files(layout: Layout, batches: Iterable[pa.RecordBatch]) -> Iterator[N
         groups = _row_groups(
             (batch for _, batch in runs), min(_ROW_GROUP_BYTES, layout.rules.target_bytes)
         )
-        for first in groups:
-            yield _write_file(layout, _unpickled(key), chain([first], groups))
+        while file := _write_file(layout, _unpickled(key), groups):
+            yield file
 
 
 def _unpickled(key: bytes) -> Partition:
@@ -115,20 +117,49 @@ def _row_groups(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Tab
         yield pa.Table.from_batches(held)
 
 
-def _write_file(layout: Layout, partition: Partition, groups: Iterable[pa.Table]) -> NewFile:
+def _write_file(layout: Layout, partition: Partition, groups: Iterator[pa.Table]) -> NewFile | None:
+    """Takes row groups until the file is full. None if there are no more."""
+    if (group := next(groups, None)) is None:
+        return None
     name = f"{uuid.uuid4()}{'-deletes' if layout.equality_ids else ''}.parquet"
     measurer = Measurer(list(layout.stored.values()), layout.rules)
     footers: list[pq.FileMetaData] = []
     options = {**WRITER_OPTIONS, "compression": layout.rules.compression}
+    options["use_dictionary"] = list(_worth_a_dictionary(group))
     with layout.destination.new_file(name) as file:
         with pq.ParquetWriter(file, layout.schema, metadata_collector=footers, **options) as writer:
             writer.add_key_value_metadata(KEY_VALUES)
-            for group in groups:
+            while group is not None:
                 writer.write_table(group, row_group_size=group.num_rows)
                 measurer.add(group)
-                if file.tell() >= layout.rules.target_bytes:
-                    break
+                del group  # Before the next is gathered.
+                group = next(groups, None) if file.tell() < layout.rules.target_bytes else None
         size = file.tell()
     (footer,) = footers
     path, statistics = f"{layout.destination.folder}/{name}", measurer.statistics(footer)
     return NewFile(path, size, footer.num_rows, partition, layout.equality_ids, statistics)
+
+
+def _worth_a_dictionary(rows: pa.Table) -> Iterator[str]:
+    """For values that hardly repeat, pyarrow would fill one in each row group and then give up."""
+    for field, values in zip(rows.schema, rows.slice(0, _SAMPLE_ROWS).columns, strict=True):
+        if field.type.num_fields:
+            yield from _leaf_paths(field.type, field.name)
+            continue
+        values = values.cast(getattr(field.type, "storage_type", field.type))
+        if pc.count_distinct(values).as_py() <= _NEARLY_ALL * (len(values) - values.null_count):
+            yield field.name
+
+
+def _leaf_paths(kind: pa.DataType, path: str) -> Iterator[str]:
+    if pa.types.is_map(kind):
+        parts = {"key_value.key": kind.key_type, "key_value.value": kind.item_type}
+    elif pa.types.is_list(kind):
+        parts = {"list.element": kind.value_type}
+    elif pa.types.is_struct(kind):
+        parts = {field.name: field.type for field in kind}
+    else:
+        yield path
+        return
+    for name, part in parts.items():
+        yield from _leaf_paths(part, f"{path}.{name}")

@@ -165,3 +165,15 @@ def test_cut_text_is_still_a_bound(write, kind):
 def test_text_that_is_too_long_for_the_footer_has_bounds(write):
     file = write([Column("c", "string")], [["a" * 5000, "m", "y" * 5000]])
     assert summary(file.statistics["c",])[2:] == ("a" * 8, "y" * 7 + "z")
+
+
+def test_only_values_that_never_repeat_go_without_a_dictionary(write):
+    items = Column("value", "array", children=(struct("item", Column("x.y", "long")),))
+    columns = [
+        Column("unique", "long"),
+        Column("few", "string"),
+        Column("m", "map", children=(Column("key", "string"), items)),
+    ]
+    file = write(columns, [range(100), ["a", "b"] * 50, [[("k", [{"x.y": 1}])]] * 100])
+    group = pq.read_metadata(file.path).row_group(0)
+    assert [group.column(n).has_dictionary_page for n in range(4)] == [False, True, True, True]
