@@ -19,7 +19,7 @@ from dv_spark.vectors.descriptor import DvDescriptor
 if TYPE_CHECKING:
     from dv_spark.api.plan import FileScan, Plan
     from dv_spark.api.reading import install, plan, read, verify
-    from dv_spark.api.writing import delete, migrate, upsert
+    from dv_spark.api.writing import delete, migrate, purge, upsert
 
 __all__ = [
     "CommitConflictError",
@@ -35,6 +35,7 @@ __all__ = [
     "install",
     "migrate",
     "plan",
+    "purge",
     "read",
     "upsert",
     "verify",
@@ -44,7 +45,7 @@ __all__ = [
 _IMPORTED_WHEN_USED = {
     **dict.fromkeys(("FileScan", "Plan"), "dv_spark.api.plan"),
     **dict.fromkeys(("install", "plan", "read", "verify"), "dv_spark.api.reading"),
-    **dict.fromkeys(("delete", "migrate", "upsert"), "dv_spark.api.writing"),
+    **dict.fromkeys(("delete", "migrate", "purge", "upsert"), "dv_spark.api.writing"),
 }
 
 if not TYPE_CHECKING:  # A type checker would take every misspelt name for one of these.

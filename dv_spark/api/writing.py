@@ -11,6 +11,8 @@ from dv_spark.formats.table_request import TableRequest
 if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog
 
+    from dv_spark.model.user_filters import Filters
+    from dv_spark.spark.commands.purge.command import PurgeResult
     from dv_spark.spark.commands.result import Result
     from dv_spark.spark.pyspark_types import DataFrame, SparkSession
 
@@ -83,6 +85,26 @@ def migrate(
 
     request = TableRequest(table, storage_options=storage_options, catalog=catalog)
     return migrate_deletes(spark, request, to, upgrade, dry_run)
+
+
+def purge(
+    spark: SparkSession,
+    table: str | os.PathLike[str],
+    *,
+    min_deleted: float = 0.0,
+    filters: Filters | None = None,
+    dry_run: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    catalog: Catalog | str | None = None,
+) -> PurgeResult:
+    """Rewrites data files without their deleted rows. Readers see no change.
+
+    It takes the files that may match `filters`, and of whose rows `min_deleted` or more are gone.
+    """
+    from dv_spark.spark.commands.purge.command import purge_table
+
+    request = TableRequest(table, storage_options=storage_options, catalog=catalog)
+    return purge_table(spark, request, min_deleted, filters, dry_run)
 
 
 def _listed(names: str | Sequence[str] | None) -> list[str]:

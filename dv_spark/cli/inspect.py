@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -39,10 +40,26 @@ def inspect(
     with reported(as_json):
         view = open_table(TableRequest(**snapshot, hadoop=hadoop, spark_catalogs=conf))
         summary = summarise(view.snapshot, top)
+    command = _purge_command(snapshot, summary["min_deleted"])
     if as_json:
-        print_json(summary)
-    else:
-        _print(summary)
+        print_json({**summary, "purge_command": command})
+        return
+    _print(summary)
+    if command:
+        # The settings are not repeated, since they may hold secrets.
+        say(f"\nTo rewrite the files{', with the same --conf' if conf else ''}:\n\n  {command}")
+
+
+def _purge_command(options: SnapshotOptions, min_deleted: float | None) -> str | None:
+    """None for a past or a relocated snapshot, which a purge cannot change."""
+    is_past = options["version"] is not None or options["timestamp"] is not None
+    if min_deleted is None or is_past or options["relocate"]:
+        return None
+    table, catalog = options["table"], options["catalog"]
+    words = ["--min-deleted", str(min_deleted)] if min_deleted else []
+    words += ["--catalog", catalog] if catalog else []
+    words = [*words, "--", table] if table.startswith("-") else [table, *words]
+    return shlex.join(["dv-spark", "purge", *words])
 
 
 def _print(summary: Summary) -> None:

@@ -98,7 +98,7 @@ class Change:
     files: Sequence[NewFile] = ()
     change_data: Sequence[NewFile] = ()  # Every row that it changes, with its `_change_type`.
     absorbs: Set[DeleteKind] = frozenset()  # The kinds of delete file that it makes needless.
-    # In a purge, the data files that it read and found to have no deleted row, by `FileEntry.path`.
+    # In a purge, the data files from which no delete file deletes a row, by `FileEntry.path`.
     # A delete file that may apply only to these and to removed files is retired.
     intact: Set[str] = frozenset()
     batch: Batch | None = None
@@ -114,7 +114,7 @@ class Change:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.deletions or self.files or self.absorbs or self.batch)
+        return not (self.deletions or self.files or self.absorbs or self.intact or self.batch)
 
     def deleting(self, more: Iterable[Deletion]) -> Change:
         deletions = [*self.deletions, *more]

@@ -8,6 +8,8 @@ from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.snapshot import Snapshot
 
 _BUCKETS = ["none", *(f"{low}-{low + 10}%" for low in range(0, 100, 10))]
+_THRESHOLDS = (0.5, 0.3, 0.2, 0.1, 0.05, 0.01, 0.0)
+_MOST_OF_THE_GAIN = 0.8
 
 
 class Candidate(TypedDict):
@@ -34,6 +36,7 @@ class Summary(TypedDict):
     bytes_reclaimable: int
     histogram: dict[str, int]
     candidates: list[Candidate]
+    min_deleted: float | None  # For a purge. None if there is nothing to purge.
 
 
 def summarise(snapshot: Snapshot, most_candidates: int) -> Summary:
@@ -49,6 +52,7 @@ def summarise(snapshot: Snapshot, most_candidates: int) -> Summary:
     paths = files.paths
     worst = np.argsort(-reclaimable, kind="stable")[:most_candidates]
     counts = np.bincount(buckets, minlength=len(_BUCKETS)).tolist()
+    has_uncounted = with_delete_files.any() or not is_known.all()
     return {
         "table": snapshot.location,
         "version": snapshot.version,
@@ -71,4 +75,13 @@ def summarise(snapshot: Snapshot, most_candidates: int) -> Summary:
             for index in worst
             if reclaimable[index]
         ],
+        "min_deleted": 0.0 if has_uncounted else _threshold(shares, shares * sizes),
     }
+
+
+def _threshold(shares: np.ndarray, gains: np.ndarray) -> float | None:
+    """The highest that frees most of what can be freed, and so rewrites the least for that."""
+    if not shares.any():
+        return None
+    enough = _MOST_OF_THE_GAIN * gains.sum()
+    return next((each for each in _THRESHOLDS if gains[shares >= each].sum() >= enough), 0.0)

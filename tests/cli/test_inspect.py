@@ -39,4 +39,5 @@ def test_as_text_with_delete_files(tmp_path):
     table.commit(first, second, *table.vectors((first, {1})), table.positions((second, 0)))
     text = CliRunner().invoke(main, ["inspect", str(table)]).stdout
     assert "delete 1 of 5 rows (20.0%)" in text and "Delete files apply to 1 files" in text
-    assert text.split()[-2:] == ["25.0%", "data/00001.parquet"]
+    assert ["25.0%", "data/00001.parquet"] in [line.split()[-2:] for line in text.splitlines()]
+    assert text.split()[-3:] == ["dv-spark", "purge", str(table)]

@@ -45,6 +45,9 @@ class Destination:
         with _Counter() if self.dry_run else writing.new_file(self.store, path) as file:
             yield file
 
+    def remove(self, written: Iterable[str]) -> None:
+        writing.remove(self.store, map(paths.without_file_scheme, written))
+
 
 class Merged(NamedTuple):
     """All the positions that are now deleted from one file, before they are written."""

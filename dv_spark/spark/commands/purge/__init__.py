@@ -1,0 +1,1 @@
+"""`purge`: rewrites data files without their deleted rows."""
