@@ -131,6 +131,12 @@ def _live(spec, file):
     return pa.Table.from_batches(batches, schema)
 
 
+def as_in(spark, name, mode="dv"):
+    """A `Writer` for a table of one of the session's catalogs."""
+    conf = {k: v for k, v in spark.conf.getAll.items() if k.startswith("spark.sql.catalog.")}
+    return Writer(name, mode, spark_catalogs=conf)
+
+
 def in_hadoop(warehouse, **settings):
     """The options of a `Writer` for the catalog `c`."""
     own = {"type": "hadoop", "warehouse": str(warehouse), **settings}

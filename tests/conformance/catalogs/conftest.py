@@ -44,6 +44,7 @@ def sql(oracle, tmp_path_factory):
     folder = tmp_path_factory.mktemp("sql")
     settings = {"type": "jdbc", "uri": f"jdbc:sqlite:{folder}/catalog.db"}
     add_catalog(oracle, "by_sql", settings | {"warehouse": f"file:{folder}"})
+    oracle.sql("SHOW NAMESPACES IN by_sql")  # Java makes the catalog's tables.
 
 
 @pytest.fixture(scope="session")
