@@ -126,6 +126,9 @@ def _write_file(layout: Layout, partition: Partition, groups: Iterator[pa.Table]
     footers: list[pq.FileMetaData] = []
     options = {**WRITER_OPTIONS, "compression": layout.rules.compression}
     options["use_dictionary"] = list(_worth_a_dictionary(group))
+    # Iceberg's Java library takes the bounds of UUIDs for signed, and skips row groups that match.
+    leaves = (leaf for field in layout.schema for leaf in _leaves(field.type, field.name))
+    options["write_statistics"] = [path for path, kind in leaves if kind != pa.uuid()]
     with layout.destination.new_file(name) as file:
         with pq.ParquetWriter(file, layout.schema, metadata_collector=footers, **options) as writer:
             writer.add_key_value_metadata(KEY_VALUES)
@@ -144,14 +147,14 @@ def _worth_a_dictionary(rows: pa.Table) -> Iterator[str]:
     """For values that hardly repeat, pyarrow would fill one in each row group and then give up."""
     for field, values in zip(rows.schema, rows.slice(0, _SAMPLE_ROWS).columns, strict=True):
         if field.type.num_fields:
-            yield from _leaf_paths(field.type, field.name)
+            yield from (path for path, _ in _leaves(field.type, field.name))
             continue
         values = values.cast(getattr(field.type, "storage_type", field.type))
         if pc.count_distinct(values).as_py() <= _NEARLY_ALL * (len(values) - values.null_count):
             yield field.name
 
 
-def _leaf_paths(kind: pa.DataType, path: str) -> Iterator[str]:
+def _leaves(kind: pa.DataType, path: str) -> Iterator[tuple[str, pa.DataType]]:
     if pa.types.is_map(kind):
         parts = {"key_value.key": kind.key_type, "key_value.value": kind.item_type}
     elif pa.types.is_list(kind):
@@ -159,7 +162,7 @@ def _leaf_paths(kind: pa.DataType, path: str) -> Iterator[str]:
     elif pa.types.is_struct(kind):
         parts = {field.name: field.type for field in kind}
     else:
-        yield path
+        yield path, kind
         return
     for name, part in parts.items():
-        yield from _leaf_paths(part, f"{path}.{name}")
+        yield from _leaves(part, f"{path}.{name}")

@@ -49,7 +49,7 @@ class Measurer:
         for leaf in self._leaves:
             if leaf.column.kind in FLOATS:
                 leaf.nans += pc.sum(pc.is_nan(_values(rows, leaf)), min_count=0).as_py()
-            elif leaf.column.kind in _TEXTS and self._has_bounds(leaf):
+            elif leaf.column.kind in _TEXTS and self._longest is not None:
                 texts = _values(rows, leaf).cast(pa.binary())
                 if (pc.max(pc.binary_length(texts)).as_py() or 0) >= _LONGEST_IN_FOOTER:
                     # A byte more than a bound may have tells that the value must be cut.
@@ -61,13 +61,9 @@ class Measurer:
         found = {}
         for leaf in self._leaves:
             chunks = [group.column(leaf.number).statistics for group in groups]
-            bounds = self._bounds(leaf, chunks) if self._has_bounds(leaf) else (None, None)
+            bounds = (None, None) if self._longest is None else self._bounds(leaf, chunks)
             found[leaf.path] = Statistics(sum(c.null_count for c in chunks), leaf.nans, *bounds)
         return found
-
-    def _has_bounds(self, leaf: _Leaf) -> bool:
-        """Iceberg's implementations disagree on the order of UUIDs."""
-        return self._longest is not None and not leaf.column.is_uuid
 
     def _bounds(
         self, leaf: _Leaf, chunks: Sequence[pq.Statistics]
@@ -93,7 +89,7 @@ def _leaves(
 ) -> Iterator[_Leaf]:
     for index, column in enumerate(filter(is_stored, columns)):
         place = (*path, column.name), (*indices, index)
-        is_plain = not (column.udt or column.holds_variant or column.derived)
+        is_plain = not (column.udt or column.holds_variant or column.derived or column.is_uuid)
         if column.is_primitive:
             number = next(numbers)
             if is_plain:

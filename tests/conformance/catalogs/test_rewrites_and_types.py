@@ -82,10 +82,14 @@ def with_columns(spark, version=3, **kinds):
 
 
 @pytest.mark.parametrize(
-    ("mode", "partitions"),
-    [("dv", ["u", "bucket(4, f)"]), ("eq", ["bucket(4, u)", "f"]), ("eq", [])],
+    ("mode", "keys", "partitions"),
+    [
+        ("dv", ["u", "f"], ["u", "bucket(4, f)"]),
+        ("eq", ["u"], ["bucket(4, u)", "f"]),
+        pytest.param("eq", ["u"], [], marks=pytest.mark.long),
+    ],
 )
-def test_uuid_and_fixed_as_keys_and_partitions(oracle, mode, partitions):
+def test_uuid_and_fixed_as_keys_and_partitions(oracle, mode, keys, partitions):
     name = with_columns(oracle, u="uuid", f="fixed[2]")
     for field in partitions:
         oracle.sql(f"ALTER TABLE {name} ADD PARTITION FIELD {field}")
@@ -93,13 +97,14 @@ def test_uuid_and_fixed_as_keys_and_partitions(oracle, mode, partitions):
     second = [(n + 10, each.upper(), fixed) for n, each, fixed in first[1:3]]
     for changes in (first, second):
         frame = oracle.createDataFrame(changes, "id long, u string, f binary").coalesce(1)
-        dv_spark.upsert(oracle, name, frame, keys=["u", "f"], delete_mode=mode)
+        dv_spark.upsert(oracle, name, frame, keys=keys, delete_mode=mode)
     expected = [first[0], first[3], *((n + 10, *rest) for n, *rest in first[1:3])]
     assert by_java(oracle, name, "id", "u", "f") == expected
     for number, text, fixed in expected[::3]:
         found = oracle.table(name).where(f"u = '{text}' AND f = X'{fixed.hex()}'")
         assert spark_ids(found) == [number]
     as_in(oracle, name).purge().lands()
+    assert by_java(oracle, name, "id", "u", "f") == expected
     oracle.sql(f"DELETE FROM {name} WHERE id = 0")
     assert by_java(oracle, name, "id", "u", "f") == expected[1:]
 

@@ -47,11 +47,10 @@ def decimal_bytes(kind: pa.Decimal128Type) -> int:
 
 
 def _partition_type(field_id: int, column: Column) -> Any:
+    """A fixed column's values go as bytes, since Iceberg's Java library misreads Avro's fixed."""
     kind, fixed = column.arrow_type, {"type": "fixed", "name": f"fixed_{field_id}"}
     if column.is_uuid:
         return {**fixed, "size": 16, "logicalType": "uuid"}
-    if column.fixed_length is not None:
-        return {**fixed, "size": column.fixed_length}
     if pa.types.is_decimal(kind):
         digits = {"precision": kind.precision, "scale": kind.scale}
         return {**fixed, "size": decimal_bytes(kind), "logicalType": "decimal", **digits}

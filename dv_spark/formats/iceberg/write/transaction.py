@@ -156,6 +156,7 @@ class IcebergTransaction(OptimisticTransaction):
         # A writer that meant to create the table has not asked.
         if batch and last is not None and last >= batch.batch_id:
             raise self.conflict("the same application committed a batch")
+        self._require_usable_keys()
         base, refusals = self.snapshot, 0
         for _ in range(MOST_ROUNDS):
             # An update may change a row's partition, so keys are deleted from the whole table.
@@ -192,6 +193,17 @@ class IcebergTransaction(OptimisticTransaction):
                 refusals += 1
                 self._back_off(refusals, scrub(answer.refusal.reason, latest.origin.settings))
         raise self.conflict("other writers kept committing first")
+
+    def _require_usable_keys(self) -> None:
+        ids = {field_id for file in self._change.files for field_id in file.equality_ids}
+        for column in self.columns:
+            if column.field_id in ids and column.fixed_length is not None:
+                self._discard()
+                raise UnsupportedTableError(
+                    f"The key {column.name!r} has the type fixed, and Iceberg's Java library "
+                    "misses equality deletes by such a key. Nothing was committed. "
+                    'Use delete_mode="dv" or "pos".'
+                )
 
     def _back_off(self, refusals: int, reason: str) -> None:
         """The table is as it was, so a new plan would write the same files again."""

@@ -12,11 +12,11 @@ from pyiceberg.table import StaticTable
 from pyiceberg.transforms import BucketTransform, IdentityTransform
 from pyiceberg.types import FixedType, TimeType, UUIDType
 
-from dv_spark import ConfigError
+from dv_spark import ConfigError, UnsupportedTableError
 from tests.support.delta import struct
 from tests.support.iceberg import IcebergTable, column, rows
 from tests.support.iceberg_changes import Writer
-from tests.support.writing import CatalogTable, sql_catalog
+from tests.support.writing import CatalogTable, listing, sql_catalog
 
 LOW, HIGH = str(uuid.UUID(int=0xAB)), str(uuid.UUID(int=2**127 + 0xCD))
 NOON, MIDNIGHT = datetime.time(12, 30, 1, 500_000), datetime.time(0)
@@ -57,7 +57,7 @@ def test_logical_types_and_bounds(tmp_path):
     lower, upper = task.file.lower_bounds, task.file.upper_bounds
     assert (lower[3], upper[3]) == (b"abc", b"\xff\x00\x01")
     assert [from_bytes(TimeType(), side[4]) for side in (lower, upper)] == [0, 45_001_500_000]
-    assert 2 not in lower and task.file.null_value_counts[2] == 1
+    assert 2 not in lower and pq.read_metadata(file.path).row_group(0).column(1).statistics is None
 
 
 @pytest.mark.parametrize("transform", ["identity", "bucket[1000]"])
@@ -70,7 +70,8 @@ def test_as_partitions_and_keys(tmp_path, name, transform):
     function = IdentityTransform() if transform == "identity" else BucketTransform(1000)
     stored = 45_001_500_000 if name == "t" else value
     assert [t.file.partition[0] for t in tasks] == [function.transform(TYPES[name][1])(stored)]
-    table.append([{**ROWS[1], "id": 4, "u": HIGH.upper()}, {"id": 5}], keys=[name]).lands()
+    keys = ["u" if name == "f" else name]
+    table.append([{**ROWS[1], "id": 4, "u": HIGH.upper()}, {"id": 5}], keys=keys).lands()
     expected = [(1, ROWS[0][name]), (4, ROWS[1][name]), (5, None)]
     assert table.rows("id", name) == expected
     table.purge(holding=4).lands()
@@ -83,6 +84,14 @@ def test_uuid_partitions_have_bounds_only_in_an_order_that_all_share(tmp_path, u
     table.append([{"id": n, "u": each} for n, each in enumerate(uuids)]).lands()
     (listed,) = table.find().manifest_list.rows
     assert (listed["partitions"] is not None) == has_bounds
+
+
+def test_equality_deletes_by_a_fixed_key_are_refused(tmp_path):
+    table = table_of(tmp_path)
+    before = listing(tmp_path)
+    with pytest.raises(UnsupportedTableError, match=r"'f' has the type fixed.*delete_mode"):
+        table.append(ROWS, keys=["id", "f"]).commit()
+    assert listing(tmp_path) == before
 
 
 def test_inside_other_types(tmp_path):
