@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks import (
+    checkpoints,
     delta_opening,
     equality,
     flag,
@@ -35,6 +36,7 @@ WORKLOADS = {
     "delta-files": delta_opening.many_files,
     "delta-files-spark": delta_opening.on_spark,
     "delta-commits": delta_opening.many_commits,
+    "checkpoints": checkpoints.run,
     "flag-rule": flag.rule_cost,
     "flag-small": flag.small_scans,
     "equality": equality.run,

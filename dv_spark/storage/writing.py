@@ -23,6 +23,15 @@ def new_file(store: Store, path: str) -> Iterator[IO[bytes]]:
         store.using(path, lambda backend: backend.upload(buffer.name, path), Access.WRITE)
 
 
+@contextmanager
+def published_file(store: Store, path: str) -> Iterator[IO[bytes]]:
+    """For a name that readers look for. They see none of the file until they can see all of it."""
+    with tempfile.NamedTemporaryFile(prefix="dv-spark-") as buffer:
+        yield buffer
+        buffer.flush()
+        store.using(path, lambda backend: backend.publish(buffer.name, path), Access.WRITE)
+
+
 def write(store: Store, path: str, data: bytes) -> None:
     with new_file(store, path) as file:
         file.write(data)

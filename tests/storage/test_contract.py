@@ -94,6 +94,14 @@ def test_what_is_written_is_read(place):
         assert (place.store.read(path), place.store.size(path)) == (data, len(data))
 
 
+def test_a_published_file_replaces_another_and_leaves_no_draft(place):
+    path = f"{place.folder}/_hint"
+    for data in (DATA, b"shorter"):
+        with writing.published_file(place.store, path) as file:
+            file.write(data)
+        assert (place.store.read(path), place.names()) == (data, ["_hint"])
+
+
 def test_ranges_are_half_open_and_short_where_the_file_ends(place):
     path = place.file()
     inside, beyond = [(0, 1), (10, 20), (0, 100), (99, 100)], [(90, 101), (0, 1 << 40)]

@@ -58,6 +58,7 @@ class DeltaSnapshot(Snapshot):
             self._read_schema()
         self._hide([metadata_column()])
         self._partitioning = Partitioning(self.columns, time_zone)
+        self.time_zone = time_zone
         replay.hold_files(self._partitioning.keys)
         # The files that are held, after the terms that they were pruned by, as text.
         self._held: tuple[frozenset[str], FilePicker] | None = None

@@ -76,6 +76,10 @@ class Backend(ABC):
     def upload(self, local_file: str, path: str) -> None:
         """The copy is whole and durable once this returns."""
 
+    def publish(self, local_file: str, path: str) -> None:
+        """No reader sees a part of the copy, as with any upload to an object store."""
+        self.upload(local_file, path)
+
     @abstractmethod
     def create(self, path: str, data: bytes) -> None:
         """Raises if the name is taken, as surely as `atomic_create` says."""

@@ -40,6 +40,19 @@ class DiskBackend(FsspecBackend):
         shutil.copyfile(local_file, path)
         _sync(path)
 
+    def publish(self, local_file: str, path: str) -> None:
+        folder, name = os.path.split(path)
+        draft = f"{folder}/.{uuid.uuid4()}.tmp"
+        try:
+            self.upload(local_file, draft)
+            # Hadoop would hold the new file to the checksum that it keeps of the old one.
+            Path(folder, f".{name}.crc").unlink(missing_ok=True)
+            os.replace(draft, path)
+            _sync(folder)
+        finally:
+            with suppress(OSError):
+                os.remove(draft)
+
     def create(self, path: str, data: bytes) -> None:
         # Linking, unlike renaming, fails if the name is taken. No reader sees a partial file.
         folder = os.path.dirname(path)

@@ -6,7 +6,7 @@ import io
 import uuid
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from dv_spark.storage import paths
 from dv_spark.storage.backends.any_fsspec import in_a_thread, is_named_for_credentials, result_of
@@ -57,12 +57,22 @@ class HdfsBackend(Backend):
         with open(local_file, "rb") as file:
             self._client.write(_below(path), file)
 
+    def publish(self, local_file: str, path: str) -> None:
+        with open(local_file, "rb") as file:
+            self._write_and_rename(path, file, replaces=True)
+
     def create(self, path: str, data: bytes) -> None:
+        self._write_and_rename(path, io.BytesIO(data), replaces=False)
+
+    def _write_and_rename(self, path: str, content: IO[bytes], replaces: bool) -> None:
         # A file can be seen while it is being written, so it gets its name afterwards.
         folder, _, name = _below(path).rpartition("/")
         draft = f"{folder}/.{name}.{uuid.uuid4()}.tmp"
         try:
-            self._client.write(draft, io.BytesIO(data))
+            self._client.write(draft, content)
+            if replaces:
+                with suppress(FileNotFoundError):
+                    self._client.remove(_below(path))
             self._client.rename(draft, _below(path))
         except OSError:
             with suppress(OSError):

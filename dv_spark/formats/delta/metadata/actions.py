@@ -148,6 +148,22 @@ class LogFile:
                 for adds in self._parquet.adds(stats_of, numbers):
                     yield from_parquet_adds(adds, partition_keys, numbers)
 
+    def whole_file_actions(self, types: pa.Schema) -> Iterator[tuple[str, pa.Array]]:
+        """Batches of each kind that `types` names. Those of Parquet keep the file's own types."""
+        with reading(self.path):
+            if self._parquet:
+                for kind in types:
+                    batches = self._parquet.fields_of(kind.name, [f.name for f in kind.type])
+                    yield from ((kind.name, actions) for actions in batches)
+                return
+            # Arrow's parser cannot read an object with unknown keys as a map.
+            for block in self._blocks():
+                lines = [json.loads(line) for line in block.split(b"\n") if line.strip()]
+                for kind in types:
+                    actions = [a for line in lines if (a := line.get(kind.name)) is not None]
+                    if actions:
+                        yield kind.name, pa.array(actions, kind.type)
+
     def parsed_stats_bytes(self) -> int:
         """About what all of `stats_parsed` would take in memory."""
         with reading(self.path):

@@ -150,7 +150,7 @@ class LiveFiles:
 def _repeated(texts: pa.ChunkedArray) -> pa.Array:
     """Those that occur more than once. Equal texts have equal sums, so shares are counted apart."""
     shares = min(len(texts) // _COUNTED_AT_ONCE + 1, 256)
-    sums = np.concatenate([_byte_sums(chunk) for chunk in texts.chunks]) if shares > 1 else None
+    sums = np.concatenate([byte_sums(chunk) for chunk in texts.chunks]) if shares > 1 else None
     found = []
     for share in range(shares):
         own = texts if sums is None else texts.filter(sums.astype(np.int16) % shares == share)
@@ -159,7 +159,7 @@ def _repeated(texts: pa.ChunkedArray) -> pa.Array:
     return pa.concat_arrays(found)
 
 
-def _byte_sums(texts: pa.Array) -> np.ndarray:
+def byte_sums(texts: pa.Array) -> np.ndarray:
     """Modulo 256."""
     if not len(texts):
         return np.zeros(0, np.uint8)

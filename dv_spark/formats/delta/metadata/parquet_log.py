@@ -37,6 +37,11 @@ class ParquetLog:
     def whole_adds(self) -> Iterator[pa.Array]:
         return self._batches("add", ["add"], self._groups)
 
+    def fields_of(self, kind: str, fields: Sequence[str]) -> Iterator[pa.Array]:
+        """With `stats_parsed` too, if some add may have no other statistics."""
+        parsed = [_PARSED] if kind == "add" and not self._has_all_texts else []
+        return self._batches(kind, [f"{kind}.{name}" for name in fields] + parsed, self._groups)
+
     def adds(
         self, stats_of: Collection[str] | None, more: Sequence[str] = ()
     ) -> Iterator[pa.Array]:

@@ -39,8 +39,8 @@ Wanted = tuple[Sequence[str], pa.DataType]
 def count_rows(texts: pa.Array, parsed: pa.Array) -> pa.Array:
     counts = child(pc.extract_regex(texts, _LEADING_COUNT), "n").cast(pa.int64())
     if counts.null_count > texts.null_count:
-        (counts,) = _from_json(texts, [(("numRecords",), pa.int64())])
-    return pc.coalesce(counts, _cast_or_nulls(child(parsed, "numRecords"), pa.int64()))
+        (counts,) = from_json(texts, [(("numRecords",), pa.int64())])
+    return pc.coalesce(counts, cast_or_nulls(child(parsed, "numRecords"), pa.int64()))
 
 
 def has_bounds(reference: Reference) -> bool:
@@ -58,8 +58,8 @@ class FileStats(NamedTuple):
         requests = [_wanted_for(reference) for reference in references]
         wanted = [each for request in requests for each in request]
         found = (
-            pc.coalesce(values, _cast_or_nulls(_descend(self.parsed, path), kind))
-            for values, (path, kind) in zip(_from_json(self.texts, wanted), wanted, strict=True)
+            pc.coalesce(values, cast_or_nulls(_descend(self.parsed, path), kind))
+            for values, (path, kind) in zip(from_json(self.texts, wanted), wanted, strict=True)
         )
         return [
             self._bounds(reference.leaf.arrow_type, *islice(found, len(request)))
@@ -99,14 +99,14 @@ def _descend(values: pa.Array, path: Sequence[str]) -> pa.Array:
     return values
 
 
-def _cast_or_nulls(values: pa.Array, kind: pa.DataType) -> pa.Array:
+def cast_or_nulls(values: pa.Array, kind: pa.DataType) -> pa.Array:
     try:
         return values.cast(kind)
     except pa.ArrowException:
         return pa.nulls(len(values), kind)
 
 
-def _from_json(texts: pa.Array, wanted: Sequence[Wanted]) -> list[pa.Array]:
+def from_json(texts: pa.Array, wanted: Sequence[Wanted]) -> list[pa.Array]:
     """One array for each path."""
     if texts.null_count == len(texts):
         return [pa.nulls(len(texts), kind) for _, kind in wanted]
@@ -117,7 +117,7 @@ def _from_json(texts: pa.Array, wanted: Sequence[Wanted]) -> list[pa.Array]:
         # Such as "NaN" where a number belongs. One odd file must not cost the others their bounds.
         documents = [_loads_or_none(text) for text in texts.to_pylist()]
         found = [pa.array([_pick(d, path, k) for d in documents], k) for path, k in written]
-    return [_cast_or_nulls(values, kind) for values, (_, kind) in zip(found, wanted, strict=True)]
+    return [cast_or_nulls(values, kind) for values, (_, kind) in zip(found, wanted, strict=True)]
 
 
 def _fields(wanted: Sequence[Wanted]) -> dict[str, pa.DataType]:

@@ -1,0 +1,1 @@
+"""Writes the checkpoints of a Delta table."""
