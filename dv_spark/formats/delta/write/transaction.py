@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from dv_spark.errors import DvError, MissingFileError, UnsupportedTableError
+from dv_spark.formats.delta.checkpoints.schedule import after_commit
 from dv_spark.formats.delta.metadata.actions import LogFile, reading
 from dv_spark.formats.delta.metadata.newest_actions import NewestActions
 from dv_spark.formats.delta.metadata.shapes import FileAction, Line
@@ -131,6 +132,7 @@ class DeltaTransaction(OptimisticTransaction):
             except DvError as error:
                 return Unknown(error)
             if is_ours:
+                after_commit(snapshot, version)
                 return Committed(version, self._change)
             if self._committed is None:
                 raise self.conflict("another writer created the table first")
