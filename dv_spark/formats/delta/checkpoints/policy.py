@@ -1,17 +1,11 @@
 """What a table's properties ask of its checkpoints."""
 
-import re
 from collections.abc import Mapping
 
 from dv_spark.errors import ConfigError
+from dv_spark.formats.delta.metadata.durations import parse_duration_ms
 from dv_spark.formats.delta.metadata.protocol import is_set
 from dv_spark.formats.delta.metadata.shapes import ProtocolAction
-
-_MS_IN = {
-    **{"week": 604_800_000, "day": 86_400_000, "hour": 3_600_000, "minute": 60_000},
-    **{"second": 1000, "millisecond": 1, "microsecond": 0.001},
-}
-_AMOUNT = rf"\s*\+?(\d+(?:\.\d+)?)\s+({'|'.join(_MS_IN)})s?"
 
 
 class Policy:
@@ -69,8 +63,5 @@ class Policy:
 
 def _ago(now_ms: int, duration: str) -> int | None:
     """None where the duration is not understood, so that nothing expires by a guess."""
-    text = duration.lower().strip().removeprefix("interval")
-    if not re.fullmatch(f"(?:{_AMOUNT})+", text):
-        return None
-    length = sum(float(count) * _MS_IN[unit] for count, unit in re.findall(_AMOUNT, text))
-    return now_ms - int(length) if length < now_ms else None
+    length = parse_duration_ms(duration)
+    return None if length is None or length >= now_ms else now_ms - int(length)

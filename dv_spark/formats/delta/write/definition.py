@@ -1,24 +1,17 @@
 """A table's protocol and metadata, as a commit will leave them."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
 
 from dv_spark.errors import ConfigError
+from dv_spark.formats.delta.metadata.durations import parse_duration_ms
 from dv_spark.formats.delta.metadata.protocol import ColumnMapping, column_mapping_mode, is_set
 from dv_spark.formats.delta.metadata.schema import table_columns
 from dv_spark.formats.delta.metadata.shapes import Line, MetadataAction, ProtocolAction
 from dv_spark.formats.delta.write.writer_protocol import writer_features
 from dv_spark.model.schema import Column
-
-_SECONDS_IN = {
-    **{"week": 604_800, "day": 86_400, "hour": 3600, "minute": 60, "second": 1},
-    **{"millisecond": 1e-3, "microsecond": 1e-6},
-}
-_AMOUNT = rf"\s*(\d{{1,18}}(?:\.\d+)?)\s+({'|'.join(_SECONDS_IN)})s?"
-DURATION = rf"\s*(?:interval\s)?(?:{_AMOUNT})+\s*"
 
 
 @dataclass(frozen=True)
@@ -77,10 +70,9 @@ class Definition:
     def duration_ms(self, key: str) -> float | None:
         if (text := self.properties.get(key)) is None:
             return None
-        if not re.fullmatch(DURATION, text.lower()):
+        if (length := parse_duration_ms(text)) is None:
             raise self.bad_property(key, "interval 30 days")
-        amounts = re.findall(_AMOUNT, text.lower())
-        return sum(float(count) * _SECONDS_IN[unit] for count, unit in amounts) * 1000
+        return length
 
     def bad_property(self, key: str, example: str) -> ConfigError:
         return ConfigError(

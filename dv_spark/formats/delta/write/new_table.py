@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dv_spark.errors import ConfigError, UnsupportedTableError, suggestion
+from dv_spark.formats.delta.metadata.durations import DURATION
 from dv_spark.formats.delta.metadata.log import Log
 from dv_spark.formats.delta.metadata.protocol import is_set
 from dv_spark.formats.delta.metadata.shapes import Line, MetadataAction
 from dv_spark.formats.delta.write import new_fields
 from dv_spark.formats.delta.write.data_rules import CODECS, SIZE
-from dv_spark.formats.delta.write.definition import DURATION
 from dv_spark.formats.delta.write.new_fields import Field
 from dv_spark.formats.delta.write.row_tracking import ID_COLUMN, VERSION_COLUMN
 from dv_spark.formats.delta.write.writer_protocol import features_in_use, with_features
