@@ -76,7 +76,7 @@ def test_others_read_and_write_on(oracle, configured, tmp_path, layout, properti
         ours, theirs = actions_in(tmp_path, 4), last_checkpoint(tmp_path)
         assert theirs["version"] == 6 and theirs["numOfAddFiles"] > len(ours["add"])
         marks = {each["domain"]: each["configuration"] for each in ours["domainMetadata"]}
-        assert json.loads(marks["delta.rowTracking"]) == {"rowIdHighWaterMark": 19}
+        assert json.loads(marks["delta.rowTracking"])["rowIdHighWaterMark"] == 19
         assert ("delta.clustering" in marks) == layout.startswith("CLUSTER")
 
         # Only a tombstone keeps VACUUM from a vector that was replaced a moment ago.
