@@ -22,6 +22,7 @@ def delete(
     table: str | os.PathLike[str],
     predicate: str,
     *,
+    delete_mode: str = "dv",
     upgrade: bool = False,
     dry_run: bool = False,
     storage_options: Mapping[str, Any] | None = None,
@@ -31,7 +32,7 @@ def delete(
     from dv_spark.spark.commands.delete import delete_rows
 
     request = TableRequest(table, storage_options=storage_options, catalog=catalog)
-    return delete_rows(spark, request, predicate, upgrade, dry_run)
+    return delete_rows(spark, request, predicate, delete_mode, upgrade, dry_run)
 
 
 def upsert(
@@ -46,13 +47,17 @@ def upsert(
     partition_by: str | Sequence[str] | None = None,
     app_id: str | None = None,
     batch_id: int | None = None,
+    merge_schema: bool = False,
+    only_newer: bool = False,
+    format: str | None = None,
     upgrade: bool = False,
     dry_run: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     catalog: Catalog | str | None = None,
 ) -> Result:
-    """Applies inserts, updates and deletes to an Iceberg table by key. It may create the table."""
-    from dv_spark.spark.commands.upsert.command import Upsert, upsert_changes
+    """Applies inserts, updates and deletes to a table by key. It may create the table."""
+    from dv_spark.spark.commands.upsert.arguments import Upsert
+    from dv_spark.spark.commands.upsert.command import upsert_changes
 
     request = TableRequest(table, storage_options=storage_options, catalog=catalog)
     partitioning = None if partition_by is None else _listed(partition_by)
@@ -64,6 +69,9 @@ def upsert(
         partitioning,
         app_id,
         batch_id,
+        merge_schema,
+        only_newer,
+        format,
         upgrade,
         dry_run,
     )

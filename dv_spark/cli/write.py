@@ -29,6 +29,13 @@ def _writer_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.command()
 @click.argument("table")
 @click.argument("predicate")
+@click.option(
+    "--delete-mode",
+    type=click.Choice(["dv", "pos"]),
+    default="dv",
+    show_default=True,
+    help="pos keeps an Iceberg table at format version 2.",
+)
 @_writer_options
 def delete(**arguments: Any) -> None:
     """Delete the rows of TABLE for which the Spark SQL PREDICATE is true."""
@@ -49,9 +56,18 @@ def delete(**arguments: Any) -> None:
 @click.option("--partition-by", multiple=True, metavar="FIELD", help="For a table that is created.")
 @click.option("--app-id", help="With --batch-id, makes a repeated batch do nothing.")
 @click.option("--batch-id", type=int)
+@click.option("--merge-schema", is_flag=True, help="Add new columns, and widen types.")
+@click.option(
+    "--only-newer", is_flag=True, help="Skip changes that are no newer than the table's rows."
+)
+@click.option(
+    "--format",
+    type=click.Choice(["delta", "iceberg"], case_sensitive=False),
+    help="For a table that is created.",
+)
 @_writer_options
 def upsert(partition_by: Sequence[str], **arguments: Any) -> None:
-    """Apply the Parquet, ORC, CSV or JSON Lines file CHANGES to the Iceberg TABLE, by key."""
+    """Apply the Parquet, ORC, CSV or JSON Lines file CHANGES to TABLE, by key."""
     _run(dv_spark.upsert, partition_by=partition_by or None, **arguments)
 
 

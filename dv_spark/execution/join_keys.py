@@ -32,7 +32,7 @@ def collect(
     spec: ScanSpec, keys: Sequence[Reference], tasks: int, files: Iterable[FileEntry]
 ) -> list[bytes]:
     """One task's piece for each key. The keys' columns are those of the spec."""
-    found = [_Keys(key.leaf.arrow_type, min(1, _SKEW / tasks)) for key in keys]
+    found = [DistinctKeys(key.leaf.arrow_type, min(1, _SKEW / tasks)) for key in keys]
     try:
         with closing(scan(spec, files, Metrics())) as scanned:
             for rows in scanned:
@@ -51,7 +51,7 @@ def key_filter(column: Reference, lists: Sequence[Sequence[bytes]]) -> Predicate
     for pieces in lists:
         if NOT_KNOWN in pieces:
             continue
-        keys = _Keys(kind, 1)
+        keys = DistinctKeys(kind, 1)
         for piece in pieces:
             keys.add(_as_type(value_lists.unpack(piece), kind))
         if (listed := keys.distinct()) is not None:
@@ -69,7 +69,9 @@ def _as_type(keys: pa.Array, kind: pa.DataType) -> pa.Array:
     return narrowed.filter(pc.equal(narrowed, keys))
 
 
-class _Keys:
+class DistinctKeys:
+    """`share` is how much of the limits is its own."""
+
     def __init__(self, kind: pa.DataType, share: float) -> None:
         self._most = share * (_MOST_NUMBERS if value_lists.is_whole(kind) else _MOST_OTHERS)
         self._most_bytes = share * _MOST_BYTES

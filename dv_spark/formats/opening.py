@@ -21,13 +21,15 @@ _AT_A_LOCATION: list[tuple[TableFormat, Callable[[TableRequest, str], Snapshot |
 
 def open_snapshot(request: TableRequest) -> Snapshot:
     found = find_table(request)
+    if found is None:
+        raise request.no_table_at(paths.from_user(request.table))
     if isinstance(found, AbsentTable):
         raise found.error
     return found
 
 
-def find_table(request: TableRequest) -> Snapshot | AbsentTable:
-    """A table counts as absent only where one could be created. Elsewhere that is an error."""
+def find_table(request: TableRequest) -> Snapshot | AbsentTable | None:
+    """None for a location that has no table."""
     times.zone(request.time_zone)
     if request.version is not None and request.timestamp is not None:
         raise ConfigError("Both a version and a timestamp were given. Give one of them.")
@@ -38,4 +40,4 @@ def find_table(request: TableRequest) -> Snapshot | AbsentTable:
     for table_format, open_at in _AT_A_LOCATION:
         if request.format in (None, table_format) and (snapshot := open_at(request, location)):
             return snapshot
-    raise request.no_table_at(location)
+    return None

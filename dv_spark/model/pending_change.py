@@ -105,6 +105,9 @@ class Change:
     predicate: str = ""
     rows_updated: int | None = None  # If it is known, how many new rows replace a deleted one.
     keeps_files: bool = False  # A conflict then leaves `files` in place, for the next attempt.
+    creates_table: bool = False
+    is_blind: bool = False  # It is right whatever rows the table has.
+    skipped: int = 0  # Changes that were no newer than the table's rows.
     # What it deletes from files that were appended after its plan. None asks for a new plan.
     in_appended: Callable[[Snapshot], Sequence[Deletion] | None] = lambda appended: None
 
@@ -114,7 +117,8 @@ class Change:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.deletions or self.files or self.absorbs or self.intact or self.batch)
+        moves = self.deletions or self.files or self.absorbs or self.intact
+        return not (moves or self.batch or self.creates_table)
 
     def deleting(self, more: Iterable[Deletion]) -> Change:
         deletions = [*self.deletions, *more]

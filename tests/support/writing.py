@@ -85,3 +85,11 @@ class CatalogTable:
 
 def listing(folder):
     return {path for path in Path(folder).rglob("*") if path.is_file()}
+
+
+class FolderTable(CatalogTable):
+    """A Delta table, which the first upsert creates."""
+
+    def __init__(self, spark, folder):
+        self.spark, self.folder, self.catalog = spark, Path(folder), None
+        self.name = str(self.folder / "t")

@@ -151,6 +151,8 @@ class Projection:
     def _field(self, column: Column, siblings: Sequence[Stored], lean: bool = False) -> Getter:
         if column.constant_key is not None and column.constant_key in self._constants:
             constant = self._constants[column.constant_key]
+            if column.is_primitive and constant.type != column.arrow_type:
+                constant = constant.cast(column.arrow_type)  # A writer is about to widen it.
             return lambda _, length: pa.repeat(constant, length)
         if column.derived:
             return self._derived(column)

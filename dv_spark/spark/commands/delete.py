@@ -9,6 +9,7 @@ from dv_spark.errors import ConfigError
 from dv_spark.formats.opening import open_snapshot
 from dv_spark.formats.table_request import TableRequest
 from dv_spark.formats.write_target import through_its_catalog
+from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.pending_change import Change
 from dv_spark.model.transaction import Intent, Operation, Transaction
 from dv_spark.spark.commands.commit_loop import run
@@ -23,17 +24,22 @@ from dv_spark.spark.table_names import in_session
 
 
 def delete_rows(
-    spark: SparkSession, request: TableRequest, predicate: str, upgrade: bool, dry_run: bool
+    spark: SparkSession,
+    request: TableRequest,
+    predicate: str,
+    mode: str,
+    upgrade: bool,
+    dry_run: bool,
 ) -> Result:
     if not isinstance(predicate, str) or not predicate.strip():
         raise ConfigError(
             'Give the predicate as Spark SQL, such as "id < 10", or "true" for all rows.'
         )
+    if mode not in (DeleteKind.VECTOR.value, DeleteKind.POSITION.value):
+        raise ConfigError(f'Unknown delete_mode {mode!r} for a delete. Choose "dv" or "pos".')
     conf = session_conf(spark)
     request = through_its_catalog(in_session(spark, conf, request))
-    intent = Intent(
-        Operation.DELETE, upgrade=upgrade, session_settings=with_public_log_stores(conf.sql)
-    )
+    intent = Intent(Operation.DELETE, DeleteKind(mode), upgrade, with_public_log_stores(conf.sql))
 
     def plan() -> tuple[Transaction, Change]:
         transaction = open_snapshot(request).begin(intent)

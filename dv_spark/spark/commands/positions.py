@@ -21,7 +21,7 @@ from dv_spark.formats.table_request import TableRequest
 from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.files import FileEntry
 from dv_spark.model.pending_change import Deletion
-from dv_spark.model.predicates import TRUE, Predicate
+from dv_spark.model.predicates import TRUE, Predicate, all_of
 from dv_spark.model.schema import Column
 from dv_spark.model.snapshot import Snapshot
 from dv_spark.model.transaction import Transaction
@@ -65,9 +65,19 @@ class Positions:
 
     def among(self, snapshot: Snapshot, predicate: Predicate) -> "Positions":
         """The same for other files of the table, and only for the rows that pass a filter."""
-        other = copy(self)
-        other._snapshot, other._predicate = NumberedSnapshot(snapshot, self._snapshot), predicate
+        other = self.where(predicate)
+        other._snapshot = NumberedSnapshot(snapshot, self._snapshot)
         return other
+
+    def where(self, predicate: Predicate) -> "Positions":
+        """The same, for only the rows that also pass a filter."""
+        other = copy(self)
+        other._predicate = all_of([self._predicate, predicate])
+        return other
+
+    @property
+    def has_files(self) -> bool:
+        return len(self._snapshot.numbered) > 0
 
     @property
     def names(self) -> list[str]:

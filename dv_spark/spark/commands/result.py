@@ -16,6 +16,7 @@ class Result:
     files_removed: int = 0
     vectors_added: int = 0
     vectors_retired: int = 0
+    skipped: int = 0  # Keys whose last change was no newer than the stored row.
 
 
 def result_of(change: Change, version: int | None) -> Result:
@@ -29,4 +30,5 @@ def result_of(change: Change, version: int | None) -> Result:
         len(change.removed),
         sum(deletes.offset is not None for deletes in change.deletes),
         sum(each.had_vector for each in change.deletions),
+        change.skipped,
     )

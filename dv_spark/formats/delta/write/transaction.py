@@ -22,6 +22,7 @@ from dv_spark.formats.delta.write.file_stats import stats_of
 from dv_spark.formats.delta.write.partition_values import partitioner
 from dv_spark.formats.delta.write.refusals import require_possible
 from dv_spark.formats.delta.write.rivals import Rivals
+from dv_spark.formats.delta.write.row_rules import row_rules
 from dv_spark.formats.delta.write.row_tracking import FreshRowIds, row_id_columns
 from dv_spark.formats.delta.write.writer_protocol import enabling_actions, require_plain_log_store
 from dv_spark.formats.optimistic_commit import MOST_ROUNDS, OptimisticTransaction
@@ -37,6 +38,7 @@ from dv_spark.model.transaction import (
     NewFileRules,
     Operation,
     Partitioner,
+    RowRules,
     Unknown,
 )
 from dv_spark.storage import writing
@@ -108,6 +110,9 @@ class DeltaTransaction(OptimisticTransaction):
         if partition_by is not None:
             data_rules.require_partitions(self._table, partition_by)
         return data_rules.new_file_rules(self._table, self._intent, self._log)
+
+    def row_rules(self) -> RowRules:
+        return row_rules(self._table.metadata)
 
     def partitioner(self) -> Partitioner | None:
         return partitioner(self._table)

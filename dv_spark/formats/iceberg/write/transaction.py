@@ -278,7 +278,7 @@ class IcebergTransaction(OptimisticTransaction):
         if operations is None:
             raise self.conflict("it was rolled back, or its history expired")
         # Equality deletes apply to whatever came before them, so they depend on nothing read.
-        if self._has_keys and not self._change.deletions:
+        if self._change.is_blind:
             return
         if not is_purge and operations - (set() if self._change.absorbs else _KEEP_OLD_ROWS):
             raise self.conflict("another commit changed rows that were read")

@@ -17,7 +17,7 @@ from dv_spark.errors import ConfigError
 from dv_spark.model.column_kinds import Kind
 from dv_spark.model.schema import Column
 from dv_spark.spark.commands.upsert.casts import fitted
-from dv_spark.spark.commands.upsert.last_per_key import quoted
+from dv_spark.spark.commands.upsert.table_shape import quoted
 from dv_spark.spark.commands.upsert.text_records import (
     RECORDS,
     Parser,

@@ -1,110 +1,116 @@
-"""Evaluates an upsert's changes once, fits them to the table, and keeps each key's last one."""
+"""Evaluates an upsert's changes once, and keeps each key's last one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 
-from pyspark.errors import AnalysisException
 from pyspark.sql import Column as SparkColumn
-from pyspark.sql import DataFrame, Window
+from pyspark.sql import DataFrame, Row, Window
 from pyspark.sql import functions as F
-from pyspark.sql import types as T
 
-from dv_spark.errors import ConfigError, suggestion
+from dv_spark.errors import ConfigError
+from dv_spark.model.column_kinds import Kind
 from dv_spark.model.schema import Column
-from dv_spark.spark.commands.upsert.casts import fitted
+from dv_spark.spark.commands.upsert.arguments import Upsert
+from dv_spark.spark.commands.upsert.table_shape import IS_DELETE, RANK, value_names
 
-IS_DELETE = "is_delete"
-
-
-def quoted(name: str) -> SparkColumn:
-    return F.col("`" + name.replace("`", "``") + "`")
+_BROADCAST_UP_TO = 1_000_000
 
 
 @dataclass(frozen=True)
 class Changes:
-    """One row for each key. The table's columns are called c0, c1 and so on, then `IS_DELETE`."""
+    """One row for each key, with the columns that `in_table_shape` gives."""
 
     rows: DataFrame
-    keys: list[str]
-    count: int
-    deletes: int
+    columns: Sequence[Column]
+    key_columns: Sequence[Column]
+    count: int = 0
+    deletes: int = 0
 
     @classmethod
     def of(
-        cls,
-        given: DataFrame,
-        columns: Sequence[Column],
-        keys: Sequence[Column],
-        order_by: Sequence[str],
-        deleted: str | None,
+        cls, rows: DataFrame, columns: Sequence[Column], keys: Sequence[Column], job: Upsert
     ) -> "Changes":
-        is_delete = F.coalesce(F.expr(deleted), F.lit(False)) if deleted else F.lit(False)
-        order = [_field(given, name, "order_by") for name in order_by]
-        values = [fitted(_field(given, c.name, "The table"), c) for c in columns]
-        _require_nothing_lost(given, columns, [field.name for field in order], is_delete)
-        by_name = {column.name.lower(): column for column in columns}
-        ranks = [
-            fitted(f, by_name[f.name.lower()]) if f.name.lower() in by_name else quoted(f.name)
-            for f in order
-        ]
-        rows = given.select(
-            *(value.alias(f"c{index}") for index, value in enumerate(values)),
-            F.struct(
-                *(rank.alias(f"r{index}") for index, rank in enumerate(ranks)), F.lit(0).alias("r")
-            ).alias("rank"),
-            is_delete.alias(IS_DELETE),
+        changes = cls(rows, columns, keys)
+        lacks_rank = reduce(
+            or_, (F.col(f"{RANK}.r{n}").isNull() for n in range(len(job.order_by))), F.lit(False)
         )
-        if not isinstance(rows.schema[IS_DELETE].dataType, T.BooleanType):
-            raise ConfigError(
-                f"deleted={deleted!r} is no condition. Give one such as \"op = 'D'\"."
-            )
-        names = [f"c{columns.index(key)}" for key in keys]
-        window = Window.partitionBy(*names).orderBy(F.desc("rank"))
-        earlier = F.lead("rank").over(window)
+        window = Window.partitionBy(*changes.keys).orderBy(F.desc(RANK))
         whole = window.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing)
-        is_unranked = F.lit(False)
-        for index in range(len(order)):
-            is_unranked |= F.max(F.col(f"rank.r{index}").isNull()).over(whole)
-        is_tied = earlier.isNotNull() & ((earlier == F.col("rank")) | is_unranked)
-        last = rows.withColumns({"is_tied": is_tied, "nth": F.row_number().over(window)})
+        may_be_last = (F.rank().over(window) == 1) | F.max(lacks_rank).over(whole)
+        rows = rows.withColumns({"may_be_last": may_be_last, "nth": F.row_number().over(window)})
         # A checkpoint, unlike a cache, fails rather than evaluate the changes a second time.
-        last = last.where("nth = 1").drop("nth", "rank").localCheckpoint()
-        tied_key = F.first(F.when(F.col("is_tied"), F.struct(*names)), ignorenulls=True)
-        count, deletes, tie = last.select(F.count("*"), F.count_if(IS_DELETE), tied_key).collect()[
-            0
-        ]
-        if tie is not None:
-            key = ", ".join(f"{k.name}={value!r}" for k, value in zip(keys, tie, strict=True))
-            advice = "Make order_by unique and not null for each key" if order else "Give order_by"
+        rows = rows.where("may_be_last").drop("may_be_last").localCheckpoint(eager=False)
+        is_first = F.col("nth") == 1
+        count, deletes, repeats, unranked = rows.select(
+            F.count_if(is_first),
+            F.count_if(is_first & F.col(IS_DELETE)),
+            F.count_if(~is_first),
+            F.first(F.when(lacks_rank, F.struct(*changes.keys)), ignorenulls=True),
+        ).collect()[0]
+        if repeats:
+            changes._require_identical(rows.drop("nth"), bool(job.order_by))
+        if job.only_newer and unranked is not None:
             raise ConfigError(
-                f"The key {key} changes more than once, and no change is the last. {advice}."
+                f"The change of {changes.describe(unranked)} has a null in order_by, so only_newer "
+                "cannot tell whether it is newer. Give it a value."
             )
-        return cls(last.drop("is_tied"), names, count, deletes)
+        return cls(rows.where(is_first).drop("nth"), columns, keys, count, deletes)
 
+    @property
+    def keys(self) -> list[str]:
+        return [self.name_of(key) for key in self.key_columns]
 
-def _field(given: DataFrame, name: str, asker: str) -> T.StructField:
-    fields = [f for f in given.schema if f.name == name] or [
-        f for f in given.schema if f.name.lower() == name.lower()
-    ]
-    if len(fields) != 1:
-        raise ConfigError(
-            f"{asker} needs the column {name!r}, and the changes have {len(fields)} of that name. "
-            f"{suggestion(name, given.columns)}"
+    def name_of(self, column: Column) -> str:
+        return value_names(self.columns)[[each.name for each in self.columns].index(column.name)]
+
+    def new_rows(self) -> DataFrame:
+        return self.rows.where(~F.col(IS_DELETE)).select(value_names(self.columns))
+
+    def only(self, rows: DataFrame) -> "Changes":
+        rows = rows.select(self.rows.columns).localCheckpoint(eager=False)
+        count, deletes = rows.select(F.count("*"), F.count_if(IS_DELETE)).collect()[0]
+        return replace(self, rows=rows, count=count, deletes=deletes)
+
+    def small(self, frame: DataFrame) -> DataFrame:
+        """For a frame that has at most one row for each change."""
+        return frame.hint("broadcast") if self.count <= _BROADCAST_UP_TO else frame
+
+    def describe(self, key: Row) -> str:
+        pairs = zip(self.key_columns, key, strict=True)
+        return ", ".join(f"{column.name}={value!r}" for column, value in pairs)
+
+    def _require_identical(self, candidates: DataFrame, is_ordered: bool) -> None:
+        values = map(_comparable, map(F.col, value_names(self.columns)), self.columns)
+        whole = F.struct(*values, RANK, IS_DELETE)
+        differing = candidates.groupBy(self.keys).agg(
+            (F.min(whole) != F.max(whole)).alias("differ")
         )
-    return fields[0]
+        for key in differing.where("differ").select(self.keys).take(1):
+            advice = (
+                "Make order_by unique and not null for each key" if is_ordered else "Give order_by"
+            )
+            raise ConfigError(
+                f"The key {self.describe(key)} changes more than once, in different ways, and no "
+                f"change is the last. {advice}."
+            )
 
 
-def _require_nothing_lost(
-    given: DataFrame, columns: Sequence[Column], order_by: Sequence[str], is_delete: SparkColumn
-) -> None:
-    given.select(is_delete).schema  # noqa: B018 (This raises if the condition itself is wrong.)
-    known = {name.lower() for name in (*(column.name for column in columns), *order_by)}
-    for name in (name for name in given.columns if name.lower() not in known):
-        try:
-            given.drop(name).select(is_delete).schema  # noqa: B018
-        except AnalysisException:
-            continue
-        raise ConfigError(
-            f"The table has no column {name!r}, so its values would be lost. Drop it from the "
-            f"changes, or add it to the table. {suggestion(name, [c.name for c in columns])}"
-        )
+def _comparable(value: SparkColumn, column: Column) -> SparkColumn:
+    """Spark compares no maps or variants, and may take different text for equal."""
+    is_plain = not any(p.kind is Kind.MAP or p.holds_variant or p.collated for p in column.walk())
+    if is_plain:
+        return value
+    if column.kind is Kind.ARRAY:
+        return F.transform(value, lambda item: _comparable(item, column.children[0]))
+    if column.kind is Kind.MAP:
+        entries = F.transform(F.map_entries(value), lambda entry: _fields(entry, column))
+        return F.sort_array(entries)
+    if column.kind is Kind.STRUCT:
+        return F.when(value.isNotNull(), _fields(value, column))
+    return F.to_json(value) if column.kind is Kind.VARIANT else value.cast("binary")
+
+
+def _fields(value: SparkColumn, column: Column) -> SparkColumn:
+    return F.struct(*(_comparable(value[child.name], child) for child in column.children))
