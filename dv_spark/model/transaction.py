@@ -152,23 +152,12 @@ class Transaction(ABC):
         )
 
 
-@dataclass(frozen=True, repr=False)
-class NewTable:
-    columns: tuple[Column, ...]
-    create: Callable[[], None]  # It is no error if another writer was first.
-
-
 class AbsentTable(ABC):
     """A name that has no table yet."""
 
     error: DvError  # For a caller that needs the table.
 
-    def define(
-        self, struct: Mapping[str, object], partition_by: Sequence[str], delete_kind: DeleteKind
-    ) -> NewTable:
-        """Writes nothing. `struct` is a schema in Spark's JSON form."""
-        raise NotImplementedError
-
+    @abstractmethod
     def begin(
         self, struct: Mapping[str, object], partition_by: Sequence[str], intent: Intent
     ) -> Transaction:
@@ -176,4 +165,3 @@ class AbsentTable(ABC):
 
         `struct` is a schema in Spark's JSON form. If another writer is first, that is a Conflict.
         """
-        raise NotImplementedError

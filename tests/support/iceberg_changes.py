@@ -77,7 +77,8 @@ class Writer:
             (batch,) = with_partitions(partitioner, [batch])
             batch = batch.take(pc.sort_indices(batch.columns[-1]))
         files += write_files(layout, [batch])
-        return Planned(transaction, Change(files=files, in_appended=lambda appended: []))
+        change = Change(files=files, is_blind=bool(keys), in_appended=lambda appended: [])
+        return Planned(transaction, change)
 
     def delete(self, *ids):
         transaction = self.find().begin(Intent(Operation.DELETE, self.kind))

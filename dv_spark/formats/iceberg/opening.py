@@ -16,16 +16,14 @@ from dv_spark.formats.iceberg.metadata.locating import (
     current_metadata_file,
     is_metadata_file,
 )
-from dv_spark.formats.iceberg.metadata.schema import SchemaReader
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
 from dv_spark.formats.iceberg.snapshot import IcebergSnapshot, Origin
 from dv_spark.formats.iceberg.write.new_table import table_definition
 from dv_spark.formats.spark_catalogs import is_spark_catalog
 from dv_spark.formats.table_request import Resolved, TableFormat, TableRequest
 from dv_spark.model.delete_files import DeleteKind
-from dv_spark.model.transaction import AbsentTable, Intent, NewTable, Transaction
+from dv_spark.model.transaction import AbsentTable, Intent, Transaction
 from dv_spark.storage import paths
-from dv_spark.storage.settings import CatalogAccess
 from dv_spark.storage.store import Store
 
 
@@ -80,15 +78,6 @@ class _Unlisted(AbsentTable):
     def __init__(self, request: TableRequest, catalog: Catalog, table: str) -> None:
         self._request, self._catalog, self._table = request, catalog, table
         self.error = absent(catalog.name, table)
-
-    def define(
-        self, struct: Mapping[str, object], partition_by: Sequence[str], delete_kind: DeleteKind
-    ) -> NewTable:
-        version = 3 if delete_kind is DeleteKind.VECTOR else 2
-        definition = table_definition(struct, partition_by, version)
-        columns, catalog = SchemaReader.columns_of(definition.schema), committing(self._catalog)
-        store_at = partial(self._request.store_at, access=CatalogAccess(catalog.settings))
-        return NewTable(columns, partial(catalog.create, self._table, definition, store_at))
 
     def begin(
         self, struct: Mapping[str, object], partition_by: Sequence[str], intent: Intent

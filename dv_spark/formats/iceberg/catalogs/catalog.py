@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -75,10 +75,6 @@ class CommittingCatalog(Catalog):
         self, table: str, store: Store, metadata: TableMetadata, session: Mapping[str, str]
     ) -> None:
         """Refuses, before anything is written, a table or a setting that it cannot honour."""
-
-    @abstractmethod
-    def create(self, table: str, definition: Definition, store_at: Callable[[str], Store]) -> None:
-        """It is no error if another writer was first."""
 
     @abstractmethod
     def stage(self, table: str, definition: Definition, dry_run: bool) -> Listing | None:

@@ -1,7 +1,7 @@
 """AWS Glue, which takes an update only for the version of the entry that was read."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dv_spark.errors import ConfigError
@@ -35,11 +35,6 @@ class GlueCatalog(Metastore):
         self, table: str, store: Store, metadata: TableMetadata, session: Mapping[str, str]
     ) -> None:
         refuse_lock_managers(self)
-
-    def create(self, table: str, definition: Definition, store_at: Callable[[str], Store]) -> None:
-        refuse_lock_managers(self)
-        self.stage(table, definition, False)
-        super().create(table, definition, store_at)
 
     def stage(self, table: str, definition: Definition, dry_run: bool) -> Listing | None:
         if re.search("[^a-z0-9_.]", table.lower()) and not is_true(

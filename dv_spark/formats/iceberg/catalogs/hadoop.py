@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from operator import methodcaller
 
@@ -66,19 +66,6 @@ class HadoopCatalog(CommittingCatalog):
         else:
             return
         raise self._cannot_commit(table, problem)
-
-    def create(self, table: str, definition: Definition, store_at: Callable[[str], Store]) -> None:
-        if not all(table.split(".")) or "/" in table:
-            raise ConfigError(f"{table!r} is no name for a new table. Give it as namespace.name.")
-        root, warehouse = self._root(table), self.settings["warehouse"].rstrip("/")
-        # Without its scheme, a local path would be on Hadoop's default filesystem.
-        location = "/".join([warehouse, *table.split(".")]) if paths.has_scheme(warehouse) else root
-        store, metadata = store_at(root), metadata_files.first_metadata(self, definition, location)
-        self.require_can_commit(table, store, metadata, {})
-        if not self._is_atomic(store, root):
-            raise self._cannot_commit(table, _NOT_ATOMIC)
-        with suppress(_InDoubt):  # Either way there is a table now.
-            _Versions(store, root).add(None, metadata)
 
     def stage(self, table: str, definition: Definition, dry_run: bool) -> Listing:
         if not all(table.split(".")) or "/" in table:

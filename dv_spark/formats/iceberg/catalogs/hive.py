@@ -155,11 +155,7 @@ class HiveCatalog(Metastore):
         )
         own = {"EXTERNAL": "TRUE", "uuid": metadata.content["table-uuid"], **_NO_STATISTICS}
         conf = HadoopConf(self.settings, update.session_settings)
-        described = (
-            _described(metadata.properties, update, metadata, conf)
-            if update.snapshot
-            else metadata.properties
-        )
+        described = _described(metadata.properties, update, metadata, conf)
         entry = ttypes.Table(
             name,
             database,

@@ -14,11 +14,6 @@ from dv_spark.storage.settings import CatalogAccess
 from dv_spark.storage.store import Store
 
 
-def first_metadata(catalog: Catalog, definition: Definition, location: str) -> TableMetadata:
-    properties = first_properties(catalog, definition)
-    return TableMetadata("", definition.applied(location) | {"properties": properties})
-
-
 def staged(catalog: Catalog, definition: Definition, location: str) -> Listing:
     content = definition.applied(location) | {"properties": first_properties(catalog, definition)}
     return Listing(location, CatalogAccess(catalog.settings), content)

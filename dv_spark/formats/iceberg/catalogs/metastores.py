@@ -2,7 +2,7 @@
 
 import uuid
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.formats.iceberg.catalogs import metadata_files
@@ -54,24 +54,6 @@ class Metastore(ClientCatalog, CommittingCatalog):
     def _load(self, table: str) -> Listing | None:
         location = pointer_in(self._parameters(*self._split(table)))
         return Listing(location, CatalogAccess(self.settings)) if location else None
-
-    def create(self, table: str, definition: Definition, store_at: Callable[[str], Store]) -> None:
-        with self.explained(table):
-            database, name = self._split(table)
-            if self._is_created(database, name):
-                return
-            self._create_namespace(database)
-            location = self._default_location(database, name)
-            if is_true(self.settings.get("unique-table-location")):
-                location += f"-{uuid.uuid4().hex}"
-            metadata = metadata_files.first_metadata(self, definition, location)
-            file = metadata_files.write_unique(store_at(location), metadata)
-            try:
-                self._add_entry(database, name, Update(metadata, 0), metadata, file)
-            except Exception:
-                # The file stays, since the entry may be ours and only the answer lost.
-                if not self._is_created(database, name):
-                    raise
 
     def stage(self, table: str, definition: Definition, dry_run: bool) -> Listing | None:
         with self.explained(table):

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
@@ -72,15 +72,6 @@ class RestCatalog(CommittingCatalog):
         self._tables[table] = session
         access = delegated(session, settings, answer, metadata["location"] + "/")
         return Listing(answer.get("metadata-location") or metadata["location"], access, metadata)
-
-    def create(self, table: str, definition: Definition, store_at: Callable[[str], Store]) -> None:
-        *namespace, name = table.split(".")
-        request = definition.as_request(first_properties(self, definition))
-        with self.explained(table):
-            url = self._namespace_url(table)
-            if self._session.call("GET", url).status_code == HTTPStatus.NOT_FOUND:
-                self._add(url.rpartition("/")[0], {"namespace": namespace, "properties": {}})
-            self._add(f"{url}/tables", {"name": name, **request})
 
     def stage(self, table: str, definition: Definition, dry_run: bool) -> Listing | None:
         """The server picks the location and the fields' ids, and may hand out credentials."""

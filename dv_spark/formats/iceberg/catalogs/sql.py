@@ -1,6 +1,5 @@
 """The SQL catalog, which Iceberg's Java library calls JDBC."""
 
-from collections.abc import Callable
 from contextlib import suppress
 
 from dv_spark.errors import ConfigError
@@ -31,25 +30,6 @@ class SqlCatalog(ClientCatalog, CommittingCatalog):
         if not row or row.get("iceberg_type") == "VIEW" or not row["metadata_location"]:
             return None
         return Listing(row["metadata_location"], CatalogAccess(self.settings))
-
-    def create(self, table: str, definition: Definition, store_at: Callable[[str], Store]) -> None:
-        from sqlalchemy import inspect
-        from sqlalchemy.exc import IntegrityError
-
-        namespace, _, name = table.rpartition(".")
-        with self.explained(table):
-            self._create_namespace(namespace)
-            location = self._default_location(namespace, name)
-            columns = inspect(self._client.engine).get_columns("iceberg_tables")
-        row = {"catalog_name": ":catalog", "table_namespace": ":namespace", "table_name": ":name"}
-        row["metadata_location"] = ":new"
-        if any(column["name"] == "iceberg_type" for column in columns):
-            row["iceberg_type"] = "'TABLE'"
-        metadata = metadata_files.first_metadata(self, definition, location)
-        new = metadata_files.write_unique(store_at(location), metadata)
-        insert = f"INSERT INTO iceberg_tables ({', '.join(row)}) VALUES ({', '.join(row.values())})"
-        with self.explained(table), suppress(IntegrityError):
-            self._execute(insert, self._key(table) | {"new": new})
 
     def stage(self, table: str, definition: Definition, dry_run: bool) -> Listing:
         namespace, _, name = table.rpartition(".")

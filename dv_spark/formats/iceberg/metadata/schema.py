@@ -13,7 +13,6 @@ from dv_spark.errors import UnsupportedTableError
 from dv_spark.formats.iceberg.metadata.shapes import (
     FieldType,
     SchemaField,
-    TableRecord,
     TableSchema,
 )
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
@@ -58,17 +57,6 @@ class SchemaReader:
             for field in spec
             if field.transform == IDENTITY
         }
-
-    @classmethod
-    def columns_of(cls, schema: TableSchema) -> tuple[Column, ...]:
-        """For a table that does not exist yet."""
-        content: TableRecord = {
-            "format-version": 2,
-            "location": "",
-            "schema": schema,
-            "partition-spec": [],
-        }
-        return cls(TableMetadata("", content)).columns(schema)
 
     def columns(self, struct: Mapping[str, Any]) -> tuple[Column, ...]:
         return tuple(map(self._field, struct["fields"]))

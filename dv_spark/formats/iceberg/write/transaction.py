@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING
 from dv_spark.errors import CatalogBusyError, ConfigError, DvError, UnsupportedTableError
 from dv_spark.formats.iceberg.catalogs.catalog import Refusal, Unsettled, committing
 from dv_spark.formats.iceberg.catalogs.updates import Update
-from dv_spark.formats.iceberg.metadata.schema import LINEAGE_COLUMNS, SchemaReader
+from dv_spark.formats.iceberg.metadata.schema import SchemaReader
 from dv_spark.formats.iceberg.metadata.shapes import TableSchema
 from dv_spark.formats.iceberg.metadata.table import SnapshotOperation, TableMetadata
-from dv_spark.formats.iceberg.write import data_rules, live_files, schema_evolution
+from dv_spark.formats.iceberg.write import data_rules, live_files, preconditions, schema_evolution
 from dv_spark.formats.iceberg.write.new_snapshot import NewSnapshot
 from dv_spark.formats.optimistic_commit import MOST_ROUNDS, OptimisticTransaction
-from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.files import FileSet
 from dv_spark.model.schema import Column, ColumnPath
 from dv_spark.model.schema_changes import SchemaChange
@@ -77,7 +76,7 @@ class IcebergTransaction(OptimisticTransaction):
         self._metadata, self._operation = snapshot.metadata, intent.operation
         self._planned, self._columns = snapshot.metadata, snapshot.columns
         self._catalog = committing(snapshot.origin.catalog)
-        self._format_version = _format_version(self._metadata, intent)
+        self._format_version = preconditions.format_version_for(self._metadata, intent)
         self.data_folder = self._metadata.folder("data")
         has_vectors = self._format_version >= 3
         self.delete_encoding = DeleteEncoding.PUFFIN if has_vectors else DeleteEncoding.PARQUET
@@ -92,7 +91,7 @@ class IcebergTransaction(OptimisticTransaction):
         key = _ISOLATION_KEYS.get(intent.operation)
         self._level = self._isolation(key, _LEVELS) if key else None
         if intent.operation is Operation.PURGE and snapshot.has_deletes:
-            _require_faithful_copies(snapshot)
+            preconditions.require_faithful_copies(snapshot, self._metadata)
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -300,41 +299,3 @@ class IcebergTransaction(OptimisticTransaction):
 
 def _is_other_table(first: TableMetadata, second: TableMetadata) -> bool:
     return first.content.get("table-uuid") != second.content.get("table-uuid")
-
-
-def _require_faithful_copies(snapshot: IcebergSnapshot) -> None:
-    data_rules.require_writable_types(snapshot.metadata, only_copies=True)
-    hidden = [column for column in LINEAGE_COLUMNS if column not in snapshot.hidden_columns]
-    if hidden and snapshot.metadata.format_version >= 3:
-        raise UnsupportedTableError(
-            f"{snapshot.location!r} has a column called {hidden[0].name}, so its rows would lose "
-            "their lineage when they move. Rename the column."
-        )
-
-
-def _format_version(metadata: TableMetadata, intent: Intent) -> int:
-    table, version = metadata.location, metadata.format_version
-    kind = intent.delete_kind
-    if intent.operation is Operation.PURGE:
-        return version
-    if version == 1:
-        raise UnsupportedTableError(
-            f"{table!r} has format version 1, which has no deletes. Set its format-version to 2."
-        )
-    if kind is DeleteKind.POSITION and version >= 3:
-        raise ConfigError(
-            f"{table!r} has format version {version}, which forbids new position delete files. "
-            'Use "dv".'
-        )
-    if kind is DeleteKind.VECTOR and version < 3 and not intent.upgrade:
-        is_migration = intent.operation is Operation.MIGRATE
-        other_way = (
-            'to="pos" (--to pos)' if is_migration else 'delete_mode="pos" (--delete-mode pos)'
-        )
-        raise ConfigError(
-            f"Vectors need format version 3, and {table!r} has {version}. The upgrade is one-way: "
-            "readers without version 3, such as Iceberg's libraries before 1.8, would lose the "
-            f"table. Pass upgrade=True (--upgrade) to do it, or {other_way} to write position "
-            "delete files, which need no upgrade."
-        )
-    return 3 if kind is DeleteKind.VECTOR else version

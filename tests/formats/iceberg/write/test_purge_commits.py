@@ -181,7 +181,7 @@ def test_changes_that_commit_in_any_order_equal_their_model(table, seed):
 def test_version_1_has_nothing_to_purge(tmp_path, outside):
     built = IcebergTable(tmp_path / "t", **{"format-version": 1})
     built.commit(built.data(rows(id_1=[1])))
-    assert Writer("db.t", catalog=outside.register(built).catalog).purge().change.is_empty
+    assert not Writer("db.t", catalog=outside.register(built).catalog).purge().change.removed
 
 
 @pytest.mark.parametrize(
