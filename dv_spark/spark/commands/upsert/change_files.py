@@ -1,13 +1,11 @@
 """Reads an upsert's changes from a file."""
 
+import logging
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
-from itertools import compress
 from typing import Any, cast
 
-from pyspark.errors import AnalysisException
 from pyspark.sql import Column as SparkColumn
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -16,33 +14,17 @@ from pyspark.sql import types as T
 from dv_spark.errors import ConfigError
 from dv_spark.model.column_kinds import Kind
 from dv_spark.model.schema import Column
-from dv_spark.spark.commands.upsert.casts import fitted
+from dv_spark.spark.commands.upsert import text_records, text_values
+from dv_spark.spark.commands.upsert.casts import fitted, spark_type
+from dv_spark.spark.commands.upsert.conditions import names_in
 from dv_spark.spark.commands.upsert.table_shape import quoted
-from dv_spark.spark.commands.upsert.text_records import (
-    RECORDS,
-    Parser,
-    check_json,
-    csv_fields,
-    parsed,
-)
+from dv_spark.spark.commands.upsert.text_values import ADVICE, unless_empty
 from dv_spark.spark.compat.jvm import is_spark_3
 from dv_spark.spark.worker import Task
 
-_FORMATS = {".csv": "csv", ".json": "json", ".jsonl": "json", ".ndjson": "json", ".orc": "orc"}
-_WHOLE, _DAY = "-?(0|[1-9][0-9]*)", "[0-9]{4}-[0-9]{2}-[0-9]{2}"
-# The first that fits every value. Leading zeros make text, or the keys 007 and 7 would be one.
-# So do nanoseconds and numbers too long for a decimal, which would lose digits.
-_GUESSES = {
-    "bigint": _WHOLE,
-    "decimal(38,0)": _WHOLE,
-    "double": "(?!-?[0-9]{39})" + _WHOLE + "([.][0-9]+)?([eE][+-]?[0-9]+)?",
-    "boolean": "(?i)true|false",
-    "date": _DAY,
-    "timestamp": _DAY + "(?!.*[.][0-9]{6}0*[1-9])([ T].+)?",
-}
-# Hexadecimal positions, ULIDs and numbered log files sort as text, if they have one width.
-_CODE = r"\A([0-9A-Za-z:]+|[A-Za-z][\w-]*[.][0-9]+)\z"
-_ADVICE = "Read the changes with Spark, cast the columns, and pass the DataFrame."
+_CSV, _JSON = (".csv", ".tsv"), (".json", ".jsonl", ".ndjson")
+_SPELLED = T.NumericType | T.DateType | T.TimestampType | T.TimestampNTZType
+_log = logging.getLogger("dv_spark")
 
 
 def read_changes(
@@ -59,88 +41,75 @@ def read_changes(
     if not isinstance(source, str | os.PathLike):
         raise ConfigError("Give the changes as a DataFrame, or as the path of a file.")
     path = os.fspath(source)
-    kind = _FORMATS.get(os.path.splitext(path.lower().removesuffix(".gz"))[1], "parquet")
-    if kind not in ("csv", "json"):
-        return spark.read.load(path, kind)
+    suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1]
+    if suffix not in _CSV + _JSON:
+        return spark.read.load(path, "orc" if suffix == ".orc" else "parquet")
     # The table's columns are read as text, as a guessed type could round them.
     known = {column.name.lower(): column for column in columns}
     ranks = {name.lower() for name in order_by} - known.keys()
-    frame = (
-        _read_csv(spark, path, known, ranks) if kind == "csv" else _read_json(spark, path, known)
-    )
-    for name, type_name in frame.dtypes:
-        if name.lower() in ranks and type_name == "string":
-            frame = frame.withColumn(name, _sortable(frame, name))
-        elif name.lower() in known and any(
-            c.kind is Kind.BINARY for c in known[name.lower()].walk()
-        ):
-            _refuse(
-                frame, quoted(name).isNotNull(), f"The bytes of {name!r} have no known encoding."
-            )
+    marks = names_in(deleted, spark) if deleted else set()
+    if suffix in _CSV:
+        names = {*known, *ranks, *marks, *(key.lower() for key in keys)}
+        frame, points_group = _read_csv(spark, path, names, known, ranks)
+    else:
+        frame, points_group = _read_json(spark, path, known), False
+    texts = [name for name, kind in frame.dtypes if kind == "string"]
+    spelled = ranks | {name for name in known if isinstance(spark_type(known[name]), _SPELLED)}
+    frame = text_values.respelled(frame, [n for n in texts if n.lower() in spelled], points_group)
+    typed = {name: text_values.sortable(frame, name) for name in texts if name.lower() in ranks}
     # Cast at once, so that `deleted` compares numbers as numbers.
-    frame = frame.withColumns(
-        {f.name: fitted(f, known[f.name.lower()]) for f in frame.schema if f.name.lower() in known}
-    )
-    if kind == "csv" and deleted:
-        # `Changes` explains a missing column or a faulty condition.
-        with suppress(AnalysisException):
-            _require_one_meaning(frame, deleted)
+    for field in (field for field in frame.schema if field.name.lower() in known):
+        name, column = field.name, known[field.name.lower()]
+        if any(part.kind is Kind.BINARY for part in column.walk()):
+            reason = f"The bytes of {name!r} have no known encoding."
+            _refuse(frame, quoted(name).isNotNull(), reason)
+        typed[name] = fitted(field, column, keeps_new_fields=merge_schema)
+    frame = frame.withColumns(typed)
+    nulls = {n: unless_empty(n) for n, k in frame.dtypes if k == "string" and n.lower() in marks}
+    has_empty = F.array_contains(F.array(*map(quoted, nulls)), "")
+    if suffix in _CSV and deleted and nulls and frame.where(has_empty).take(1):
+        is_delete, mark = F.expr(deleted).eqNullSafe(True), "dv_spark.is_delete"
+        reason = 'Whether a row is deleted depends on whether "" means null, as in some exports.'
+        both = frame.withColumn(mark, is_delete).withColumns(nulls)
+        _refuse(both, quoted(mark) != is_delete, reason)
     return frame
 
 
 def _read_csv(
-    spark: SparkSession, path: str, known: dict[str, Column], ranks: set[str]
-) -> DataFrame:
-    """`ranks` stay text, for `_sortable` to type."""
-    records = _records(spark, path, csv_fields)
-    headers = records.where("is_header").select("fields").distinct().take(2)
-    if len(headers) != 1:
+    spark: SparkSession, path: str, wanted: set[str], known: dict[str, Column], ranks: set[str]
+) -> tuple[DataFrame, bool]:
+    """Also tells whether 1.234 may be 1234. Where it is, spreadsheets do not separate by commas."""
+    records = _records(spark, path, partial(text_records.csv_fields, wanted))
+    headers = records.where("separator IS NOT NULL").groupBy("fields")
+    found = headers.agg(F.expr("any(separator != ',')"), F.max("note")).take(2)
+    if len(found) != 1:
         raise ConfigError(
-            f"The files of changes have {'different headers' if headers else 'no header'}. "
+            f"The files of changes have {'different headers' if found else 'no header'}. "
             "Give each the same columns, in the same order."
         )
-    names = [name or f"_c{index}" for index, name in enumerate(headers[0][0])]
+    header, points_group, title = found[0]
+    names = [name or f"_c{index}" for index, name in enumerate(header)]
     if len({name.lower() for name in names}) < len(names):
         raise ConfigError(f"The header {names} names a column twice. Keep one.")
-    texts = records.where("NOT is_header").select(
-        *(F.col("fields")[index].alias(name) for index, name in enumerate(names))
+    if title:
+        _log.warning("The text above the header of the changes is skipped: %.200r", title)
+    is_empty = "size(fields) > 1 AND array_distinct(fields) = array('')"
+    rows = records.where(f"separator IS NULL AND array_max(fields) IS NOT NULL AND NOT({is_empty})")
+    texts = rows.select(*(F.col("fields")[index].alias(name) for index, name in enumerate(names)))
+    kinds = text_values.guessed_types(
+        texts, [n for n in names if n.lower() not in {*known, *ranks}]
     )
-    kinds = {name: known[name.lower()].type_name for name in names if name.lower() in known}
-    others = [name for name in names if name not in kinds and name.lower() not in ranks]
-    guessed = _guessed_types(texts, others)
+    fractions = [name for name in kinds if kinds[name] == "double" and points_group]
+    texts = text_values.respelled(texts, fractions, points_group)
+    prose = {n for n, column in known.items() if column.kind is Kind.STRING and not column.is_uuid}
     # Exports that quote every field write a null as "".
-    return texts.withColumns(
-        {name: _typed(name, guessed.get(name)) for name in others}
-        | {name: _unless_empty(name) for name in kinds if kinds[name] != "string"}
-    )
-
-
-def _typed(name: str, kind: str | None) -> SparkColumn:
-    if kind == "string":
-        return quoted(name)
-    return _unless_empty(name).cast(kind or "string")
-
-
-def _unless_empty(name: str) -> SparkColumn:
-    return F.when(quoted(name) != "", quoted(name))
-
-
-def _guessed_types(texts: DataFrame, names: Sequence[str]) -> dict[str, str]:
-    """Of those columns that hold anything."""
-    if not names:
-        return {}
-    # Grouping by column keeps the plan small, however wide the file.
-    cells = texts.select(F.posexplode(F.array(*map(quoted, names)))).where("col != ''")
-    fits = (
-        F.min(
-            F.col("col").rlike(rf"\A({shape})\z") & F.expr(f"try_cast(col AS {kind}) IS NOT NULL")
-        )
-        for kind, shape in _GUESSES.items()
-    )
-    return {
-        names[index]: next(compress(_GUESSES, found), "string")
-        for index, *found in cells.groupBy("pos").agg(*fits).collect()
+    typed = {
+        name: unless_empty(name).cast(kinds.get(name, "string"))
+        for name in names
+        if kinds.get(name) != "string" and name.lower() not in prose
     }
+    unused = {n for n in names if known and n not in {*header, *kinds} and n.lower() not in wanted}
+    return texts.withColumns(typed).drop(*unused), points_group
 
 
 def _read_json(spark: SparkSession, path: str, known: dict[str, Column]) -> DataFrame:
@@ -150,15 +119,10 @@ def _read_json(spark: SparkSession, path: str, known: dict[str, Column]) -> Data
         for part in column.walk()
         if (part.children[0] if part.kind is Kind.ARRAY else part).kind is Kind.STRING
     }
-    _records(spark, path, partial(check_json, is_spark_3(spark.version), texts))
+    _records(spark, path, partial(text_records.check_json, is_spark_3(spark.version), texts))
     guess = spark.read.json(path, mode="FAILFAST").schema
-    return spark.read.json(path, _fields_as_text(guess, known), mode="FAILFAST")
-
-
-def _fields_as_text(guess: T.StructType, known: dict[str, Column]) -> T.StructType:
-    return T.StructType(
-        [T.StructField(f.name, _as_text(f.dataType, known.get(f.name.lower()))) for f in guess]
-    )
+    schema = _as_text(guess, Column("", "struct", children=tuple(known.values())))
+    return spark.read.json(path, cast(T.StructType, schema), mode="FAILFAST")
 
 
 def _as_text(guess: T.DataType, column: Column | None) -> T.DataType:
@@ -167,64 +131,31 @@ def _as_text(guess: T.DataType, column: Column | None) -> T.DataType:
     if column is not None and isinstance(guess, T.ArrayType):
         return T.ArrayType(_as_text(guess.elementType, column.children[0]))
     if column is not None and isinstance(guess, T.StructType):
-        return _fields_as_text(guess, {child.name.lower(): child for child in column.children})
+        known = {child.name.lower(): child for child in column.children}
+        return T.StructType(
+            [T.StructField(f.name, _as_text(f.dataType, known.get(f.name.lower()))) for f in guess]
+        )
     return guess
 
 
-def _records(spark: SparkSession, path: str, parse: Parser) -> DataFrame:
+def _records(spark: SparkSession, path: str, parse: text_records.Parser) -> DataFrame:
     text = spark.read.text(path, lineSep="\n")
     if len(text.columns) > 1:
-        raise ConfigError(f"The folder of changes is partitioned. {_ADVICE}")
-    lines = text.select(
-        F.col("_metadata.file_path").alias("path"),
-        F.col("_metadata.file_block_start").alias("block"),
-        F.col("value").cast("binary").alias("line"),
+        raise ConfigError(f"The folder of changes is partitioned. {ADVICE}")
+    lines = text.selectExpr(
+        *("_metadata.file_path AS path", "_metadata.file_block_start AS block"),
+        *("monotonically_increasing_id() AS number", "binary(value) AS line"),
     )
     # A quoted value may span lines, so one task reads a file from its start.
-    numbered = lines.withColumn("number", F.monotonically_increasing_id())
-    ordered = numbered.repartition("path").sortWithinPartitions("path", "block", "number")
-    records = ordered.select("path", "line").mapInArrow(Task(partial(parsed, parse)), RECORDS)
+    ordered = lines.repartition("path").sortWithinPartitions("path", "block", "number")
+    task = Task(partial(text_records.parsed, parse))
+    records = ordered.select("path", "line").mapInArrow(task, text_records.RECORDS)
     records = records.localCheckpoint()
-    if problem := records.select(F.min("problem")).collect()[0][0]:
-        raise ConfigError(problem)
+    if fault := records.where("separator IS NULL").select(F.min("note")).collect()[0][0]:
+        raise ConfigError(fault)
     return records
-
-
-def _sortable(frame: DataFrame, name: str) -> SparkColumn:
-    """As text, 9 comes after 10, and 10:00:00Z after 10:00:00.250Z."""
-    value = quoted(name)
-    subject = f"The order_by column {name!r}"
-    kind = _guessed_types(frame, [name]).get(name)
-    if kind == "double":
-        _refuse(frame, value.rlike(r"\A[0-9]+[eE][0-9]+\z"), f"{subject} may be hexadecimal.")
-        # A false tie would let the next order_by column decide.
-        counts = (F.count_distinct(each) for each in (_unless_empty(name), _typed(name, kind)))
-        texts, numbers = frame.select(*counts).collect()[0]
-        if numbers < texts:
-            raise ConfigError(f"{subject} has values that are equal only as doubles. {_ADVICE}")
-    if kind != "string":
-        return _typed(name, kind)
-    is_lower, is_upper = value != F.upper(value), value != F.lower(value)
-    facts = F.length(value), is_lower & ~is_upper, is_upper & ~is_lower
-    width, has_lower, has_upper = frame.select(*map(F.max, facts)).collect()[0]
-    is_code = value.rlike(_CODE) & (F.length(value) == width) & (F.lower(value) != "null")
-    _refuse(frame, ~is_code, f"{subject} would be sorted as text.")
-    if has_lower and has_upper:
-        raise ConfigError(f"{subject} mixes lower-case and upper-case codes. {_ADVICE}")
-    return value
-
-
-def _require_one_meaning(frame: DataFrame, deleted: str) -> None:
-    is_delete = F.coalesce(F.expr(deleted), F.lit(False))
-    nulls = {name: _unless_empty(name) for name, kind in frame.dtypes if kind == "string"}
-    mark = "dv_spark.is_delete"
-    _refuse(
-        frame.withColumn(mark, is_delete).withColumns(nulls),
-        quoted(mark) != is_delete,
-        'Whether a row is deleted depends on whether "" means null, as it does in some exports.',
-    )
 
 
 def _refuse(frame: DataFrame, condition: SparkColumn, reason: str) -> None:
     if frame.where(condition).take(1):
-        raise ConfigError(f"{reason} {_ADVICE}")
+        raise ConfigError(f"{reason} {ADVICE}")

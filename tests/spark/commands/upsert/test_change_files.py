@@ -2,6 +2,7 @@ import gzip
 import json
 import random
 from decimal import Decimal
+from functools import partial
 
 import pyarrow as pa
 import pytest
@@ -48,7 +49,7 @@ def test_csv_fields_are_what_was_written(seed):
     rows, content = random_csv(seed, 200)
     lines = content.split(b"\n")
     batch = pa.record_batch({"path": ["c.csv"] * len(lines), "line": lines})
-    records = pa.Table.from_batches(parsed(csv_fields, [batch[:7], batch[7:]]))
+    records = pa.Table.from_batches(parsed(partial(csv_fields, {"id"}), [batch[:7], batch[7:]]))
     assert records["fields"].to_pylist() == [["id", "v"], *([str(k), v] for k, v in rows)]
 
 
@@ -73,6 +74,12 @@ def test_a_stray_line_end_is_no_part_of_a_mark_and_an_empty_key_is_not_null(tabl
     assert table.values() == {None: None}
 
 
+def test_a_semicolon_file_deletes(table):
+    upsert(with_columns(table, id="long", v="string"), "a.csv", b"id;v;op\n1;a;I\n2;b;I\n")
+    upsert(table, "b.csv", b"id;v;op\n1;a;D\n")
+    assert table.values() == {2: "b"}
+
+
 def test_numbers_are_compared_as_numbers(table):
     with_columns(table, id="long", v="long", quota="long")
     content = b"id,v,quota,lsn\n1,8,10,9\n1,9,10,10\n2,10,9,\n"
@@ -87,6 +94,7 @@ def test_numbers_are_compared_as_numbers(table):
         ("9", "10"),
         ("9.5", "1.0E1"),
         ("Zz", "aA"),
+        ("12/31/2024", "01/01/2025"),
         ("4" * 55 + "1", "4" * 55 + "2"),
         ("2024-01-01T10:00:00Z", "2024-01-01T10:00:00.250Z"),
         ("2024-10-27T02:50:00+02:00", "2024-10-27T02:10:00+01:00"),
@@ -204,10 +212,8 @@ def test_json_numbers_keep_their_digits_at_every_depth(table):
         ("c.csv", b"id,v,op\n1,Zo\xeb,U\n", "not UTF-8"),
         ("c.csv", b"", "no header"),
         ("c.csv", b"id,v,V,lsn,op\n1,a,b,1,U\n", "names a column twice"),
-        ("c.csv", b"id;v;op\n1;a;D\n", "needs the column .*id;v;op"),
         ("c.csv", b"id,v,lsn,op\n1,a,9,U\n1,a,10,D\n2,b,NULL,U\n", "sorted as text"),
         ("c.csv", b"id,v,lsn,op\n1,a,0/FF,U\n1,a,0/100,D\n", "sorted as text"),
-        ("c.csv", b"id,v,lsn,op\n1,a,12/31/2024,U\n1,a,01/01/2025,D\n", "sorted as text"),
         ("c.json", b'{"id": 1, "v": "Zo\xeb", "op": "U"}\n', "not UTF-8"),
         ("c.json", b'{"id": 1}{"id": 2, "op": "D"}\n', "not JSON Lines"),
         ("c.json", b'{\n"id": 1\n}\n', "not JSON Lines"),
