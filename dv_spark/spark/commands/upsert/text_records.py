@@ -70,18 +70,19 @@ def csv_fields(names: set[str], lines: Iterator[str]) -> Iterator[pa.RecordBatch
             return
         text, done = "".join(islice(unread, rows.line_num - done)), rows.line_num
         if is_padded:
-            text = re.sub(rf'(?<![^{mark}\r\n]) *((?:"[^"]*")*)', r"\1", text)
+            text = re.sub(rf' *((?:"[^"]*")+|[^{mark}\r\n]*?) *([{mark}\r\n])', r"\1\2", text)
         yield _read(text, mark, len(header))
 
 
 def _find_header(head: list[str], names: set[str]) -> tuple[list[str], int, int, str, bool]:
-    """The first row with the most `names`, its lines, its separator, and if spaces follow that."""
+    """The first row with the most `names`, its lines, its separator, and if spaces pad it."""
     best, found = (0, 0), (list[str](), 0, 0, ",", False)
     for is_padded, mark in product((False, True), ",;\t|"):
         rows = csv.reader(head, delimiter=mark, skipinitialspace=is_padded, strict=True)
         top = 0
         with suppress(csv.Error):
-            for cells in rows:
+            for row in rows:
+                cells = [cell.strip(" ") for cell in row] if is_padded else row
                 score = len(names.intersection(map(str.lower, cells))), len(head) - top
                 if cells and score > best:
                     best, found = score, (cells, top, rows.line_num, mark, is_padded)

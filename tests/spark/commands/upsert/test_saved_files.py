@@ -42,6 +42,8 @@ def read(spark, tmp_path):
         *(title + CLEAN for title in ("Report\n\n", "Report,,\n,,\n", "id\n", "# From: a, b\n")),
         "sep=;\r\n" + 'ID;V;Op\r\n1;"a, ""b""; c";U\r\n  \r\n;\r\n2;;D',
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace("id,v,op", "id ,v ,op "),
+        'id | v | op \n1  | "a, ""b""; c"| U  \n2  |   | D  \n',
     ],
 )
 def test_the_header_and_separator_are_found(text):
@@ -75,8 +77,9 @@ def test_any_text_gives_the_rows_of_pythons_reader_or_a_fault(seed):
         _, *found = records(text[:-1])
         if not any(record["note"] for record in found):
             rows = csv.reader(io.StringIO(text, newline=""), skipinitialspace=bool(pad))
-            expected = [row for row in rows if len(row) == 2][1:]
-            assert [[cell or "" for cell in each["fields"]] for each in found] == expected, text
+            expected = [[cell.rstrip(pad) for cell in row] for row in rows if len(row) == 2][1:]
+            cells = [[(cell or "").rstrip(pad) for cell in each["fields"]] for each in found]
+            assert cells == expected, text
             accepted += bool(expected)
     assert accepted > 100
 
