@@ -61,6 +61,10 @@ class Store(StoreSettings):
         """The files directly inside a folder whose names sort after `after`, if there are any."""
         return self.using(folder, lambda backend: backend.list(folder, after))
 
+    def subfolders(self, folder: str) -> set[str]:
+        """The names of the folders directly inside a folder."""
+        return self.using(folder, lambda backend: backend.subfolders(folder))
+
     def connect(self, path: str) -> None:
         """Raises where the settings for this path's store cannot be used. Makes no request."""
         self.backend(path)

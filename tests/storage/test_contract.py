@@ -143,6 +143,13 @@ def test_a_listing_shows_the_files_directly_inside_as_they_are_now(place):
     assert place.names() == ["a", "c"]
 
 
+def test_subfolders_are_listed_apart(place):
+    assert place.store.subfolders(place.folder) == set()
+    for name in ("a", "p=1/b", "p=2/below/c"):
+        place.file(name)
+    assert place.store.subfolders(place.folder) == {"p=1", "p=2"}
+
+
 def test_a_listing_can_begin_after_a_name(place):
     for name in ("08", "09", "09.json", "10", "_last", "a/b"):
         place.file(name)

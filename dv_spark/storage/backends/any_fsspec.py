@@ -88,6 +88,16 @@ class FsspecBackend(Backend):
         )
         return [listed for listed in files if listed.name > after]
 
+    def subfolders(self, folder: str) -> set[str]:
+        try:
+            entries = self.filesystem.ls(paths.canonical(folder), detail=True)
+        except (FileNotFoundError, NotADirectoryError):
+            return set()
+        # An object store may list the folder's own marker.
+        own = self.filesystem._strip_protocol(paths.canonical(folder)).rstrip("/")
+        found = {entry["name"].rstrip("/") for entry in entries if entry["type"] == "directory"}
+        return {path.rpartition("/")[2] for path in found - {own}}
+
     def upload(self, local_file: str, path: str) -> None:
         self.filesystem.put_file(local_file, paths.canonical(path))
 

@@ -61,6 +61,9 @@ class AzureBackend(Backend):
         found = self._run(self._container.list(f"{_name(folder)}/".removeprefix("/"), after))
         return [listed for listed in found if listed.name > after]
 
+    def subfolders(self, folder: str) -> set[str]:
+        return self._run(self._container.subfolders(f"{_name(folder)}/".removeprefix("/")))
+
     def upload(self, local_file: str, path: str) -> None:
         self._container.settings.hadoop.check(writing=True)
         size = os.path.getsize(local_file)

@@ -108,6 +108,16 @@ class AzureContainer:
         except ResourceNotFoundError:  # No such container.
             return []
 
+    async def subfolders(self, prefix: str) -> set[str]:
+        try:
+            return {
+                entry.name[len(prefix) :].rstrip("/")
+                async for entry in self._client.walk_blobs(prefix or None)
+                if not isinstance(entry, BlobProperties)
+            }
+        except ResourceNotFoundError:
+            return set()
+
     async def upload(self, name: str, file: IO[bytes], size: int) -> None:
         await self._client.upload_blob(name, file, length=size, overwrite=True, **self._encryption)
 

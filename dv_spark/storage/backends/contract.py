@@ -73,6 +73,10 @@ class Backend(ABC):
         """
 
     @abstractmethod
+    def subfolders(self, folder: str) -> set[str]:
+        """The names of the folders directly inside a folder."""
+
+    @abstractmethod
     def upload(self, local_file: str, path: str) -> None:
         """The copy is whole and durable once this returns."""
 

@@ -53,6 +53,13 @@ class HdfsBackend(Backend):
         except FileNotFoundError:
             return []
 
+    def subfolders(self, folder: str) -> set[str]:
+        try:
+            statuses = self._client.statuses(_below(folder), "")
+            return {status["pathSuffix"] for status in statuses if status["type"] == "DIRECTORY"}
+        except FileNotFoundError:
+            return set()
+
     def upload(self, local_file: str, path: str) -> None:
         with open(local_file, "rb") as file:
             self._client.write(_below(path), file)

@@ -123,6 +123,7 @@ def require_vacant(log: Log) -> None:
     """A new table would hide the folder's files, and its VACUUM would remove them."""
     store, root = log.store, log.root
     names = [file.name for file in store.list(root) if not _LEFTOVER.fullmatch(file.name)]
+    names += store.subfolders(root)
     others = [name for name in names if not name.startswith((".", "_"))]
     others += [f"_delta_log/{name}" for name in log.files if not name.startswith(".")]
     # They may be those of a writer that has just created the table, which our commit will meet.

@@ -413,7 +413,12 @@ def test_tables_that_are_not_created(tmp_path, schema, partition_by, defaults, m
 
 @pytest.mark.parametrize(
     "name",
-    ["part-0.parquet", f"deletion_vector_{uuid.uuid4()}.bin", "_delta_log/_last_checkpoint"],
+    [
+        "part-0.parquet",
+        "p=1/a.parquet",
+        f"deletion_vector_{uuid.uuid4()}.bin",
+        "_delta_log/_last_checkpoint",
+    ],
 )
 def test_a_folder_with_other_files_gets_no_table(tmp_path, name):
     numbered(creating(tmp_path, struct(id="long")), 1)
