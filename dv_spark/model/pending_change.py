@@ -103,7 +103,6 @@ class Change:
     intact: Set[str] = frozenset()
     batch: Batch | None = None
     predicate: str = ""
-    rows_updated: int | None = None  # If it is known, how many new rows replace a deleted one.
     keeps_files: bool = False  # A conflict then leaves `files` in place, for the next attempt.
     creates_table: bool = False
     is_blind: bool = False  # It is right whatever rows the table has.

@@ -76,6 +76,7 @@ class RowRules:
 
     checks: Mapping[str, str] = field(default_factory=dict)  # By what a message calls each.
     generated: Mapping[str, str] = field(default_factory=dict)  # By top-level column.
+    never_empty: frozenset[str] = frozenset()  # Top-level columns that store '' as null.
 
 
 @dataclass(frozen=True)

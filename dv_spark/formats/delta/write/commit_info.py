@@ -47,6 +47,7 @@ def _metrics(operation: Operation, change: Change) -> dict[str, int]:
     added = sum(file.num_rows for file in change.files)
     metrics = {
         "numOutputRows": added,
+        "numDeletedRows": deleted,
         "numTargetRowsCopied": 0,
         "numTargetFilesAdded": len(change.files),
         "numTargetBytesAdded": added_bytes,
@@ -55,10 +56,10 @@ def _metrics(operation: Operation, change: Change) -> dict[str, int]:
         "numTargetDeletionVectorsAdded": len(change.deletes),
         "numTargetDeletionVectorsRemoved": retired,
     }
-    # The change feed skips a MERGE whose three counts are zero, so they are true or absent.
-    updated = change.rows_updated if added and deleted else 0
-    if updated is not None:
-        metrics["numTargetRowsInserted"] = added - updated
-        metrics["numTargetRowsUpdated"] = updated
-        metrics["numTargetRowsDeleted"] = deleted - updated
+    # How many new rows replace a deleted one is not counted, so these are known only where none
+    # can. They must never be guessed: the change feed skips a MERGE whose three counts are zero.
+    if not (added and deleted):
+        metrics["numTargetRowsInserted"] = added
+        metrics["numTargetRowsUpdated"] = 0
+        metrics["numTargetRowsDeleted"] = deleted
     return metrics

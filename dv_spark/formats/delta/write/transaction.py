@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dv_spark.errors import DvError, MissingFileError, UnsupportedTableError
@@ -26,6 +27,7 @@ from dv_spark.formats.delta.write.row_rules import row_rules
 from dv_spark.formats.delta.write.row_tracking import FreshRowIds, row_id_columns
 from dv_spark.formats.delta.write.writer_protocol import enabling_actions, require_plain_log_store
 from dv_spark.formats.optimistic_commit import MOST_ROUNDS, OptimisticTransaction
+from dv_spark.model.column_kinds import Kind
 from dv_spark.model.files import FileSet
 from dv_spark.model.pending_change import Deletion, NewFile
 from dv_spark.model.schema import Column, ColumnPath
@@ -112,7 +114,9 @@ class DeltaTransaction(OptimisticTransaction):
         return data_rules.new_file_rules(self._table, self._intent, self._log)
 
     def row_rules(self) -> RowRules:
-        return row_rules(self._table.metadata)
+        columns = self._table.partition_columns
+        texts = frozenset(c.name for c in columns if c.kind in (Kind.STRING, Kind.BINARY))
+        return replace(row_rules(self._table.metadata), never_empty=texts)
 
     def partitioner(self) -> Partitioner | None:
         return partitioner(self._table)

@@ -125,6 +125,7 @@ def test_partition_values_are_spelt_as_the_protocol_says(tmp_path, kind, texts):
     append(transaction, [{"p": value, "id": n} for n, value in enumerate([None, *texts])])
     adds = logged(tmp_path, 0, "add")
     assert [add["partitionValues"] for add in adds] == [{"p": t} for t in [None, *texts.values()]]
+    assert transaction.row_rules().never_empty == ({"p"} if None in texts.values() else set())
     assert pq.read_schema(tmp_path / adds[0]["path"]).names == ["id"]
     assert live_ids(tmp_path) == list(range(len(texts) + 1))
 
@@ -367,12 +368,16 @@ def test_an_update_needs_its_change_data_and_counts_truly(tmp_path):
     with pytest.raises(DvError, match="change feed"):
         transaction.commit(change)
     images = replace(change.files[0], path=f"{table}/_change_data/a b.parquet")
-    begin(table).commit(replace(change, change_data=[images], rows_updated=1))
+    begin(table).commit(replace(change, change_data=[images]))
     action = {"path": "_change_data/a%20b.parquet", "partitionValues": {}, "size": images.size}
     assert logged(table, 1, "cdc") == [{**action, "dataChange": False}]
     metrics = logged(table, 1, "commitInfo")[0]["operationMetrics"]
+    assert (metrics["numOutputRows"], metrics["numDeletedRows"]) == ("2", "1")
+    assert "numTargetRowsUpdated" not in metrics
+    append(begin(table), [{"id": 5}])
+    metrics = logged(table, 2, "commitInfo")[0]["operationMetrics"]
     counts = [metrics[f"numTargetRows{kind}"] for kind in ("Inserted", "Updated", "Deleted")]
-    assert counts == ["1", "1", "0"]
+    assert counts == ["1", "0", "0"]
 
 
 def test_a_new_table_gets_the_features_that_it_needs(tmp_path):
