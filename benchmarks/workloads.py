@@ -12,6 +12,7 @@ from benchmarks import (
     large_values,
     local,
     planning,
+    purge,
     remote,
     star,
     tpch,
@@ -42,6 +43,7 @@ WORKLOADS = {
     "equality": equality.run,
     "many-keys": equality.many_keys,
     "writes": writes.run,
+    "purge": purge.run,
 }
 
 
