@@ -41,6 +41,25 @@ def streamed_ids(spark, source, folder):
     return spark_ids(spark.read.schema("id long").parquet(f"{folder}/out"))
 
 
+def test_delta_beside_an_append_and_a_delete(oracle, tmp_path, monkeypatch):
+    properties = dict.fromkeys(("enableRowTracking", "enableChangeDataFeed"), "true")
+    table = delta.create(oracle, tmp_path, "SELECT id FROM range(0, 40, 1, 2)", **properties)
+    query = f"SELECT id, _metadata.row_id, _metadata.row_commit_version FROM {table}"
+    dv_spark.delete(oracle, tmp_path, "id % 4 = 0")
+
+    def rivals():
+        oracle.sql(f"INSERT INTO {table} VALUES ({100 + len(expected)})")
+        oracle.sql(f"DELETE FROM {table} WHERE id = 21")
+        expected.append(seen(oracle, query))
+
+    expected = []
+    once_rewritten(monkeypatch, rivals)
+    version = dv_spark.purge(oracle, tmp_path).version
+    assert [seen(oracle, query)] == expected
+    assert seen(oracle, f"SELECT * FROM table_changes_by_path('{tmp_path}', {version})") == []
+
+
+@pytest.mark.long
 def test_delta_keeps_rows_and_lineage_and_feeds_see_nothing(oracle, tmp_path, monkeypatch):
     path = tmp_path / "t"
     properties = dict.fromkeys(("enableRowTracking", "enableTypeWidening"), "true")
@@ -95,11 +114,9 @@ def test_delta_with_old_calendars_variants_and_user_types(oracle, configured, tm
         table = delta.create(oracle, tmp_path, query)
     oracle.sql(f"DELETE FROM {table} WHERE id = 3")
     query = f"SELECT id, u, string(day), string(moment), to_json(v) FROM {table} ORDER BY id"
-    frame = oracle.sql(query).cache()
-    before = frame.collect()
+    before = oracle.sql(query).collect()
     assert dv_spark.purge(oracle, tmp_path).rows_purged == 1
     assert "part-" not in "".join(oracle.table(table).inputFiles())
-    frame.unpersist()
     for mode in ("LEGACY", "EXCEPTION"):
         with configured(modes("Read", mode)):
             assert oracle.sql(query).collect() == before
@@ -169,3 +186,18 @@ def test_iceberg_version_2_beside_position_and_equality_deletes(oracle, catalog,
     assert dv_spark.purge(oracle, name).rows_purged == 2
     assert oracle.table(f"{name}.delete_files").count() == 0
     assert spark_ids(oracle.table(name)) == live
+
+
+def test_filters_still_find_nan(oracle, catalog, tmp_path):
+    query = """SELECT id, x, named_struct('y', float(x)) AS s
+      FROM (SELECT id, IF(id = 3, double('NaN'), id) AS x FROM range(0, 9, 1, 1))"""
+    for table in (
+        delta.create(oracle, tmp_path, query),
+        iceberg.create(oracle, query, catalog=catalog),
+    ):
+        dv_spark.delete(oracle, table, "id = 0")
+        conditions = ("x > 100", "x = 'NaN'", "s.y >= float(100)", "x < 2 OR x IS NULL")
+        queries = [f"SELECT id FROM {table} WHERE {condition}" for condition in conditions]
+        before = [seen(oracle, query) for query in queries]
+        assert dv_spark.purge(oracle, table).rows_purged == 1
+        assert [seen(oracle, query) for query in queries] == before

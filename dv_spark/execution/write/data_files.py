@@ -18,18 +18,16 @@ from dv_spark.execution.write.delete_files import Destination
 from dv_spark.execution.write.file_statistics import Measurer
 from dv_spark.execution.write.parquet_schema import (
     KEY_VALUES,
-    WRITER_OPTIONS,
     conformed,
     is_stored,
     with_field_ids,
 )
+from dv_spark.execution.write.writer_options import writer_options
 from dv_spark.model.pending_change import NewFile, Partition
 from dv_spark.model.schema import Column
 from dv_spark.model.transaction import NewFileRules, Partitioner
 
 _ROW_GROUP_BYTES = 64 << 20
-# Drawn from as many values as Parquet's dictionary can hold, a sample this long repeats 3% of them.
-_SAMPLE_ROWS, _NEARLY_ALL = 16_384, 0.97
 
 
 @dataclass(frozen=True)
@@ -124,11 +122,7 @@ def _write_file(layout: Layout, partition: Partition, groups: Iterator[pa.Table]
     name = f"{uuid.uuid4()}{'-deletes' if layout.equality_ids else ''}.parquet"
     measurer = Measurer(list(layout.stored.values()), layout.rules)
     footers: list[pq.FileMetaData] = []
-    options = {**WRITER_OPTIONS, "compression": layout.rules.compression}
-    options["use_dictionary"] = list(_worth_a_dictionary(group))
-    # Iceberg's Java library takes the bounds of UUIDs for signed, and skips row groups that match.
-    leaves = (leaf for field in layout.schema for leaf in _leaves(field.type, field.name))
-    options["write_statistics"] = [path for path, kind in leaves if kind != pa.uuid()]
+    options = writer_options(group, layout.rules.compression)
     with layout.destination.new_file(name) as file:
         with pq.ParquetWriter(file, layout.schema, metadata_collector=footers, **options) as writer:
             writer.add_key_value_metadata(KEY_VALUES)
@@ -141,28 +135,3 @@ def _write_file(layout: Layout, partition: Partition, groups: Iterator[pa.Table]
     (footer,) = footers
     path, statistics = f"{layout.destination.folder}/{name}", measurer.statistics(footer)
     return NewFile(path, size, footer.num_rows, partition, layout.equality_ids, statistics)
-
-
-def _worth_a_dictionary(rows: pa.Table) -> Iterator[str]:
-    """For values that hardly repeat, pyarrow would fill one in each row group and then give up."""
-    for field, values in zip(rows.schema, rows.slice(0, _SAMPLE_ROWS).columns, strict=True):
-        if field.type.num_fields:
-            yield from (path for path, _ in _leaves(field.type, field.name))
-            continue
-        values = values.cast(getattr(field.type, "storage_type", field.type))
-        if pc.count_distinct(values).as_py() <= _NEARLY_ALL * (len(values) - values.null_count):
-            yield field.name
-
-
-def _leaves(kind: pa.DataType, path: str) -> Iterator[tuple[str, pa.DataType]]:
-    if pa.types.is_map(kind):
-        parts = {"key_value.key": kind.key_type, "key_value.value": kind.item_type}
-    elif pa.types.is_list(kind):
-        parts = {"list.element": kind.value_type}
-    elif pa.types.is_struct(kind):
-        parts = {field.name: field.type for field in kind}
-    else:
-        yield path, kind
-        return
-    for name, part in parts.items():
-        yield from _leaves(part, f"{path}.{name}")

@@ -1,5 +1,7 @@
 """Writes positions: as vectors, many to a file, or as position delete files."""
 
+import errno
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
+from dv_spark.errors import DvError
 from dv_spark.execution.deletes.delete_loader import POSITION_COLUMNS
 from dv_spark.execution.write.parquet_schema import WRITER_OPTIONS, with_field_ids
 from dv_spark.model.pending_change import Deletion, NewDeletes, RemovedFile
@@ -42,8 +45,16 @@ class Destination:
     def new_file(self, name: str) -> Iterator[IO[bytes]]:
         """Each name has a fresh UUID, so a retried task never touches another attempt's file."""
         path = paths.without_file_scheme(f"{self.folder}/{name}")
-        with _Counter() if self.dry_run else writing.new_file(self.store, path) as file:
-            yield file
+        try:
+            with _Counter() if self.dry_run else writing.new_file(self.store, path) as file:
+                yield file
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            raise DvError(
+                f"The temporary folder {tempfile.gettempdir()!r} has no room to draft {path!r}. "
+                "Free some, or set TMPDIR on the executors to a larger one."
+            ) from None
 
     def remove(self, written: Iterable[str]) -> None:
         writing.remove(self.store, map(paths.without_file_scheme, written))

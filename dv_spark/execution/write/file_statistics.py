@@ -28,8 +28,10 @@ class _Leaf:
     path: ColumnPath
     indices: tuple[int, ...]  # The way to it, in the file's schema.
     number: int  # Among the file's Parquet columns.
+    # The rest is what the footer lacks: all about floats, and the extremes of long text.
+    nulls: int = 0
     nans: int = 0
-    long_extremes: list[bytes] = field(default_factory=list)
+    extremes: list[Any] = field(default_factory=list)
 
 
 class Measurer:
@@ -45,24 +47,35 @@ class Measurer:
         ]
 
     def add(self, rows: pa.Table) -> None:
-        """Finds what the footer will lack."""
         for leaf in self._leaves:
             if leaf.column.kind in FLOATS:
-                leaf.nans += pc.sum(pc.is_nan(_values(rows, leaf)), min_count=0).as_py()
+                floats = _values(rows, leaf)
+                nans = pc.sum(pc.is_nan(floats), min_count=0).as_py()
+                leaf.nulls, leaf.nans = leaf.nulls + floats.null_count, leaf.nans + nans
+                if floats.null_count + nans < len(floats):
+                    numbers = floats.filter(pc.invert(pc.is_nan(floats))) if nans else floats
+                    leaf.extremes += pc.min_max(numbers).as_py().values()
             elif leaf.column.kind in _TEXTS and self._longest is not None:
                 texts = _values(rows, leaf).cast(pa.binary())
                 if (pc.max(pc.binary_length(texts)).as_py() or 0) >= _LONGEST_IN_FOOTER:
                     # A byte more than a bound may have tells that the value must be cut.
                     starts = pc.binary_slice(texts, 0, (self._longest or 0) + 1)
-                    leaf.long_extremes += pc.min_max(starts).as_py().values()
+                    leaf.extremes += pc.min_max(starts).as_py().values()
 
     def statistics(self, footer: pq.FileMetaData) -> dict[ColumnPath, Statistics]:
         groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
         found = {}
         for leaf in self._leaves:
             chunks = [group.column(leaf.number).statistics for group in groups]
+            if leaf.column.kind in FLOATS:
+                chunks = []
+            elif any(
+                chunk is None for chunk in chunks
+            ):  # Its dotted path is also that of a float or a UUID.
+                continue
+            nulls = leaf.nulls + sum(chunk.null_count for chunk in chunks)
             bounds = (None, None) if self._longest is None else self._bounds(leaf, chunks)
-            found[leaf.path] = Statistics(sum(c.null_count for c in chunks), leaf.nans, *bounds)
+            found[leaf.path] = Statistics(nulls, leaf.nans, *bounds)
         return found
 
     def _bounds(
@@ -70,7 +83,7 @@ class Measurer:
     ) -> tuple[pa.Scalar | None, pa.Scalar | None]:
         kind = leaf.column.arrow_type
         raw = [side for c in chunks if c.has_min_max for side in (c.min_raw, c.max_raw)]
-        values = [_comparable(value, kind) for value in raw if value == value] + leaf.long_extremes
+        values = [_comparable(value, kind) for value in raw] + leaf.extremes
         if not values:
             return None, None
         low, high = min(values), max(values)

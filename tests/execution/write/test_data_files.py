@@ -1,5 +1,7 @@
 """The Parquet writer, read back with pyarrow. Statistics are compared with plain Python's."""
 
+import errno
+import io
 import math
 import pickle
 import random
@@ -10,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from dv_spark.errors import ConfigError, UnsupportedTableError
+from dv_spark.errors import ConfigError, DvError, UnsupportedTableError
 from dv_spark.execution.write.data_files import Layout, write_files
 from dv_spark.execution.write.delete_files import Destination
 from dv_spark.model.schema import VARIANT_PARTS, Column, arrow_schema
@@ -177,3 +179,21 @@ def test_only_values_that_never_repeat_go_without_a_dictionary(write):
     file = write(columns, [range(100), ["a", "b"] * 50, [[("k", [{"x.y": 1}])]] * 100])
     group = pq.read_metadata(file.path).row_group(0)
     assert [group.column(n).has_dictionary_page for n in range(4)] == [False, True, True, True]
+
+
+def test_floats_have_no_bounds_in_the_file_and_other_columns_have_a_page_index(write):
+    file = write([Column("f", "double"), Column("n", "long")], [[1.0, math.nan], [1, 2]])
+    floats, numbers = map(pq.read_metadata(file.path).row_group(0).column, range(2))
+    assert (floats.is_stats_set, floats.has_column_index) == (False, False)
+    assert (numbers.is_stats_set, numbers.has_column_index) == (True, True)
+    assert summary(file.statistics["f",]) == (0, 1, 1, 1)
+
+
+def test_a_full_temporary_folder_is_explained(write, monkeypatch):
+    class Full(io.BytesIO):
+        def write(self, data):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("tempfile.NamedTemporaryFile", lambda **_: Full())
+    with pytest.raises(DvError, match="TMPDIR"):
+        write([Column("n", "long")], [[1]])
