@@ -107,7 +107,7 @@ class Writer:
             if not is_intact if holding is None else holding in live["id"].to_pylist():
                 groups.setdefault(partition, (file.path, []))[1].extend(live.to_batches())
                 removed.append(RemovedFile(file.path, file.recorded_path, 0, bool(file.dv)))
-            elif is_intact:
+            elif is_intact and file.scopes:
                 intact.add(file.path)
         written = [
             replace(file, beside=path)
