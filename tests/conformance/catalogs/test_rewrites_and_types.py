@@ -121,3 +121,13 @@ def test_time_as_javas_library_reads_it(oracle):
     found = sorted((each.getField("id"), each.getField("t").toString()) for each in records)
     assert found == [(1, "00:00"), (3, "12:30:01.500")]
     assert as_in(oracle, name).rows()[1] == (3, datetime.time(12, 30, 1, 500_000))
+
+
+def test_time_beside_positions(oracle):
+    name = with_columns(oracle, t="time")
+    for ids, text in (("1, 2", "01:00:00"), ("2", "02:00:00")):
+        dv_spark.upsert(
+            oracle, name, oracle.sql(f"SELECT explode(array({ids})) id, '{text}' t"), keys="id"
+        )
+    dv_spark.purge(oracle, name)
+    assert as_in(oracle, name).rows() == [(1, datetime.time(1)), (2, datetime.time(2))]
