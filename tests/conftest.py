@@ -44,7 +44,6 @@ _MARKER_OF_FIXTURE = {
     **dict.fromkeys(("gcs", "azure", "hdfs"), "on_server"),
 }
 _MARKERS_OF_TEST = {
-    "test_a_retried_task_adds_nothing_twice": ("on_spark", "one_spark"),
     "test_two_processes_race_for_fifty_commits": ("on_spark",),
     "test_one_worker_fetches_each_vector_once": ("on_spark", "one_spark"),
     "test_glue": ("on_server",),

@@ -28,7 +28,9 @@ BOTH_FORMS = {"checkpoint.writeStatsAsStruct": "true", "columnMapping.mode": "na
     ("layout", "properties"),
     [
         ("CLUSTER BY (id)", {}),
-        ("PARTITIONED BY (p)", {"checkpointPolicy": "v2", **BOTH_FORMS}),
+        pytest.param(
+            "PARTITIONED BY (p)", {"checkpointPolicy": "v2", **BOTH_FORMS}, marks=pytest.mark.long
+        ),
         pytest.param(
             "PARTITIONED BY (p)",
             {"checkpoint.writeStatsAsJson": "false", "enableInCommitTimestamps": "true"},

@@ -5,8 +5,7 @@ import random
 import pytest
 
 import dv_spark
-from dv_spark.formats.delta.write.transaction import DeltaTransaction
-from dv_spark.formats.iceberg.write.transaction import IcebergTransaction
+from dv_spark.formats.optimistic_commit import OptimisticTransaction
 from tests.conformance import test_delta_spark, test_iceberg_spark
 from tests.support.writing import sql_catalog
 
@@ -74,19 +73,32 @@ class History:
         result = dv_spark.delete(self.spark, self.ours, text, upgrade=True)
         assert result.rows_deleted == self._forget(matches)
 
-    def our_delete_overtaken(self):
+    def _upsert(self, mode):
+        rows, query = self._rows(self.rng.sample(range(80), 10))
+        options = {"keys": "id", "deleted": "v < 3", "delete_mode": mode, "upgrade": mode == "dv"}
+        dv_spark.upsert(self.spark, self.ours, self.spark.sql(query), **options)
+        self.model |= rows
+        self._forget(lambda id, v: id in rows and v < 3)
+
+    def _overtaken(self, ours, rivals):
         """The connector commits between our plan and our commit, so it comes first."""
-        commit = self.transaction.commit
-        rival = self.rng.choice([self.their_insert, self.their_insert, self.their_update])
+        commit, rival = OptimisticTransaction.commit, self.rng.choice(rivals)
 
         def overtaken(*arguments):
             self.monkeypatch.undo()
             rival()
             return commit(*arguments)
 
-        self.monkeypatch.setattr(self.transaction, "commit", overtaken)
-        self.our_delete()
+        self.monkeypatch.setattr(OptimisticTransaction, "commit", overtaken)
+        ours()
         self.monkeypatch.undo()
+
+    def our_delete_overtaken(self):
+        self._overtaken(self.our_delete, [self.their_insert, self.their_insert, self.their_update])
+
+    def our_purge_overtaken(self):
+        rivals = [self.their_insert, self.their_delete, self.their_merge, self.their_compaction]
+        self._overtaken(lambda: dv_spark.purge(self.spark, self.ours), rivals)
 
     def check(self, cached):
         expected = sorted((id, id % 3, v) for id, v in self.model.items())
@@ -109,27 +121,20 @@ class History:
 
 
 class DeltaHistory(History):
-    transaction = DeltaTransaction
-
     def their_compaction(self):
         self.spark.sql(f"OPTIMIZE {self.name} WHERE p = {self.rng.randrange(3)}")
 
+    def our_upsert_overtaken(self):
+        rivals = [self.their_update, self.their_merge, self.their_compaction]
+        self._overtaken(lambda: self._upsert("dv"), rivals)
+
 
 class IcebergHistory(History):
-    transaction = IcebergTransaction
-
     def their_compaction(self):
         self.spark.sql(
             f"CALL interleaved.system.rewrite_data_files(table => '{self.name}', "
             f"where => 'p = {self.rng.randrange(3)}', options => map('rewrite-all', 'true'))"
         )
-
-    def _upsert(self, mode):
-        rows, query = self._rows(self.rng.sample(range(80), 10))
-        options = {"keys": "id", "deleted": "v < 3", "delete_mode": mode, "upgrade": mode == "dv"}
-        dv_spark.upsert(self.spark, self.ours, self.spark.sql(query), **options)
-        self.model |= rows
-        self._forget(lambda id, v: id in rows and v < 3)
 
     def our_upsert_by_keys(self):
         self._upsert("eq")
@@ -147,7 +152,9 @@ SEEDS = [(0, 1), *(pytest.param(seed, 2, marks=pytest.mark.long) for seed in (1,
 
 @pytest.mark.parametrize(("seed", "rounds"), SEEDS)
 def test_delta(oracle, monkeypatch, tmp_path, seed, rounds):
-    name = test_delta_spark.create(oracle, tmp_path, FIRST_ROWS, "PARTITIONED BY (p)")
+    """Each engine builds its checkpoints on the other's."""
+    properties = {"checkpointInterval": "3", "checkpointPolicy": ("classic", "v2")[seed % 2]}
+    name = test_delta_spark.create(oracle, tmp_path, FIRST_ROWS, "PARTITIONED BY (p)", **properties)
     DeltaHistory(oracle, monkeypatch, random.Random(seed), name, tmp_path).run(rounds)
 
 
