@@ -18,7 +18,7 @@ from dv_spark.spark.commands.upsert import text_records, text_values
 from dv_spark.spark.commands.upsert.casts import fitted, spark_type
 from dv_spark.spark.commands.upsert.conditions import names_in
 from dv_spark.spark.commands.upsert.table_shape import quoted
-from dv_spark.spark.commands.upsert.text_values import ADVICE, unless_empty
+from dv_spark.spark.commands.upsert.text_values import ADVICE, unless_empty, with_columns
 from dv_spark.spark.compat.jvm import is_spark_3
 from dv_spark.spark.worker import Task
 
@@ -64,7 +64,7 @@ def read_changes(
             reason = f"The bytes of {name!r} have no known encoding."
             _refuse(frame, quoted(name).isNotNull(), reason)
         typed[name] = fitted(field, column, keeps_new_fields=merge_schema)
-    frame = frame.withColumns(typed)
+    frame = with_columns(frame, typed)
     nulls = {n: unless_empty(n) for n, k in frame.dtypes if k == "string" and n.lower() in marks}
     has_empty = F.array_contains(F.array(*map(quoted, nulls)), "")
     if suffix in _CSV and deleted and nulls and frame.where(has_empty).take(1):
@@ -101,6 +101,8 @@ def _read_csv(
     )
     fractions = [name for name in kinds if kinds[name] == "double" and points_group]
     texts = text_values.respelled(texts, fractions, points_group)
+    unused = {n for n in names if known and n not in {*header, *kinds} and n.lower() not in wanted}
+    names = [name for name in names if name not in unused]
     prose = {n for n, column in known.items() if column.kind is Kind.STRING and not column.is_uuid}
     # Exports that quote every field write a null as "".
     typed = {
@@ -108,8 +110,7 @@ def _read_csv(
         for name in names
         if kinds.get(name) != "string" and name.lower() not in prose
     }
-    unused = {n for n in names if known and n not in {*header, *kinds} and n.lower() not in wanted}
-    return texts.withColumns(typed).drop(*unused), points_group
+    return with_columns(texts.select(*map(quoted, names)), typed), points_group
 
 
 def _read_json(spark: SparkSession, path: str, known: dict[str, Column]) -> DataFrame:

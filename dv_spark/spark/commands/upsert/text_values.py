@@ -46,6 +46,10 @@ def unless_empty(name: str) -> SparkColumn:
     return F.when(quoted(name) != "", quoted(name))
 
 
+def with_columns(frame: DataFrame, columns: dict[str, SparkColumn]) -> DataFrame:
+    return frame.withColumns(columns) if columns else frame  # Spark Connect refuses none.
+
+
 def _facts(frame: DataFrame, names: Sequence[str], *facts: SparkColumn) -> dict[str, list[Any]]:
     """Aggregates of `col`, for each column that holds anything. The plan is small at any width."""
     if not names:
@@ -93,7 +97,7 @@ def respelled(frame: DataFrame, names: Sequence[str], points_group: bool) -> Dat
         if is_spelled:
             us, other, anywhere = _readings(quoted(name), points_group)
             plain[name] = F.coalesce(*((other, us) if is_other else (us, other)), anywhere)
-    return frame.withColumns(plain)
+    return with_columns(frame, plain)
 
 
 def _readings(text: SparkColumn, points_group: bool) -> list[SparkColumn]:

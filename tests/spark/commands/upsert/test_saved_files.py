@@ -8,6 +8,7 @@ from decimal import Decimal
 from functools import partial
 
 import pyarrow as pa
+import pyspark
 import pytest
 
 from dv_spark import ConfigError
@@ -15,6 +16,7 @@ from dv_spark.model.schema import Column
 from dv_spark.spark.commands.upsert.change_files import read_changes
 from dv_spark.spark.commands.upsert.text_records import csv_fields, parsed
 from dv_spark.spark.commands.upsert.text_values import respelled
+from tests.support.environment import run_python
 
 CLEAN = 'id,v,op\n1,"a, ""b""; c",U\n2,,D\n'
 ROWS = [["1", 'a, "b"; c', "U"], ["2", None, "D"]]
@@ -156,3 +158,34 @@ def test_new_columns_and_fields_reach_the_merge_of_schemas(read):
         read(text, columns, "c.json")
     found = read("id,n,code\n1,2,007\n", columns[:1], merge_schema=True)
     assert found.dtypes == [("id", "int"), ("n", "bigint"), ("code", "string")]
+
+
+@pytest.mark.skipif(pyspark.__version__ < "4", reason="pyspark 3.5 has no Connect server")
+@pytest.mark.on_spark
+@pytest.mark.long
+def test_on_spark_connect(tmp_path):
+    (tmp_path / "a.csv").write_text('Title\nID;d;lsn;op\n1;Jan 31, 2024;0A;U\n2;;09;""\n')
+    (tmp_path / "b.csv").write_text("id\na\n")
+    (tmp_path / "c.json").write_text('{"id": 1, "d": "31.01.2024"}')
+    found = run_python(
+        """
+        import json, sys
+        from pyspark.sql import SparkSession
+        from dv_spark.model.schema import Column
+        from dv_spark.spark.commands.upsert.change_files import read_changes
+        conf = {"spark.connect.grpc.binding.address": "127.0.0.1", "spark.ui.enabled": "false"}
+        spark = SparkSession.builder.remote("local[1]").config(map=conf).getOrCreate()
+        columns = [Column("id", "long"), Column("d", "date")]
+        frames = [
+            read_changes(spark, sys.argv[1] + "/a.csv", columns, ["lsn"], "op = 'D'", ["id"]),
+            read_changes(spark, sys.argv[1] + "/b.csv", [], [], None, ["id"]),
+            read_changes(spark, sys.argv[1] + "/c.json", columns, [], None, ["id"], True),
+        ]
+        print(json.dumps([sorted(frame.collect()) for frame in frames], default=str))
+        spark.stop()
+        """,
+        tmp_path,
+        cwd=tmp_path,
+    )
+    day = "2024-01-31"
+    assert found == [[[1, day, "0A", "U"], [2, None, "09", ""]], [["a"]], [[day, 1]]]
