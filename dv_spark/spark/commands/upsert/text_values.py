@@ -113,7 +113,7 @@ def _readings(text: SparkColumn, points_group: bool) -> list[SparkColumn]:
     day, month = r"0?(?<d>[1-9]\d?)", "0?(?<m>[1-9]|1[0-2])"
     name = "(?i:" + "|".join(f"{each}|{each[:3]}" for each in _MONTHS) + "|sept)"
     short = F.lower(F.regexp_extract(text, "[A-Za-z]{3}", 0))
-    number = F.array_position(F.lit([each[:3] for each in _MONTHS]), short)
+    number = F.call_function("array_position", F.lit([each[:3] for each in _MONTHS]), short)
     anywhere = F.regexp_replace(text, r"^ *(\d{4})[./](\d\d?)[./](\d\d?)(?!\d)", "$1-$2-$3")
     for date in (f"{name}[ .-]+{day}", f"{day}[ .-]+{name}"):
         iso = F.format_string("${y}-%s-${d}", number)
