@@ -95,7 +95,9 @@ def run(data: Path, rounds: int) -> Iterator[Figure]:
             WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"""
         upsert = partial(dv_spark.upsert, spark, changes=scratch / "changes", keys="ticket")
         arms = {
+            OURS_DELTA: arm(upsert, copy_delta, expected),
             OURS_ICEBERG: arm(upsert, copy_iceberg, expected),
+            DELTA: arm(lambda t: spark.sql(merge.format(f"delta.`{t}`")), copy_delta, expected),
             ICEBERG: arm(lambda table: spark.sql(merge.format(table)), copy_iceberg, expected),
         }
         yield from alternate("writes", f"upsert {_CHANGES:,}", arms, rounds)
