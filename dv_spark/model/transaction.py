@@ -116,20 +116,20 @@ class Transaction(ABC):
         """The table's after the commit, and so those of the new files."""
         return self.snapshot.columns
 
-    def can_widen(self, path: ColumnPath, type_name: str) -> bool:
-        """Whether a primitive part may take this other type, with no file rewritten."""
-        return False
-
-    def alter(self, changes: Sequence[SchemaChange]) -> None:
-        """Changes the schema in the same commit. Call it once, before the rules are asked for."""
-        raise NotImplementedError
-
     def row_rules(self) -> RowRules:
         return RowRules()
 
+    @abstractmethod
+    def can_widen(self, path: ColumnPath, type_name: str) -> bool:
+        """Whether a primitive part may take this other type, with no file rewritten."""
+
+    @abstractmethod
+    def alter(self, changes: Sequence[SchemaChange]) -> None:
+        """Changes the schema in the same commit. Call it once, before the rules are asked for."""
+
+    @abstractmethod
     def partitions_of(self, files: FileSet) -> Sequence[Hashable]:
         """For each of these live files, a value that is equal where their rows may share a file."""
-        raise NotImplementedError
 
     @abstractmethod
     def last_batch(self, app_id: str) -> int | None:
