@@ -96,6 +96,8 @@ def _run(
         print_json({**result, "dry_run": arguments["dry_run"]})
         return
     version = result.pop("version")
+    if not arguments.get("only_newer"):
+        del result["skipped"]
     if arguments["dry_run"]:
         say("A dry run: nothing was written. It would have changed:")
     else:

@@ -1,4 +1,4 @@
-"""What `delete`, `upsert` and `migrate` return."""
+"""What the writers return."""
 
 from dataclasses import dataclass
 
