@@ -1,10 +1,7 @@
 """Rewrites every file of the table without its deleted rows. Each round has a fresh copy."""
 
-import os
 import shutil
-import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -13,11 +10,9 @@ import pyarrow.compute as pc
 
 import dv_spark
 from benchmarks.arms import DELTA, ICEBERG, OURS_DELTA, OURS_ICEBERG
+from benchmarks.copies import catalog_session, delta_copy, iceberg_copy
 from benchmarks.measure import Arm, Figure, alternate
-from benchmarks.session import spark_session
 from benchmarks.tables import USUAL, Shape, build
-from benchmarks.writes import _redirected
-from tests.support.writing import sql_catalog
 
 _SUMMED = ["ticket", "quantity", "net_profit"]
 # Iceberg sets this on every table that it creates. Without it, it would use the slower gzip.
@@ -28,28 +23,10 @@ _ANY_DELETE = "options => map('delete-file-threshold', '1')"
 
 def run(data: Path, rounds: int, shape: Shape = USUAL) -> Iterator[Figure]:
     scratch, numbers = data / "purged", count()
-    shutil.rmtree(scratch, ignore_errors=True)
-    scratch.mkdir(parents=True)
-    sql_catalog(scratch).create_namespace("db")
-    settings = {"": "org.apache.iceberg.spark.SparkCatalog", ".type": "jdbc", ".warehouse": scratch}
-    settings |= {".uri": f"jdbc:sqlite:{scratch}/catalog.db", ".jdbc.schema-version": "V1"}
-    extra = {f"spark.sql.catalog.tests{key}": str(value) for key, value in settings.items()}
-    with spark_session(extra=extra) as spark:
+    with catalog_session(scratch) as spark:
         tables, notes = build(spark, data, shape), {}
-
-        def copy_delta(folder: Path) -> str:
-            shutil.copytree(tables.delta, folder, copy_function=os.link)
-            return str(folder)
-
-        def copy_iceberg(folder: Path) -> str:
-            metadata = max((tables.iceberg / "metadata").glob("*.metadata.json"))
-            with closing(sqlite3.connect(scratch / "catalog.db")) as database, database:
-                row = ("tests", "db", folder.name, _redirected(metadata, folder))
-                database.execute(
-                    "INSERT INTO iceberg_tables VALUES (?, ?, ?, ?, NULL, 'TABLE')", row
-                )
-            spark.sql(f"ALTER TABLE tests.db.{folder.name} SET TBLPROPERTIES ({_CODEC})")
-            return f"tests.db.{folder.name}"
+        copy_delta = partial(delta_copy, tables.delta)
+        copy_iceberg = partial(iceberg_copy, spark, tables.iceberg, _CODEC)
 
         def arm(name: str, action: Callable[[str], object], copy: Callable[[Path], str]) -> Arm:
             current = {}

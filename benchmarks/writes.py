@@ -1,11 +1,8 @@
 """Deletes and upserts. Each round starts from a fresh copy of the table's metadata."""
 
-import json
 import os
 import shutil
-import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -16,10 +13,9 @@ import pyarrow.compute as pc
 
 import dv_spark
 from benchmarks.arms import DELTA, ICEBERG, OURS_DELTA, OURS_ICEBERG
+from benchmarks.copies import catalog_session, delta_copy, iceberg_copy
 from benchmarks.measure import Arm, Figure, alternate, peak_mb
-from benchmarks.session import spark_session
 from benchmarks.tables import USUAL, build
-from tests.support.writing import sql_catalog
 
 _CHANGES = 25_000
 _MERGE_ON_READ = "'write.delete.mode' = 'merge-on-read', 'write.merge.mode' = 'merge-on-read'"
@@ -27,30 +23,15 @@ _MERGE_ON_READ = "'write.delete.mode' = 'merge-on-read', 'write.merge.mode' = 'm
 
 def run(data: Path, rounds: int) -> Iterator[Figure]:
     scratch, numbers = data / "written", count()
-    shutil.rmtree(scratch, ignore_errors=True)
-    scratch.mkdir()
-    sql_catalog(scratch).create_namespace("db")
-    settings = {"": "org.apache.iceberg.spark.SparkCatalog", ".type": "jdbc", ".warehouse": scratch}
-    settings |= {".uri": f"jdbc:sqlite:{scratch}/catalog.db", ".jdbc.schema-version": "V1"}
-    with spark_session(
-        extra={f"spark.sql.catalog.tests{k}": str(v) for k, v in settings.items()}
-    ) as spark:
+    with catalog_session(scratch) as spark:
         tables, current = build(spark, data, USUAL), {}
 
         def copy_delta() -> None:
-            current["table"] = folder = str(scratch / f"delta{next(numbers)}")
-            shutil.copytree(tables.delta, folder, copy_function=lambda a, b: Path(b).hardlink_to(a))
+            current["table"] = delta_copy(tables.delta, scratch / f"delta{next(numbers)}")
 
         def copy_iceberg() -> None:
-            name = f"t{next(numbers)}"
-            current["table"], folder = f"tests.db.{name}", scratch / name
-            metadata = max((tables.iceberg / "metadata").glob("*.metadata.json"))
-            with closing(sqlite3.connect(scratch / "catalog.db")) as database, database:
-                row = ("tests", "db", name, _redirected(metadata, folder))
-                database.execute(
-                    "INSERT INTO iceberg_tables VALUES (?, ?, ?, ?, NULL, 'TABLE')", row
-                )
-            spark.sql(f"ALTER TABLE {current['table']} SET TBLPROPERTIES ({_MERGE_ON_READ})")
+            folder = scratch / f"t{next(numbers)}"
+            current["table"] = iceberg_copy(spark, tables.iceberg, _MERGE_ON_READ, folder)
 
         def totals(_: Any) -> tuple:
             return tuple(
@@ -118,11 +99,3 @@ def run(data: Path, rounds: int) -> Iterator[Figure]:
                 note,
             )
     shutil.rmtree(scratch)
-
-
-def _redirected(metadata: Path, folder: Path) -> str:
-    """A copy of the metadata file, under which new files go to `folder`."""
-    content = json.loads(metadata.read_text()) | {"location": str(folder)}
-    (folder / "metadata").mkdir(parents=True)
-    (folder / "metadata" / "00000-copy.metadata.json").write_text(json.dumps(content))
-    return str(folder / "metadata" / "00000-copy.metadata.json")
