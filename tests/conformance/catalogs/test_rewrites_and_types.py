@@ -109,6 +109,21 @@ def test_uuid_and_fixed_as_keys_and_partitions(oracle, mode, keys, partitions):
     assert by_java(oracle, name, "id", "u", "f") == expected[1:]
 
 
+@pytest.mark.long
+def test_partitions_by_fixed_that_java_wrote(oracle):
+    name = with_columns(oracle, f="fixed[2]", g="fixed[2]")
+    for field in "fg":
+        java_table(oracle, name).updateSpec().addField(field).commit()
+    values = "IF(id < 6, X'ABEF', NULL), IF(id < 3, X'0102', X'04EE')"
+    oracle.sql(f"INSERT INTO {name} SELECT id, {values} FROM range(0, 9, 1, 1)")
+    oracle.sql(f"DELETE FROM {name} WHERE id IN (0, 8)")
+    expected = by_java(oracle, name, "id", "f", "g")
+    assert as_in(oracle, name).rows() == expected
+    as_in(oracle, name).purge().lands()
+    assert by_java(oracle, name, "id", "f", "g") == expected
+    assert spark_ids(oracle.table(name).where("f = X'ABEF' AND g = X'04EE'")) == [3, 4, 5]
+
+
 def test_time_as_javas_library_reads_it(oracle):
     name, iceberg = with_columns(oracle, 2, t="time"), oracle._jvm.org.apache.iceberg
     java = java_table(oracle, name)

@@ -25,9 +25,10 @@ class AvroFile:
     """Values keep their stored form. As Python dates and decimals, some would not fit.
 
     A field that the JSON schema `known` has under the same id takes the name that it has there.
+    `stored` takes the place of the schema in the header.
     """
 
-    def __init__(self, data: bytes, known: str) -> None:
+    def __init__(self, data: bytes, known: str, stored: str | None = None) -> None:
         try:
             # With a reader's schema, fastavro overlooks ill-typed defaults, as Java does.
             self._blocks: Any = fastavro.block_reader(io.BytesIO(data), "long")
@@ -38,9 +39,9 @@ class AvroFile:
         self.header: dict[str, str] = self._blocks.metadata
         if self._blocks.codec not in _CODECS:
             raise NotImplementedError(f"the Avro codec {self._blocks.codec!r}")
-        self.schema, self._array_schema = _schemas(self.header["avro.schema"], known)
+        self.schema, self._array_schema = _schemas(stored or self.header["avro.schema"], known)
         self.plain_schema: Schema = self._array_schema["items"]
-        self._made_from = data, known
+        self._made_from = data, known, stored
 
     def __reduce__(self) -> tuple[object, ...]:
         return AvroFile, self._made_from  # fastavro's reader cannot be pickled, and a plan can.

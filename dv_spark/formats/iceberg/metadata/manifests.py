@@ -19,6 +19,7 @@ from dv_spark.formats.iceberg.metadata.entry_columns import (
     sequence_number,
     with_column,
 )
+from dv_spark.formats.iceberg.metadata.fixed_partitions import true_schema
 from dv_spark.formats.iceberg.metadata.manifest_schemas import entry_schema
 from dv_spark.formats.iceberg.metadata.shapes import Content, ManifestEntry, ManifestFile, Status
 from dv_spark.formats.iceberg.metadata.table import TableMetadata
@@ -77,7 +78,8 @@ def open_manifest(data: bytes, listed: ManifestFile) -> AvroFile:
     length = listed.get("manifest_length") or 0
     if live_count(listed) is None and len(data) < length:
         raise Damage(f"expected {length} bytes, found {len(data)}")
-    return AvroFile(data, _KNOWN)
+    file = AvroFile(data, _KNOWN)
+    return AvroFile(data, _KNOWN, true) if (true := true_schema(file, data, listed)) else file
 
 
 def _spec_id(file: AvroFile, listed: ManifestFile) -> int:
