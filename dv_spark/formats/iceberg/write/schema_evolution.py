@@ -19,7 +19,9 @@ from dv_spark.model.schema_changes import AddedField, SchemaChange
 
 # Version 3 also lets a date become a timestamp, which Iceberg's Java library then cannot read.
 _PROMOTIONS = {("integer", "long"), ("float", "double")}
+# Iceberg's Spark runtime refuses to read a table's own column that has one of these names.
 _RESERVED = {column.name for column in (*PLACE_COLUMNS, *LINEAGE_COLUMNS)}
+_RESERVED |= {"_deleted", "_partition", "_spec_id"}
 _PARTS = ("element", "key", "value")
 
 Mapped = dict[str, Any]  # One field of a name mapping.
@@ -52,6 +54,8 @@ def evolved(
         elif can_widen(columns, change.path, change.type_name):
             *parents, leaf = _chain(columns, change.path)
             holder, key = _slot(_type_at(schema, parents), leaf.name)
+            if holder[key] == "float":
+                holder |= _exact_defaults(holder)
             holder[key] = iceberg_type(change.type_name, ids)
         else:
             raise ConfigError(
@@ -62,6 +66,12 @@ def evolved(
     schema["schema-id"] = next(known, max(metadata.schemas) + 1)
     result: TableSchema = schema
     return result
+
+
+def _exact_defaults(field: Mapping[str, Any]) -> dict[str, float]:
+    """The digits that stand for a float would be another number as a double."""
+    keys = (key for key in ("initial-default", "write-default") if field.get(key) is not None)
+    return {key: pa.scalar(float(field[key]), pa.float32()).as_py() for key in keys}
 
 
 def mapping_properties(metadata: TableMetadata, schema: TableSchema) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """New and wider columns in the commit that brings their values, judged by pyiceberg."""
 
 import json
+import struct as binary
 from decimal import Decimal
 
 import pyarrow as pa
@@ -11,8 +12,9 @@ from dv_spark import ConfigError
 from dv_spark.model.schema_changes import AddedField, Widened
 from dv_spark.model.transaction import Conflict
 from tests.support.delta import struct
+from tests.support.iceberg import IcebergTable, column, rows
 from tests.support.iceberg_changes import Writer
-from tests.support.writing import sql_catalog
+from tests.support.writing import CatalogTable, sql_catalog
 
 POINT = struct(x="float")
 POINTS = {"type": "array", "elementType": POINT, "containsNull": True}
@@ -72,6 +74,15 @@ def test_narrow_keys_still_apply_once_their_column_is_wide(table):
     assert table.rows("id", "d") == [(1, None), (2, None), (2**40, None)]
 
 
+def test_a_default_keeps_its_value_once_its_column_is_wide(tmp_path):
+    columns = [column(1, "id", "long"), column(2, "x", "float", **{"initial-default": 1.1})]
+    built = IcebergTable(tmp_path / "t", columns)
+    built.commit(built.data(rows(id_1=[1])))
+    table = Writer("db.t", catalog=CatalogTable(None, tmp_path).register(built).catalog)
+    table.append([{"id": 2, "x": 1.1}], [Widened(("x",), "double")]).lands()
+    assert table.rows() == [(1, *binary.unpack("f", binary.pack("f", 1.1))), (2, 1.1)]
+
+
 def test_the_name_mapping_follows_as_pyicebergs_does(table, catalog):
     with catalog.load_table("db.t").transaction() as change:
         mapping = change.table_metadata.schema().name_mapping.model_dump_json()
@@ -93,6 +104,7 @@ def test_the_name_mapping_follows_as_pyicebergs_does(table, catalog):
     [
         (AddedField((), "id_bucket", "long"), "a partition field has that name"),
         (AddedField((), "_row_id", "long"), "hidden column"),
+        (AddedField((), "_deleted", "boolean"), "hidden column"),
         (AddedField(("m", "key"), "y", "long"), "keys of a map"),
         (AddedField(("s",), "X", "long"), "already"),
         (AddedField((), "gap", "interval day"), "cannot have the type"),
