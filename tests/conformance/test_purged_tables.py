@@ -1,5 +1,7 @@
 """Tables that the real connectors wrote, as they see them before and after our purge."""
 
+import os
+
 import pytest
 from pyspark.ml.linalg import Vectors
 
@@ -186,6 +188,24 @@ def test_iceberg_version_2_beside_position_and_equality_deletes(oracle, catalog,
     assert dv_spark.purge(oracle, name).rows_purged == 2
     assert oracle.table(f"{name}.delete_files").count() == 0
     assert spark_ids(oracle.table(name)) == live
+
+
+@pytest.mark.long
+def test_caches_move_to_the_new_files_and_the_lowest_value_stays(oracle, catalog, tmp_path):
+    query = "SELECT id, double(id) AS x FROM range(0, 4, 1, 1)"
+    for table, file in (
+        (delta.create(oracle, tmp_path, query), "_metadata.file_path"),
+        (iceberg.create(oracle, query, catalog=catalog), "_file"),
+    ):
+        oracle.sql(f"DELETE FROM {table} WHERE id = 1")
+        cached = oracle.sql(f"SELECT id, {file} AS file FROM {table}").cache()
+        (old,) = {row.file for row in cached.collect()}
+        dv_spark.purge(oracle, table)
+        os.remove(old.removeprefix("file:"))
+        assert spark_ids(cached.where(cached.file != old)) == [0, 2, 3]
+        cached.unpersist()
+        assert spark_ids(oracle.table(table)) == [0, 2, 3]
+        assert repr(oracle.sql(f"SELECT min(x) FROM {table}").first()[0]) == "0.0"
 
 
 def test_filters_still_find_nan(oracle, catalog, tmp_path):

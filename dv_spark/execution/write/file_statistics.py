@@ -7,6 +7,7 @@ from decimal import Decimal
 from itertools import count
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -31,6 +32,7 @@ class _Leaf:
     # The rest is what the footer lacks: all about floats, and the extremes of long text.
     nulls: int = 0
     nans: int = 0
+    has_minus_zero: bool = False  # Looked for only where zero is the lowest value.
     extremes: list[Any] = field(default_factory=list)
 
 
@@ -54,7 +56,10 @@ class Measurer:
                 leaf.nulls, leaf.nans = leaf.nulls + floats.null_count, leaf.nans + nans
                 if floats.null_count + nans < len(floats):
                     numbers = floats.filter(pc.invert(pc.is_nan(floats))) if nans else floats
-                    leaf.extremes += pc.min_max(numbers).as_py().values()
+                    low, high = pc.min_max(numbers).as_py().values()
+                    leaf.extremes += [low, high]
+                    if low == 0:
+                        leaf.has_minus_zero |= bool(np.signbit(numbers.drop_null()).any())
             elif leaf.column.kind in _TEXTS and self._longest is not None:
                 texts = _values(rows, leaf).cast(pa.binary())
                 if (pc.max(pc.binary_length(texts)).as_py() or 0) >= _LONGEST_IN_FOOTER:
@@ -69,10 +74,8 @@ class Measurer:
             chunks = [group.column(leaf.number).statistics for group in groups]
             if leaf.column.kind in FLOATS:
                 chunks = []
-            elif any(
-                chunk is None for chunk in chunks
-            ):  # Its dotted path is also that of a float or a UUID.
-                continue
+            elif any(chunk is None for chunk in chunks):
+                continue  # Its dotted path is also that of a float or a UUID.
             nulls = leaf.nulls + sum(chunk.null_count for chunk in chunks)
             bounds = (None, None) if self._longest is None else self._bounds(leaf, chunks)
             found[leaf.path] = Statistics(nulls, leaf.nans, *bounds)
@@ -87,8 +90,9 @@ class Measurer:
         if not values:
             return None, None
         low, high = min(values), max(values)
-        if leaf.column.kind in FLOATS:  # Java tells the two zeros apart.
-            low, high = low or -0.0, high or 0.0
+        if leaf.column.kind in FLOATS:
+            # Java tells the two zeros apart, and connectors answer min() with the bound itself.
+            low, high = low or (-0.0 if leaf.has_minus_zero else 0.0), high or 0.0
         elif leaf.column.kind in _TEXTS:
             cut = _text_bounds if leaf.column.kind is Kind.STRING else _binary_bounds
             low, high = cut(low, high, self._longest or 0)

@@ -110,8 +110,13 @@ def test_statistics_of_nested_fields_pass_over_what_a_null_struct_hides(write):
         ("s", "n"): (1, 0, 1, 3),
         ("s", "f"): (1, 1, 0, 0),
     }
-    floats = file.statistics["s", "f"]
-    assert [math.copysign(1, side.as_py()) for side in (floats.low, floats.high)] == [-1, 1]
+
+
+@pytest.mark.parametrize(
+    ("values", "low"), [([1.0, 0.0, None, -math.nan], "0.0"), ([0.0, -0.0, 0.0, 1.0], "-0.0")]
+)
+def test_the_lowest_zero_has_the_sign_that_the_file_holds(write, values, low):
+    assert repr(write([Column("f", "double")], [values]).statistics["f",].low.as_py()) == low
 
 
 @pytest.mark.parametrize(
