@@ -71,7 +71,7 @@ def new_file_rules(
             )
     properties, modes = metadata.properties, MetricsModes(metadata)
     return NewFileRules(
-        max(1, int(properties.get("write.target-file-size-bytes", 512 << 20))),
+        _target_bytes(metadata),
         modes.longest_bound,
         LINEAGE_COLUMNS if LINEAGE_COLUMNS[0] in snapshot.hidden_columns else (),
         measured=modes.measured,
@@ -79,6 +79,17 @@ def new_file_rules(
             properties.get("write.parquet.compression-codec", "").lower(), "zstd"
         ),
     )
+
+
+def _target_bytes(metadata: TableMetadata) -> int:
+    key = "write.target-file-size-bytes"
+    text = metadata.properties.get(key, 512 << 20)
+    try:
+        return max(1, int(text))
+    except ValueError:
+        raise ConfigError(
+            f"{metadata.location!r} sets {key} to {text!r}. Set it to a number of bytes."
+        ) from None
 
 
 def partitioner(

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dv_spark.formats.iceberg.metadata.manifests import Manifest, entries_of
-from dv_spark.formats.iceberg.metadata.shapes import Content
+from dv_spark.formats.iceberg.metadata.shapes import Content, ManifestContent, content_of
 from dv_spark.formats.iceberg.scan import locations
 from dv_spark.formats.iceberg.scan.entry_checks import is_vector
 from dv_spark.model.delete_files import SCOPES, Scope
@@ -40,6 +40,14 @@ def places_of(
         for path, number in zip(*(c.filter(wanted[own]).to_pylist() for c in found), strict=True):
             places[path] = Place(manifest.spec_id, manifest.partitions[number])
     return places
+
+
+def awaits_row_ids(snapshot: IcebergSnapshot) -> bool:
+    """Whether it dates from before the table's upgrade to version 3."""
+    data = (row for row in snapshot.manifest_list.rows if content_of(row) == ManifestContent.DATA)
+    return snapshot.metadata.format_version >= 3 and any(
+        row.get("first_row_id") is None for row in data
+    )
 
 
 def positions_deleted_from(

@@ -276,6 +276,9 @@ class IcebergTransaction(OptimisticTransaction):
         operations = now.operations_since(base.version)
         if operations is None:
             raise self.conflict("it was rolled back, or its history expired")
+        # The first commit after an upgrade gives the rows ids, which a purge's copies must keep.
+        if is_purge and operations and live_files.awaits_row_ids(base):
+            raise self.conflict("another commit gave its rows their ids")
         # Equality deletes apply to whatever came before them, so they depend on nothing read.
         if self._change.is_blind:
             return

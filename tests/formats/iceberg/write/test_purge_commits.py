@@ -178,6 +178,25 @@ def test_changes_that_commit_in_any_order_equal_their_model(table, seed):
     assert table.rows() == sorted(model.items())
 
 
+def test_ids_that_rows_get_meanwhile_are_not_lost(tmp_path, outside):
+    built = IcebergTable(tmp_path / "t", **{"format-version": 2})
+    data = built.data(rows(id_1=[1, 2, 3]))
+    built.commit(data, built.positions((data, 0))).metadata["format-version"] = 3
+    table = Writer("db.t", catalog=outside.register(built.save()).catalog)
+    purge = table.purge()
+    table.append([4]).lands()
+    before = table.rows(*LINEAGE)
+    assert isinstance(purge.commit(), Conflict)
+    table.purge().lands()
+    assert table.rows(*LINEAGE) == before
+
+
+def test_a_target_size_that_is_no_number_is_explained(tmp_path, outside):
+    built = IcebergTable(tmp_path / "t", properties={"write.target-file-size-bytes": "1GB"})
+    with pytest.raises(ConfigError, match="target-file-size-bytes to '1GB'"):
+        Writer("db.t", catalog=outside.register(built).catalog).purge()
+
+
 def test_version_1_has_nothing_to_purge(tmp_path, outside):
     built = IcebergTable(tmp_path / "t", **{"format-version": 1})
     built.commit(built.data(rows(id_1=[1])))
