@@ -9,11 +9,10 @@ import pyarrow.compute as pc
 from dv_spark.formats.delta.checkpoints.layout import FILE_ACTIONS, conformed, rows_of, with_fields
 from dv_spark.formats.delta.checkpoints.policy import Policy
 from dv_spark.formats.delta.checkpoints.reconciling import in_batches, reconciled
-from dv_spark.formats.delta.checkpoints.stats_texts import stats_texts
-from dv_spark.formats.delta.metadata.action_columns import child
 from dv_spark.formats.delta.metadata.actions import LogFile, read_log_files, reading
 from dv_spark.formats.delta.metadata.checkpoints import Checkpoint
 from dv_spark.formats.delta.metadata.log import Log, compacted_versions
+from dv_spark.formats.delta.metadata.parsed_stats import stats_texts
 from dv_spark.formats.delta.metadata.replay import Replay
 from dv_spark.formats.delta.metadata.schema import table_columns
 from dv_spark.formats.delta.metadata.shapes import ActionKind, Line
@@ -84,11 +83,9 @@ class State:
 
     def _conformed(self, kind: str, stored: pa.Array) -> pa.Array:
         actions = conformed(stored, FILE_ACTIONS.field(kind).type)
-        parsed = child(stored, "stats_parsed")
-        if parsed.null_count == len(parsed):
+        if kind != "add":
             return actions
-        texts = stats_texts(parsed, self.columns, child(actions, "deletionVector").is_valid())
-        return with_fields(actions, stats=pc.coalesce(child(actions, "stats"), texts))
+        return with_fields(actions, stats=stats_texts(stored, self.columns))
 
     def _unexpired(self, actions: pa.Table) -> pa.Table:
         expired_by = self.policy.tombstones_expired_by(self._now_ms)

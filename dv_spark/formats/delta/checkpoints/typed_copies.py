@@ -6,8 +6,8 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dv_spark.formats.delta.checkpoints.stats_texts import TRUSTED_FROM
 from dv_spark.formats.delta.metadata.action_columns import child
+from dv_spark.formats.delta.metadata.parsed_stats import TRUSTED_FROM
 from dv_spark.formats.delta.metadata.stats import cast_or_nulls, from_json
 from dv_spark.formats.delta.scan.partitions import parse_partition_values
 from dv_spark.model.column_kinds import FLOATS, INTEGERS, Kind
@@ -38,7 +38,7 @@ def typed_copies(
 def _leaves(columns: Sequence[Column], above: _Path = ()) -> Iterator[tuple[_Path, Column]]:
     for column in columns:
         path = (*above, column.stored_names[0])
-        if column.kind is Kind.STRUCT:
+        if column.kind is Kind.STRUCT and not column.udt:
             yield from _leaves(column.children, path)
         else:
             yield path, column

@@ -21,6 +21,7 @@ from dv_spark.formats.delta.metadata.action_columns import (
 from dv_spark.formats.delta.metadata.json_values import to_json
 from dv_spark.formats.delta.metadata.large_file import LargeFile, undelivered
 from dv_spark.formats.delta.metadata.parquet_log import ParquetLog
+from dv_spark.formats.delta.metadata.parsed_stats import stats_texts
 from dv_spark.formats.delta.metadata.shapes import (
     ADD,
     CHECKPOINT_METADATA,
@@ -36,6 +37,7 @@ from dv_spark.formats.delta.metadata.shapes import (
 from dv_spark.formats.delta.metadata.uris import resolve_uri, resolve_uris
 from dv_spark.formats.failures import Damage, blaming, parsing
 from dv_spark.formats.metadata_limits import require_short_lines
+from dv_spark.model.schema import Column
 from dv_spark.storage.store import Store
 
 _TYPED_COPIES = ("stats_parsed", "partitionValues_parsed")  # Only checkpoints may have these.
@@ -111,23 +113,25 @@ class LogFile:
             yield from map(ActionKind, kinds)
 
     def adds_of(
-        self, root: str, locations: Collection[str]
-    ) -> Iterator[tuple[str, FileAction, pa.Scalar | None]]:
-        """The whole add actions of some files, between their locations and `stats_parsed`."""
+        self, root: str, locations: Collection[str], columns: Sequence[Column]
+    ) -> Iterator[tuple[str, FileAction]]:
+        """The whole add actions of some files, as a commit holds them, after their locations."""
         with reading(self.path):
             if self._parquet is None:
                 for add in _actions_in(self._blocks(), ADD):
                     if (location := resolve_uri(root, add["path"])) in locations:
-                        yield location, without(add, _TYPED_COPIES), None
+                        yield location, without(add, _TYPED_COPIES)
                 return
             wanted = pa.array(list(locations), pa.string())
             for adds in self._parquet.whole_adds():
                 found = resolve_uris(root, child(adds, "path").cast(pa.string()))
                 is_wanted = pc.is_in(found, wanted)
-                for place, row in zip(found.filter(is_wanted), adds.filter(is_wanted), strict=True):
+                own = adds.filter(is_wanted)
+                texts = stats_texts(own, columns).to_pylist()
+                for place, row, text in zip(found.filter(is_wanted), own, texts, strict=True):
                     stored = {k: to_json(v) for k, v in row.items() if k not in _TYPED_COPIES}
-                    present = {name: value for name, value in stored.items() if value is not None}
-                    yield place.as_py(), cast(FileAction, present), row.get("stats_parsed")
+                    present = {k: v for k, v in (stored | {"stats": text}).items() if v is not None}
+                    yield place.as_py(), cast(FileAction, present)
 
     def file_actions(
         self,

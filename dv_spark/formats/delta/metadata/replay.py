@@ -23,7 +23,6 @@ from dv_spark.formats.delta.metadata.checkpoints import Checkpoint
 from dv_spark.formats.delta.metadata.compacted_logs import retention_ms, with_all_removes
 from dv_spark.formats.delta.metadata.live_files import LiveFiles
 from dv_spark.formats.delta.metadata.log import Log, Segment, compacted_versions
-from dv_spark.formats.delta.metadata.parsed_stats import stats_text
 from dv_spark.formats.delta.metadata.protocol import check_protocol, is_set
 from dv_spark.formats.delta.metadata.schema import table_columns
 from dv_spark.formats.delta.metadata.shapes import (
@@ -178,14 +177,10 @@ class Replay:
         try:
             for file in read_log_files(self._store, {s.path: s.size for s in by_source}):
                 vectors = by_source[sources[file.path]]
-                for path, add, parsed in file.adds_of(self._root, vectors):
+                for path, add in file.adds_of(self._root, vectors, columns):
                     vector = add.get("deletionVector") or {}
-                    if [vector.get(name) for name in VECTOR_KEY] != vectors[path]:
-                        continue
-                    if not add.get("stats") and parsed is not None and parsed.is_valid:
-                        with reading(file.path):
-                            add["stats"] = stats_text(parsed, columns, "deletionVector" in add)
-                    found[path] = without(add, unwanted)
+                    if [vector.get(name) for name in VECTOR_KEY] == vectors[path]:
+                        found[path] = without(add, unwanted)
         except MissingFileError:
             found.clear()
         if len(found) < sum(map(len, by_source.values())):

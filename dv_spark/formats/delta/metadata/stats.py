@@ -156,7 +156,7 @@ def _pick(value: Any, path: Sequence[str], kind: pa.DataType) -> Any:
     if kind == pa.string():
         return value.encode(errors="replace") if isinstance(value, str) else None
     if type(value) is int and abs(value) < 1 << 63:
-        return value if kind == pa.int64() else float(value)
+        return {pa.int64(): value, pa.float64(): float(value)}.get(kind)
     return value if type(value) is float and kind == pa.float64() else None
 
 

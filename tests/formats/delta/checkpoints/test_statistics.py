@@ -106,3 +106,20 @@ def test_another_writers_structs_become_safe_json(tmp_path):
         "maxValues": {"at": "1970-01-01T00:00:00.000Z", "day": "1900-01-01", **shared},
         "tightBounds": False,
     }
+
+
+def test_whole_decimals_beside_a_bound_that_is_no_number(tmp_path):
+    stats = '{"numRecords":5,"minValues":{"n":7,"x":1.5},"maxValues":{"n":9,"x":"Infinity"}}'
+    schema = struct(n="decimal(10,0)", x="double", p="integer")
+    commit(table := table_with(tmp_path, {AS_STRUCT: "true"}, stats, schema=schema))
+    (add,) = actions_in(table, 1)["add"]
+    assert (add["stats"], add["stats_parsed"]["minValues"]["x"]) == (stats, 1.5)
+
+
+def test_a_user_defined_type_counts_as_one_column(tmp_path):
+    point = {"type": "udt", "class": "a.Point", "sqlType": struct(x="double", y="double")}
+    stats = '{"numRecords":5,"minValues":{"id":1},"nullCount":{"at":2,"id":0}}'
+    properties = {AS_JSON: "false", "delta.dataSkippingNumIndexedCols": "2"}
+    schema = struct(at=point, id="long", p="integer")
+    commit(table := table_with(tmp_path, properties, stats, schema=schema))
+    assert actions_in(table, 1)["add"][0]["stats_parsed"] == json.loads(stats) | {"maxValues": {}}

@@ -115,6 +115,8 @@ WIDE = Decimal("0.12345678901234567890123456789012345678")
             *("1969-12-31T23:59:59.999", "1970-01-01T00:00:00.000"),
         ),
         ("timestamp", pa.timestamp("us"), datetime.max, "9999-12-31T23:59:59.999Z", None),
+        ("timestamp", pa.timestamp("us"), 2**63 - 1, None, None),
+        ("timestamp", pa.timestamp("us"), -(2**63), None, "1900-01-01T00:00:00.000Z"),
     ],
 )
 def test_bounds_from_stats_parsed(tmp_path, kind, stored, value, lower, upper):
