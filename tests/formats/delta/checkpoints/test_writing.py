@@ -289,3 +289,24 @@ def test_on_s3(tmp_path, s3, policy):
     writing.remove(before.store, [f"{url}/_delta_log/{0:020}.json"])
     assert live_ids(url, storage_options=options) == [0, 2]
     assert json.loads(before.store.read(f"{url}/_delta_log/_last_checkpoint"))["version"] == 1
+
+
+@pytest.mark.long
+@pytest.mark.on_server
+@pytest.mark.parametrize("kind", ["gcs", "azure", "hdfs"])
+@policies
+def test_on_other_stores(tmp_path, request, loopback_only, kind, policy):
+    """The second checkpoint is built on the first, and its hint replaces the first's."""
+    server, table = request.getfixturevalue(kind), new_table(tmp_path, 1, policy)
+    url = server.upload(table.commit(table.file(ids(3), {1})).root)
+    options = {"hadoop": server.hadoop_keys}
+    for version in (1, 2):
+        before, log = snapshot_of(url, **options), f"{url}/_delta_log"
+        server.put(f"{log}/{version:020}.json", b'{"commitInfo":{}}\n')
+        schedule.after_commit(before, version)
+        earlier = (f.name for f in before.store.list(log) if f.name < f"{version:020}")
+        writing.remove(before.store, [f"{log}/{name}" for name in earlier])
+        after = snapshot_of(url, **options)
+        assert after.replay.segment.base == version
+        assert [file.dv.cardinality for file in after.files()] == [1]
+        assert json.loads(before.store.read(f"{log}/_last_checkpoint"))["version"] == version
