@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from dv_spark.errors import DvError, MissingFileError, UnsupportedTableError
+from dv_spark.errors import ConfigError, DvError, MissingFileError, UnsupportedTableError
 from dv_spark.formats.delta.checkpoints.schedule import after_commit
 from dv_spark.formats.delta.metadata.actions import LogFile, reading
 from dv_spark.formats.delta.metadata.newest_actions import NewestActions
@@ -29,7 +29,7 @@ from dv_spark.formats.delta.write.writer_protocol import enabling_actions, requi
 from dv_spark.formats.optimistic_commit import MOST_ROUNDS, OptimisticTransaction
 from dv_spark.model.column_kinds import Kind
 from dv_spark.model.files import FileSet
-from dv_spark.model.pending_change import Deletion, NewFile
+from dv_spark.model.pending_change import Batch, Deletion, NewFile
 from dv_spark.model.schema import Column, ColumnPath
 from dv_spark.model.schema_changes import SchemaChange
 from dv_spark.model.transaction import (
@@ -60,7 +60,6 @@ _LEVELS = {
 class DeltaTransaction(OptimisticTransaction):
     snapshot: DeltaSnapshot
     delete_encoding = DeleteEncoding.FRAMES
-    takes_deletes_of_new_files = True
 
     def __init__(self, snapshot: DeltaSnapshot, intent: Intent) -> None:
         super().__init__(snapshot)
@@ -73,6 +72,10 @@ class DeltaTransaction(OptimisticTransaction):
         if self._changes_data:
             enabling = enabling_actions(root, replay.protocol, replay.metadata, intent.upgrade)
             self._table, self.outdates_plans = self._table.after(enabling), bool(enabling)
+        # A purge turns no vectors on, so without them it rewrites what others have changed.
+        self.takes_deletes_of_new_files = self._table.has_enabled(
+            "deletionVectors", "delta.enableDeletionVectors"
+        )
         require_plain_log_store(root, intent.session_settings)
         # The DynamoDB log store drafts each commit in this folder.
         if snapshot.store.list(f"{self._folder}/.tmp"):
@@ -127,6 +130,12 @@ class DeltaTransaction(OptimisticTransaction):
 
     def _commit(self) -> Committed | Unknown:
         snapshot, change, now = self.snapshot, self._change, _now()
+        if change.batch and not _fits_the_log(change.batch):
+            self._discard()
+            raise ConfigError(
+                f"A Delta log cannot hold the app_id {change.batch.app_id!r} with the batch_id "
+                f"{change.batch.batch_id!r}. Give a text, and a whole number of at most 63 bits."
+            )
         adds = snapshot.add_actions({each.data_file for each in change.deletions})
         actions = [*self._replacing(adds, change.deletions, now), *self._adding(adds, now)]
         rivals = Rivals(snapshot.location, self._intent.operation, change.batch, self.conflict)
@@ -226,6 +235,12 @@ class DeltaTransaction(OptimisticTransaction):
 
     def _commit_file(self, version: int) -> LogFile:
         return LogFile(self._path(version), self.snapshot.store.read(self._path(version)))
+
+
+def _fits_the_log(batch: Batch) -> bool:
+    number = batch.batch_id
+    is_long = not isinstance(number, bool) and -(1 << 63) <= number < 1 << 63
+    return is_long and isinstance(batch.app_id, str)
 
 
 def _now() -> int:
