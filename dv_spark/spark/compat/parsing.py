@@ -22,8 +22,8 @@ def provider_of_new_table(spark: SparkSession, statement: str) -> str | None:
     return str(provider.get()).lower() if provider.isDefined() else None
 
 
-def names_in_expression(spark: SparkSession, sql: str) -> list[str]:
-    """The first part of each name that may be a column."""
+def names_in_expression(spark: SparkSession, sql: str) -> list[list[str]]:
+    """The parts of each name that may be a column."""
     parsed = session_state(spark).sqlParser().parseExpression(sql)
     plans = jvm_of(spark).org.apache.spark.sql.catalyst.plans.logical
     holder = plans.Filter(parsed, plans.OneRowRelation())
@@ -36,5 +36,5 @@ def names_in_expression(spark: SparkSession, sql: str) -> list[str]:
             leaf for each in items(node.expressions()) for leaf in items(each.collectLeaves())
         ):
             if class_of(leaf) in ("UnresolvedAttribute", "UnresolvedNamedLambdaVariable"):
-                names.append(str(leaf.nameParts().head()))
+                names.append(list(items(leaf.nameParts())))
     return names

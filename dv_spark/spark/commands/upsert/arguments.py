@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dv_spark.errors import ConfigError
 from dv_spark.formats.table_request import TableFormat
-from dv_spark.model.column_kinds import FLOATS
+from dv_spark.model.column_kinds import FLOATS, Kind
 from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.pending_change import Batch
 from dv_spark.model.schema import Column, find
@@ -38,6 +38,8 @@ class Upsert:
             self.batch_id or 0, int
         ):
             raise ConfigError("Give app_id together with batch_id, which is a whole number.")
+        if not isinstance(self.app_id, str | None):
+            raise ConfigError(f"app_id must be text, and is {self.app_id!r}. Pass str() of it.")
         if self.only_newer and not self.order_by:
             raise ConfigError("only_newer needs order_by, to tell which of two rows is newer.")
         if self.format is not None and str(self.format).lower() not in _FORMATS:
@@ -52,8 +54,12 @@ class Upsert:
         return DeleteKind(self.mode)
 
     @property
+    def reads_rows(self) -> bool:
+        return self.delete_kind is not DeleteKind.EQUALITY or self.only_newer
+
+    @property
     def batch(self) -> Batch | None:
-        return None if self.app_id is None else Batch(self.app_id, self.batch_id or 0)
+        return None if self.app_id is None else Batch(self.app_id, int(self.batch_id or 0))
 
     def is_applied(self, transaction: Transaction) -> bool:
         if self.batch is None:
@@ -68,6 +74,11 @@ class Upsert:
                 raise ConfigError(
                     f"The {key.type_name} column {key.name!r} cannot be a key. Choose another."
                 )
+            if self.reads_rows and key.kind is Kind.TIME:
+                raise ConfigError(
+                    f"Spark cannot read the time column {key.name!r}, so it cannot be a key here. "
+                    'Choose another, or use delete_mode="eq" without only_newer.'
+                )
         return [find(columns, name) for name in keys]
 
     def compared_columns(self, columns: Sequence[Column]) -> list[Column]:
@@ -80,4 +91,11 @@ class Upsert:
                 f"only_newer compares {name!r} with the stored rows, and the table has no such "
                 "column. Pass merge_schema=True (--merge-schema) to add it."
             )
-        return [find(columns, name) for name in self.order_by]
+        compared = [find(columns, name) for name in self.order_by]
+        for column in compared:
+            if any(part.kind is Kind.TIME for part in column.walk()):
+                raise ConfigError(
+                    f"Spark cannot read the time of day in {column.name!r}, so only_newer cannot "
+                    "compare it with the stored rows. Order by another column."
+                )
+        return compared

@@ -7,18 +7,18 @@ from dataclasses import replace
 from pyspark.sql import DataFrame, SparkSession
 
 from dv_spark.formats.table_request import TableRequest
-from dv_spark.formats.write_target import table_or_place_for_one
+from dv_spark.formats.write_target import require_recordable, table_or_place_for_one
 from dv_spark.model.pending_change import Change
 from dv_spark.model.schema import Column
 from dv_spark.model.schema_changes import changes_to_hold
-from dv_spark.model.transaction import AbsentTable, Intent, Operation, Transaction
+from dv_spark.model.transaction import AbsentTable, Intent, Operation, RowRules, Transaction
 from dv_spark.spark.commands.commit_loop import run
 from dv_spark.spark.commands.result import Result
 from dv_spark.spark.commands.upsert.arguments import Upsert
 from dv_spark.spark.commands.upsert.change_files import read_changes
 from dv_spark.spark.commands.upsert.last_per_key import Changes
 from dv_spark.spark.commands.upsert.planner import Planner
-from dv_spark.spark.commands.upsert.table_shape import in_table_shape, instructions
+from dv_spark.spark.commands.upsert.table_shape import fields_to_store, in_table_shape
 from dv_spark.spark.compat.connectors import with_public_log_stores
 from dv_spark.spark.conf import session_conf
 from dv_spark.spark.table_names import in_session
@@ -46,6 +46,7 @@ class _Attempts:
         self._intent = Intent(Operation.UPSERT, job.delete_kind, job.upgrade, settings, job.dry_run)
         self._given: DataFrame | None = None
         self._changes: Changes | None = None
+        self._shape: object = None
 
     def plan(self) -> tuple[Transaction, Change]:
         job = self._job
@@ -59,6 +60,7 @@ class _Attempts:
                 return transaction, Change()
             if job.merge_schema:
                 self._merge_schema(transaction)
+        require_recordable(job.batch, transaction.snapshot)
         changes, change = self._evaluated(transaction), Change()
         if changes.count:
             change = Planner(self._spark, self.conf, transaction, job).change(changes)
@@ -80,23 +82,26 @@ class _Attempts:
 
     def _merge_schema(self, transaction: Transaction) -> None:
         columns = transaction.columns
-        given = self._read(columns)
-        left_out = instructions(given, self._job) - {column.name.lower() for column in columns}
-        fields = [field.jsonValue() for field in given.schema if field.name.lower() not in left_out]
+        fields = fields_to_store(self._read(columns), columns, self._job)
         if needed := list(changes_to_hold(columns, fields, transaction.can_widen)):
             transaction.alter(needed)
 
     def _evaluated(self, transaction: Transaction) -> Changes:
-        columns, job = transaction.columns, self._job
+        columns, rules, job = transaction.columns, transaction.row_rules(), self._job
         if self._changes is None:
             keys = job.key_columns(columns)
             job.compared_columns(columns)
-            rows = in_table_shape(self._read(columns), columns, transaction.row_rules(), job)
-            self._changes = Changes.of(rows, columns, keys, job)
-        elif _shape(columns) != _shape(self._changes.columns):
+            rows = in_table_shape(self._read(columns), columns, rules, job)
+            self._changes, self._shape = (
+                Changes.of(rows, columns, keys, job),
+                _shape(columns, rules),
+            )
+        elif _shape(columns, rules) != self._shape:
             raise transaction.conflict("its schema changed")
         return self._changes
 
 
-def _shape(columns: Sequence[Column]) -> list[tuple[str, str]]:
-    return [(part.name, part.type_name) for column in columns for part in column.walk()]
+def _shape(columns: Sequence[Column], rules: RowRules) -> object:
+    """What has decided the values of the evaluated changes."""
+    parts = (part for column in columns for part in column.walk())
+    return [(p.name, p.type_name, p.is_uuid, p.char_length) for p in parts], rules.never_empty

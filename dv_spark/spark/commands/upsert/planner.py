@@ -40,7 +40,7 @@ class Planner:
         job, transaction = self._job, self._transaction
         # A later attempt's columns have the same shape, but may have other ids and stored names.
         given = replace(given, columns=self._columns, key_columns=job.key_columns(self._columns))
-        if self._by_key and not job.only_newer:
+        if not job.reads_rows:
             require_allowed(given, self._columns, transaction.row_rules())
             return Change(files=self._keys_and_rows(given), batch=job.batch, is_blind=True)
         positions = Positions(self._spark, self._conf, transaction, job.dry_run)

@@ -10,7 +10,7 @@ from dv_spark.model.schema import Column
 from dv_spark.model.transaction import RowRules
 from dv_spark.spark.commands.upsert.bounded_text import most_characters
 from dv_spark.spark.commands.upsert.last_per_key import Changes
-from dv_spark.spark.commands.upsert.table_shape import quoted
+from dv_spark.spark.commands.upsert.table_shape import generated, quoted
 
 
 def require_allowed(changes: Changes, columns: Sequence[Column], rules: RowRules) -> None:
@@ -33,10 +33,14 @@ def _checks(columns: Sequence[Column], rules: RowRules) -> Iterator[tuple[str, S
         name, value = column.name, quoted(column.name)
         if not column.nullable:
             yield f"the column {name!r} is required, and may not be null", value.isNotNull()
+        if not column.nullable and name in rules.never_empty:
+            demand = f"the column {name!r} is required, and an empty partition value reads as null"
+            yield demand, F.length(value) > 0
         if (most := most_characters(column)) is not None:
             fits = value.isNull() | (F.length(value) <= most)
             yield f"the column {name!r} holds at most {most} characters", fits
         if sql := rules.generated.get(name):
-            yield f"the generated column {name!r} must equal {sql!r}", value.eqNullSafe(F.expr(sql))
+            is_equal = value.eqNullSafe(generated(column, rules))
+            yield f"the generated column {name!r} must equal {sql!r}", is_equal
     for label, sql in rules.checks.items():
         yield f"{label} needs {sql!r} to be true", F.expr(sql)

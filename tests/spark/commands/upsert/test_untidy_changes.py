@@ -2,15 +2,20 @@
 
 import json
 import logging
-from datetime import date, datetime
+from datetime import date, datetime, time
 from decimal import Decimal
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 
 import pytest
+from pyspark.errors import AnalysisException
 
 import dv_spark
 from dv_spark import ConfigError, MissingFileError
 from dv_spark.spark.commands.upsert import conditions
+from tests.support.delta import DeltaTable, field, struct
+from tests.support.iceberg import IcebergTable, column
 from tests.support.reading import read_all
 from tests.support.writing import CHANGES, CatalogTable, FolderTable, listing
 
@@ -92,6 +97,8 @@ def test_new_columns_come_with_their_rows(table):
     changes = [(2, (day, 4), [(day, 5)], {"k": (day, 6)}, "hi", None, 1, "U")]
     with pytest.raises(ConfigError, match="merge_schema=True"):
         table.upsert(changes, schema=new)
+    with pytest.raises(ConfigError, match=r"no column 's\.b'.*merge_schema=True"):
+        table.upsert([], schema=old.replace("a: int", "a: int, b: date", 1), **PLAIN)
     assert table.upsert(changes, schema=new, merge_schema=True, dry_run=True).rows_added == 1
     assert list(dicts(table)[0]) == ["id", "s", "l", "m"]
     table.upsert(changes, schema=new, merge_schema=True)
@@ -136,8 +143,11 @@ def test_an_empty_first_batch_creates_the_table(table):
 
 
 def test_no_error_is_logged_on_the_way(table, caplog, monkeypatch):
+    # Spark 4 fails on a logger of these names that is not of its own class.
+    has_class = find_spec("pyspark.logger") is not None
+    loggers = import_module("pyspark.logger").PySparkLogger if has_class else logging
     for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
-        monkeypatch.setattr(logging.getLogger(name), "propagate", True)
+        monkeypatch.setattr(loggers.getLogger(name), "propagate", True)
     table.upsert([(1, 1)], schema="id long, v long", **PLAIN)
     table.upsert([(1, 2, 1, "U")], schema="id long, v long, lsn long, op string")
     assert "UNRESOLVED_COLUMN" not in caplog.text
@@ -152,6 +162,18 @@ def test_the_columns_of_a_condition(spark, monkeypatch, has_parser):
     found = conditions.names_in(sql, spark)
     assert {"op", "a `b", "tags", "kind", "key"} <= found
     assert not {"lower", "v", "note", "field", "date"} & found
+    qualified = conditions.names_in("db.`T`.Op = s.kind", spark, ["op", "s", "kind"])
+    assert qualified == {"op", "s"}
+
+
+def test_a_condition_may_qualify_its_columns(spark, tmp_path):
+    table = CatalogTable(spark, tmp_path)
+    table.upsert([(1, 1), (2, 1)], schema="id long, v long", **PLAIN)
+    changes = spark.sql("SELECT 1L id, 2L v, 'D' op").alias("new")
+    with pytest.raises(AnalysisException, match="opp"):
+        table.upsert(changes, order_by=None, deleted="opp = 'D'")
+    table.upsert(changes, order_by=None, deleted="new.op = 'D'")
+    assert table.values() == {2: 1}
 
 
 def test_keys_of_every_kind_find_their_rows(table):
@@ -167,6 +189,13 @@ def test_keys_of_every_kind_find_their_rows(table):
     assert table.upsert([(*key, 1) for key in keys[:3]], **options).rows_deleted == 3
     assert table.upsert([(*keys[2], 2)], **options).rows_deleted == 1
     assert table.rows("v") == {(0,): 1, (1,): 2, (2,): 1}
+
+
+def test_a_key_that_is_no_utf8_finds_its_row(spark, tmp_path):
+    table = CatalogTable(spark, tmp_path)
+    for value in (0, 1):
+        table.upsert(spark.sql(f"SELECT string(unhex('FF41')) id, {value} v"), **PLAIN)
+    assert table.rows("v") == {(1,): 1}
 
 
 def test_the_format_of_a_new_table(spark, tmp_path, configured, monkeypatch):
@@ -203,3 +232,72 @@ def test_the_command_line(cli, tmp_path):
     assert upsert("id,lsn\n1,5\n2,5\n")["version"] == 0
     assert upsert("id,lsn,n\n1,4,7\n2,6,7\n", "--merge-schema", "--only-newer")["skipped"] == 1
     assert read_all(tmp_path / "t").sort_by("id")["n"].to_pylist() == [None, 7]
+
+
+@pytest.mark.parametrize(
+    "kind, empty", [("string", ""), pytest.param("binary", b"", marks=pytest.mark.long)]
+)
+def test_an_empty_delta_partition_is_the_null_key(spark, tmp_path, kind, empty):
+    table = FolderTable(spark, tmp_path)
+    options = {"schema": f"id long, p {kind}, v long", "keys": ["id", "p"], **PLAIN}
+    upsert = partial(table.upsert, partition_by="p", **options)
+    upsert([(1, empty, 1)])
+    assert upsert([(1, empty, 2), (1, None, 2)]).rows_deleted == 1
+    assert table.rows("id", "p", "v") == {(1, None, 2): 1}
+
+
+@pytest.mark.long
+def test_empty_delta_partitions_that_are_generated_or_required(spark, tmp_path):
+    table = FolderTable(spark, tmp_path)
+    initial = field("initial", "string", **{"delta.generationExpression": "left(name, 1)"})
+    required = {**field("p", "string"), "nullable": False}
+    DeltaTable(table.name, struct(initial, required, name="string"), ["initial", "p"]).commit()
+    upsert = partial(table.upsert, schema="name string, p string", keys="initial", **PLAIN)
+    with pytest.raises(ConfigError, match="'p' is required, and an empty partition value"):
+        upsert([("a", "")])
+    upsert([("", "a")])
+    upsert([("", "b", "")], schema="name string, p string, initial string")
+    assert table.rows("initial", "p") == {(None, "b"): 1}
+
+
+def test_a_time_of_day_is_not_compared_with_stored_rows(spark, tmp_path):
+    table = CatalogTable(spark, tmp_path)
+    table.register(IcebergTable(tmp_path / "t", [column(1, "id", "long"), column(2, "t", "time")]))
+    upsert = partial(table.upsert, schema="id long, t string", deleted=None, order_by="t")
+    for mode, options in [
+        ("dv", {"keys": "t"}),
+        ("eq", {"keys": "t", "order_by": "id", "only_newer": True}),
+        ("dv", {"only_newer": True}),
+    ]:
+        with pytest.raises(ConfigError, match=r"Spark cannot read the time .* 't'"):
+            upsert([(1, "12:30")], mode, **options)
+    upsert([(1, "12:30"), (1, "9:30")])
+    upsert([(2, "12:30:00")], "eq", keys="t")
+    assert table.rows("id", "t") == {(2, time(12, 30)): 1}
+
+
+@pytest.mark.parametrize("name", ["_change_type", "_Commit_Version", "_commit_timestamp"])
+def test_a_change_feed_keeps_its_own_names(spark, tmp_path, configured, name):
+    table = FolderTable(spark, tmp_path)
+    upsert = partial(table.upsert, [(1, 1)], schema=f"id long, {name} long", **PLAIN)
+    default = {"spark.databricks.delta.properties.defaults.enableChangeDataFeed": "true"}
+    with configured(default), pytest.raises(ConfigError, match=f"its own column '{name}'"):
+        upsert()
+    assert not listing(tmp_path)
+    properties = {"delta.enableDeletionVectors": "true", "delta.enableChangeDataFeed": "true"}
+    built = DeltaTable(table.name, properties=properties)
+    built.protocol["writerFeatures"] = ["deletionVectors", "changeDataFeed"]
+    before = listing(built.commit())
+    with pytest.raises(ConfigError, match=f"its own column '{name}'"):
+        upsert(merge_schema=True)
+    assert listing(tmp_path) == before
+
+
+def test_a_delta_log_gets_only_batches_that_it_can_hold(spark, tmp_path):
+    upsert = partial(FolderTable(spark, tmp_path).upsert, [(1, "a", 1, 1, "I")])
+    with pytest.raises(ConfigError, match="app_id must be text"):
+        upsert(app_id=7, batch_id=1)
+    with pytest.raises(ConfigError, match=r"below 2\*\*63"):
+        upsert(app_id="app", batch_id=2**63)
+    upsert(app_id="app", batch_id=True)
+    assert '"appId":"app","version":1,' in (tmp_path / "t/_delta_log" / f"{0:020}.json").read_text()
