@@ -15,6 +15,7 @@ _TIMES = T.DateType | T.TimestampType | T.TimestampNTZType
 # Spark would also take 19723 for a year and 12:30 for today, and drop nanoseconds and offsets.
 _TIME = "^ *[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}([ T]([0-9:]+([.][0-9]{0,6}0*)?)?(%s)?)? *$"
 _ANY_ZONE, _UTC = " *[A-Z+-].*", " *(Z|UTC|[+-]00(:?00)?)"
+_AFTER_MIDNIGHT = "[0-9][ T](?!12:00(:00)? ?AM)[0:.]*[1-9]"
 _UUID = "(?i)^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _TIME_OF_DAY = "^ *([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9](?:[.][0-9]{1,6}0*)?))? *$"
 _MICROSECONDS_A_DAY = 86_400_000_000
@@ -71,6 +72,9 @@ def _converted(value: str, kind: T.DataType, column: Column, keeps: bool, depth:
         key = inner(f"{item}.key", kind.keyType, column.children[0])
         held = inner(f"{item}.value", kind.valueType, column.children[1])
         return f"map_from_entries(transform(map_entries({value}), {item} -> struct({key}, {held})))"
+    elif column.kind in (Kind.STRUCT, Kind.ARRAY, Kind.MAP) and isinstance(kind, T.StringType):
+        # A text file's column of nulls has no shape, so it arrives as text.
+        return _checked(value, "NULL", "true", column, f"a nested {column.kind.value}")
     elif column.kind is Kind.TIME:
         if count := _microseconds(value, kind):
             is_lost = f"({count} BETWEEN 0 AND {_MICROSECONDS_A_DAY - 1}) IS NOT TRUE"
@@ -145,6 +149,8 @@ def _is_altered(value: str, cast: str, kind: T.DataType, target: T.DataType) -> 
             return f"({differs} OR {value} RLIKE '[.][0-9]{{{target.scale},}}[1-9][0-9]* *$')"
         if isinstance(target, _TIMES):
             zone = _UTC if isinstance(target, T.TimestampNTZType) else _ANY_ZONE
+            # A date's cast drops any time, also one that the wider cast cannot read.
+            differs = f"coalesce({differs}, {value} RLIKE '{_AFTER_MIDNIGHT}')"
             return f"({differs} OR NOT {value} RLIKE '{_TIME % zone}')"
         return differs
     if isinstance(target, T.StringType):

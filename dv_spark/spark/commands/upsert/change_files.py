@@ -81,20 +81,23 @@ def _read_csv(
     """Also tells whether 1.234 may be 1234. Where it is, spreadsheets do not separate by commas."""
     records = _records(spark, path, partial(text_records.csv_fields, wanted))
     headers = records.where("separator IS NOT NULL").groupBy("fields")
-    found = headers.agg(F.expr("any(separator != ',')"), F.max("note")).take(2)
+    found = headers.agg(F.expr("any(separator != ',')"), F.max("note"), F.max("is_quoted")).take(2)
     if len(found) != 1:
         raise ConfigError(
             f"The files of changes have {'different headers' if found else 'no header'}. "
             "Give each the same columns, in the same order."
         )
-    header, points_group, title = found[0]
+    header, points_group, title, is_quoted = found[0]
     names = [name or f"_c{index}" for index, name in enumerate(header)]
     if len({name.lower() for name in names}) < len(names):
         raise ConfigError(f"The header {names} names a column twice. Keep one.")
     if title:
         _log.warning("The text above the header of the changes is skipped: %.200r", title)
-    is_empty = "size(fields) > 1 AND array_distinct(fields) = array('')"
-    rows = records.where(f"separator IS NULL AND array_max(fields) IS NOT NULL AND NOT({is_empty})")
+    prose = {n for n, column in known.items() if column.kind is Kind.STRING and not column.is_uuid}
+    rows = records.where("separator IS NULL AND array_max(fields) IS NOT NULL")
+    # A row of "" is empty in an export that quotes every field, or if it cannot be all text.
+    if len(names) > 1 and (is_quoted or {name.lower() for name in names} & (known.keys() - prose)):
+        rows = rows.where("array_distinct(fields) != array('')")
     texts = rows.select(*(F.col("fields")[index].alias(name) for index, name in enumerate(names)))
     kinds = text_values.guessed_types(
         texts, [n for n in names if n.lower() not in {*known, *ranks}]
@@ -103,7 +106,6 @@ def _read_csv(
     texts = text_values.respelled(texts, fractions, points_group)
     unused = {n for n in names if known and n not in {*header, *kinds} and n.lower() not in wanted}
     names = [name for name in names if name not in unused]
-    prose = {n for n, column in known.items() if column.kind is Kind.STRING and not column.is_uuid}
     # Exports that quote every field write a null as "".
     typed = {
         name: unless_empty(name).cast(kinds.get(name, "string"))
@@ -120,7 +122,12 @@ def _read_json(spark: SparkSession, path: str, known: dict[str, Column]) -> Data
         for part in column.walk()
         if (part.children[0] if part.kind is Kind.ARRAY else part).kind is Kind.STRING
     }
-    _records(spark, path, partial(text_records.check_json, is_spark_3(spark.version), texts))
+    check = partial(text_records.check_json, is_spark_3(spark.version), texts)
+    spellings: dict[str, str] = {}
+    for (name,) in _records(spark, path, check).select(F.explode("fields")).distinct().collect():
+        # Spark would keep one of them, and read the other's values as null.
+        if (other := spellings.setdefault(name.lower(), name)) != name:
+            raise ConfigError(f"The changes have both {other!r} and {name!r}. Use one spelling.")
     guess = spark.read.json(path, mode="FAILFAST").schema
     schema = _as_text(guess, Column("", "struct", children=tuple(known.values())))
     return spark.read.json(path, cast(T.StructType, schema), mode="FAILFAST")

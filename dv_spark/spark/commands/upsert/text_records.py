@@ -15,8 +15,10 @@ import pyarrow as pa
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 # A header has a separator, and the title above it as its note. Any other note is a fault.
-RECORDS = "fields array<string>, separator string, note string"
-_RECORD = pa.schema({"fields": pa.list_(pa.string()), "separator": "string", "note": "string"})
+RECORDS = "fields array<string>, separator string, note string, is_quoted boolean"
+_RECORD = pa.schema(
+    {"fields": pa.list_(pa.string()), "separator": "string", "note": "string", "is_quoted": "bool"}
+)
 _BATCH_ROWS, _LONGEST_VALUE = 1024, 1 << 27
 _NULLS = {"null_values": [""], "strings_can_be_null": True, "quoted_strings_can_be_null": False}
 _QUOTES = "Close every quote, and double the quotes within it, as Spark does with escape='\"'."
@@ -54,7 +56,8 @@ def csv_fields(names: set[str], lines: Iterator[str]) -> Iterator[pa.RecordBatch
     head = list(islice(lines, _BATCH_ROWS))
     header, top, start, mark, is_padded = _find_header(head, names)
     if header:
-        yield _record(fields=header, separator=mark, note="".join(head[:top]).strip())
+        title, is_quoted = "".join(head[:top]).strip(), head[top].startswith('"')
+        yield _record(fields=header, separator=mark, note=title, is_quoted=is_quoted)
     # pyarrow lets an open quote swallow the rows after it. Python's strict reader finds those.
     checked, unread = tee(chain(head[start:], lines))
     rows, done = csv.reader(checked, delimiter=mark, skipinitialspace=is_padded, strict=True), 0
@@ -108,11 +111,22 @@ def _read(text: str, mark: str, width: int) -> pa.RecordBatch:
     cells = pa.concat_arrays([column.combine_chunks() for column in table.columns])
     by_row = cells.take(np.arange(len(cells)).reshape(width, -1).T.ravel())
     fields = pa.ListArray.from_arrays(np.arange(0, len(cells) + 1, width), by_row)
-    return pa.record_batch([fields, *[pa.nulls(len(fields), "string")] * 2], _RECORD)
+    return pa.record_batch(
+        [fields, *(pa.nulls(len(fields), t) for t in _RECORD.types[1:])], _RECORD
+    )
 
 
-def check_json(reads_doubles: bool, texts: set[str], lines: Iterator[str]) -> Iterable[Any]:
-    """Gives no records: Spark reads a sound file itself. `texts` names the columns of text."""
+def check_json(reads_doubles: bool, texts: set[str], lines: Iterator[str]) -> list[pa.RecordBatch]:
+    """Gives only a sound file's names, as Spark reads it. `texts` names the columns of text."""
+    names: set[str] = set()
+
+    def collect(value: Any, prefix: str) -> None:
+        for item in value if type(value) is list else ():
+            collect(item, prefix)
+        for name, part in value.items() if type(value) is dict else ():
+            names.add(prefix + name)
+            if type(part) in (dict, list) and name.lower() not in texts:
+                collect(part, f"{prefix}{name}.")
 
     def members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(by_name := dict(pairs)) < len(pairs):
@@ -135,11 +149,12 @@ def check_json(reads_doubles: bool, texts: set[str], lines: Iterator[str]) -> It
     for number, line in enumerate(lines, 1):
         try:
             values = _listed(decoder.decode(line if line.strip() else "[]"))
+            collect(values, "")
         except (json.JSONDecodeError, RecursionError):
             values = [None]
         if any(type(value) is not dict for value in values):
             raise _Fault(number, "is not JSON Lines. Give one object a line.")
-    return ()
+    return [_record(fields=list(names))]
 
 
 def _listed(value: Any) -> list[Any]:

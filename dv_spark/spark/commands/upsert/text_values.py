@@ -80,10 +80,12 @@ def sortable(frame: DataFrame, name: str) -> SparkColumn:
 def respelled(frame: DataFrame, names: Sequence[str], points_group: bool) -> DataFrame:
     """With ISO dates and plain numbers. A value that has one reading settles those with two."""
     text, plain = F.col("col"), {}
-    us, other, anywhere = _readings(text, points_group)
+    us, other, anywhere = _readings(text)
+    # Outside of files where points may group, 1.234 speaks for the US reading.
+    is_plain = text.rlike("^[^,]*[0-9][.][0-9]{3} *$") & F.lit(not points_group)
     facts = (
         F.max(F.coalesce(us, other, anywhere) != text),
-        F.max(us.isNotNull() & other.isNull()),
+        F.max(us.isNotNull() & (other.isNull() | is_plain)),
         F.max(other.isNotNull() & us.isNull()),
         F.min(F.when(us != other, F.array(text, us, other))),
     )
@@ -95,17 +97,17 @@ def respelled(frame: DataFrame, names: Sequence[str], points_group: bool) -> Dat
                 "without thousands separators, as 1234 or 1.2340."
             )
         if is_spelled:
-            us, other, anywhere = _readings(quoted(name), points_group)
+            us, other, anywhere = _readings(quoted(name))
             plain[name] = F.coalesce(*((other, us) if is_other else (us, other)), anywhere)
     return with_columns(frame, plain)
 
 
-def _readings(text: SparkColumn, points_group: bool) -> list[SparkColumn]:
+def _readings(text: SparkColumn) -> list[SparkColumn]:
     """As in the US, as in Europe (each null if it is impossible), and the same everywhere."""
 
-    def reading(date: str, point: str, group: str, guard: str = "") -> SparkColumn:
+    def reading(date: str, point: str, group: str) -> SparkColumn:
         date = rf"^ *{date}[./-](?<y>\d{{4}})\b"
-        number = rf"^{guard} *[+-]?([1-9]\d?\d?([{group}]\d{{3}})+|\d+)([{point}]\d+)? *$"
+        number = rf"^ *[+-]?([1-9]\d?\d?([{group}]\d{{3}})+|\d+)([{point}]\d+)? *$"
         iso = F.regexp_replace(text, date, "${y}-${m}-${d}")
         digits = F.translate(text, point + group, ".")
         return F.when(text.rlike(date), iso).when(text.rlike(number), digits)
@@ -118,7 +120,6 @@ def _readings(text: SparkColumn, points_group: bool) -> list[SparkColumn]:
     for date in (f"{name}[ .-]+{day}", f"{day}[ .-]+{name}"):
         iso = F.format_string("${y}-%s-${d}", number)
         anywhere = F.regexp_replace(anywhere, F.lit(rf"^ *{date}[ .,-]+(?<y>\d{{4}})\b"), iso)
-    guard = "" if points_group else "(?=.*,|[^.]*$)"
     us = reading(f"{month}[./-]{day}", ".", "," + _GAPS)
-    readings = us, reading(f"{day}[./-]{month}", ",", "." + _GAPS, guard), anywhere
+    readings = us, reading(f"{day}[./-]{month}", ",", "." + _GAPS), anywhere
     return [F.regexp_replace(r, r"(?<=^\d{4}-|^\d{4}-\d\d?-)\d(?!\d)", "0$0") for r in readings]

@@ -1,3 +1,5 @@
+from datetime import date
+
 import pytest
 from pyspark.sql import types as T
 
@@ -56,6 +58,22 @@ def test_times_and_uuids_at_depth(spark):
     for time in ("'0:01'", "60000000L"):
         found = fit(spark, f"struct(map('{AN_ID}', array({time}, NULL)) AS m)", nest)
         assert found.m == {AN_ID.lower(): [60_000_000, None]}
+
+
+def test_a_date_drops_no_time_of_day(spark):
+    day = Column("d", "date")
+    assert fit(spark, "'2024-01-31 12:00:00 AM'", day) == date(2024, 1, 31)
+    for time in ("1:30 PM", "12:00 PM", "25:00"):
+        with pytest.raises(Exception, match="does not fit the column 'd'"):
+            fit(spark, f"'2024-01-31 {time}'", day)
+
+
+def test_text_fits_a_nested_column_only_as_null(spark):
+    items = Column("x", "array", children=(Column("element", "struct", children=(TIME,)),))
+    assert fit(spark, "string(NULL)", items) is None
+    assert fit(spark, "array(string(NULL))", items) == [None]
+    with pytest.raises(Exception, match="does not fit the column 'x', which is a nested array"):
+        fit(spark, "'[]'", items)
 
 
 def test_a_value_of_the_right_type_is_not_rebuilt(spark):

@@ -129,6 +129,7 @@ def test_a_value_with_one_reading_settles_its_column(spark):
         ("date", "id,v\n1,1/2/2024\n2,13/1/2024\n3,1/13/2024\n", "'1/2/2024' .* Write dates as"),
         ("long", 'id,v\n1,"1,234"\n2,7\n', "'1,234' of the column 'v' may mean 1234 or 1.234"),
         ("long", "id;v\n1;1.000\n", "'1.000' of the column 'v' may mean 1.000 or 1000"),
+        ("double", 'id,v\n1,1.000\n2,"1.234,5"\n', "'1.000' of the column 'v' may mean 1.000 or"),
         (None, "id;v\n1;1.234\n", "'1.234' of the column 'v' may mean"),
     ],
 )
@@ -137,10 +138,28 @@ def test_an_ambiguous_value_is_refused(read, kind, text, message):
         read(text, [Column("id", "long"), Column("v", kind)] if kind else [])
 
 
+@pytest.mark.parametrize(("header", "rows"), [("id,v", [("", "")]), ('"id","v"', [])])
+def test_a_row_of_empty_text_is_a_change_unless_every_field_is_quoted(read, header, rows):
+    found = read(f'{header}\n"",""\n,\n', [Column("id", "string"), Column("v", "string")])
+    assert list(map(tuple, found.collect())) == rows
+
+
 def test_json_has_dates_as_people_write_them_and_plain_numbers(read):
     columns = [Column("id", "double"), Column("t", "timestamp_ntz")]
     found = read('{"id": 1.234, "t": "Sept 3, 2024 10:30"}', columns, "c.json")
     assert tuple(found.first()) == (1.234, datetime(2024, 9, 3, 10, 30))
+
+
+def test_a_json_name_has_one_letter_case(read):
+    columns = [Column("id", "long"), Column("t", "string")]
+    text = '{"id": 1, "t": {"a": 1}, "s": [{"ID": 2}]}\n{"id": 3, "t": {"A": 1}, "s": [{"ID": 4}]}'
+    assert [(row.id, row.s[0].ID) for row in read(text, columns, "c.json").collect()] == [
+        (1, 2),
+        (3, 4),
+    ]
+    for old, new in (('"id": 3', '"Id": 3'), ('"ID": 4', '"Id": 4')):
+        with pytest.raises(ConfigError, match=r"Id'.* Use one spelling"):
+            read(text.replace(old, new), columns, "c.json")
 
 
 def test_new_columns_and_fields_reach_the_merge_of_schemas(read):
