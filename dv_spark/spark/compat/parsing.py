@@ -1,9 +1,10 @@
 """Asks the session's own parser what a name or a statement says."""
 
 from pyspark.errors import ParseException
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
-from dv_spark.spark.compat.jvm import class_of, items, jvm_of, session_state
+from dv_spark.spark.compat.jvm import class_of, items, jvm_of, query_execution, session_state
 
 
 def name_parts(spark: SparkSession, name: str) -> list[str]:
@@ -20,6 +21,17 @@ def provider_of_new_table(spark: SparkSession, statement: str) -> str | None:
         return None
     provider = plan.tableSpec().provider()
     return str(provider.get()).lower() if provider.isDefined() else None
+
+
+def columns_read_by(frame: DataFrame, sql: str) -> list[str]:
+    """Those of the frame that an expression resolves to, also from within a subquery."""
+    source = query_execution(frame).analyzed()
+    node, names = query_execution(frame.select(F.expr(sql))).analyzed(), []
+    while node.children().size() == 1 and not node.fastEquals(source):
+        read = node.references().intersect(source.outputSet())
+        names += [attribute.name() for attribute in items(read.toSeq())]
+        node = node.children().head()
+    return names
 
 
 def names_in_expression(spark: SparkSession, sql: str) -> list[list[str]]:

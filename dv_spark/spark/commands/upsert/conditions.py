@@ -1,9 +1,9 @@
-"""Tells which columns a condition needs, without resolving it: Spark logs every failure to."""
+"""Tells which columns a condition needs. Trying it without one would have Spark log an error."""
 
 import re
 from collections.abc import Iterator, Sequence
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from dv_spark.spark.compat import parsing
 from dv_spark.spark.compat.jvm import has_jvm
@@ -15,6 +15,13 @@ _TOKEN = re.compile(
     rf"|(?P<name>{_PART}(?:\s*\.\s*{_PART})*)",
     re.DOTALL,
 )
+
+
+def columns_used(changes: DataFrame, sql: str) -> set[str]:
+    """In lower case. Only a resolved subquery tells its own columns from those around it."""
+    if has_jvm(changes.sparkSession):
+        return set(map(str.lower, parsing.columns_read_by(changes, sql)))
+    return names_in(sql, changes.sparkSession, changes.columns)
 
 
 def names_in(sql: str, spark: SparkSession | None = None, columns: Sequence[str] = ()) -> set[str]:

@@ -15,7 +15,7 @@ from dv_spark.model.transaction import RowRules
 from dv_spark.spark.commands.upsert.arguments import Upsert
 from dv_spark.spark.commands.upsert.bounded_text import at_its_length
 from dv_spark.spark.commands.upsert.casts import fitted, spark_type
-from dv_spark.spark.commands.upsert.conditions import names_in
+from dv_spark.spark.commands.upsert.conditions import columns_used
 
 # For a while they stand beside the table's own names.
 IS_DELETE, RANK = "dv_spark_is_delete", "dv_spark_rank"
@@ -34,7 +34,7 @@ def fields_to_store(
 ) -> list[dict[str, Any]]:
     """In Spark's JSON form. A table need not gain those that only tell how to apply a change."""
     ordering = {name.lower() for name in job.order_by}
-    marks = names_in(job.deleted, given.sparkSession, given.columns) if job.deleted else set()
+    marks = columns_used(given, job.deleted) if job.deleted else set()
     needed = {name.lower() for name in (*job.keys, *(column.name for column in columns))}
     left_out = (ordering | marks) - needed - (ordering if job.only_newer else set())
     return [field.jsonValue() for field in given.schema if field.name.lower() not in left_out]

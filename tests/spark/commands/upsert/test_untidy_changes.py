@@ -176,6 +176,17 @@ def test_a_condition_may_qualify_its_columns(spark, tmp_path):
     assert table.values() == {2: 1}
 
 
+def test_a_new_column_is_kept_when_a_subquery_has_one_of_its_name(spark, tmp_path):
+    table = CatalogTable(spark, tmp_path)
+    table.upsert([(1, 1), (2, 1)], schema="id long, v long", **PLAIN)
+    changes = spark.sql(
+        "FROM VALUES (1L, 2L, 'D', 'a'), (2L, 2L, 'U', 'b') t(id, v, op, why) SELECT *"
+    )
+    deleted = "EXISTS (SELECT 1 FROM VALUES ('D', 'x') s(code, why) WHERE code = op AND why = 'x')"
+    table.upsert(changes, order_by=None, deleted=deleted, merge_schema=True)
+    assert dicts(table) == [{"id": 2, "v": 2, "why": "b"}]
+
+
 def test_keys_of_every_kind_find_their_rows(table):
     schema = "t string, d decimal(9,2), at timestamp, day date, b binary, yes boolean, v long"
     keys = [
