@@ -128,6 +128,8 @@ def _read_json(spark: SparkSession, path: str, known: dict[str, Column]) -> Data
         # Spark would keep one of them, and read the other's values as null.
         if (other := spellings.setdefault(name.lower(), name)) != name:
             raise ConfigError(f"The changes have both {other!r} and {name!r}. Use one spelling.")
+    if not spellings:
+        raise ConfigError("The files of changes are empty. Give one JSON object a line.")
     guess = spark.read.json(path, mode="FAILFAST").schema
     schema = _as_text(guess, Column("", "struct", children=tuple(known.values())))
     return spark.read.json(path, cast(T.StructType, schema), mode="FAILFAST")

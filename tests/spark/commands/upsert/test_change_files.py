@@ -211,6 +211,7 @@ def test_json_numbers_keep_their_digits_at_every_depth(table):
         ("c.csv", b'id,op,v\n1,U,"a\n2,D,x\n3,U,"b\n', "Line 4 .* Close every quote"),
         ("c.csv", b"id,v,op\n1,Zo\xeb,U\n", "not UTF-8"),
         ("c.csv", b"", "no header"),
+        ("c.json", b"\n", "are empty"),
         ("c.csv", b"id,v,V,lsn,op\n1,a,b,1,U\n", "names a column twice"),
         ("c.csv", b"id,v,lsn,op\n1,a,9,U\n1,a,10,D\n2,b,NULL,U\n", "sorted as text"),
         ("c.csv", b"id,v,lsn,op\n1,a,0/FF,U\n1,a,0/100,D\n", "sorted as text"),
