@@ -49,8 +49,7 @@ def _json_value(bound: pa.Scalar | None, kind: Kind) -> object:
     if kind in INTEGERS or kind is Kind.DECIMAL:
         return bound.as_py()
     if kind in FLOATS:
-        # A lower bound of zero is always negative, and delta-spark would give it as MIN's answer.
-        return (bound.as_py() or 0.0) if math.isfinite(bound.as_py()) else None
+        return bound.as_py() if math.isfinite(bound.as_py()) else None
     if kind is Kind.STRING:
         try:
             return bound.as_buffer().to_pybytes().decode()

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from dv_spark.errors import ConfigError, DvError, MissingFileError, UnsupportedTableError
+from dv_spark.errors import DvError, MissingFileError, UnsupportedTableError
 from dv_spark.formats.delta.checkpoints.schedule import after_commit
 from dv_spark.formats.delta.metadata.actions import LogFile, reading
 from dv_spark.formats.delta.metadata.newest_actions import NewestActions
@@ -29,7 +29,7 @@ from dv_spark.formats.delta.write.writer_protocol import enabling_actions, requi
 from dv_spark.formats.optimistic_commit import MOST_ROUNDS, OptimisticTransaction
 from dv_spark.model.column_kinds import Kind
 from dv_spark.model.files import FileSet
-from dv_spark.model.pending_change import Batch, Deletion, NewFile
+from dv_spark.model.pending_change import Deletion, NewFile
 from dv_spark.model.schema import Column, ColumnPath
 from dv_spark.model.schema_changes import SchemaChange
 from dv_spark.model.transaction import (
@@ -130,12 +130,6 @@ class DeltaTransaction(OptimisticTransaction):
 
     def _commit(self) -> Committed | Unknown:
         snapshot, change, now = self.snapshot, self._change, _now()
-        if change.batch and not _fits_the_log(change.batch):
-            self._discard()
-            raise ConfigError(
-                f"A Delta log cannot hold the app_id {change.batch.app_id!r} with the batch_id "
-                f"{change.batch.batch_id!r}. Give a text, and a whole number of at most 63 bits."
-            )
         adds = snapshot.add_actions({each.data_file for each in change.deletions})
         actions = [*self._replacing(adds, change.deletions, now), *self._adding(adds, now)]
         rivals = Rivals(snapshot.location, self._intent.operation, change.batch, self.conflict)
@@ -235,12 +229,6 @@ class DeltaTransaction(OptimisticTransaction):
 
     def _commit_file(self, version: int) -> LogFile:
         return LogFile(self._path(version), self.snapshot.store.read(self._path(version)))
-
-
-def _fits_the_log(batch: Batch) -> bool:
-    number = batch.batch_id
-    is_long = not isinstance(number, bool) and -(1 << 63) <= number < 1 << 63
-    return is_long and isinstance(batch.app_id, str)
 
 
 def _now() -> int:

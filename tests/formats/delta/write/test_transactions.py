@@ -306,15 +306,6 @@ def test_a_bound_of_zero_has_no_sign(tmp_path):
     assert '"minValues":{"x":0.0}' in logged(tmp_path, 0, "add")[0]["stats"]
 
 
-@pytest.mark.parametrize("batch", [Batch(5, 1), Batch("app", True), Batch("app", 1 << 63)])
-def test_a_batch_that_the_log_cannot_hold_is_refused(tmp_path, batch):
-    transaction = begin(built(tmp_path).commit())
-    before = listing(tmp_path)
-    with pytest.raises(ConfigError, match="cannot hold the app_id"):
-        transaction.commit(Change(files=numbered(transaction, 1), batch=batch))
-    assert listing(tmp_path) == before
-
-
 @pytest.mark.parametrize("is_on", [True, False])
 def test_a_purge_may_write_vectors_only_where_they_are_on(tmp_path, is_on):
     table = built(tmp_path, **{"delta.enableDeletionVectors": str(is_on)})
