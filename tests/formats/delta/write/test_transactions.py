@@ -432,7 +432,7 @@ def test_tables_that_are_not_created(tmp_path, schema, partition_by, defaults, m
     [
         "part-0.parquet",
         "p=1/a.parquet",
-        f"deletion_vector_{uuid.uuid4()}.bin",
+        f"deletion_vector_{uuid.UUID(int=7)}.bin",
         "_delta_log/_last_checkpoint",
     ],
 )
