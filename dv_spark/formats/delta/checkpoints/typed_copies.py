@@ -56,8 +56,10 @@ def _stats(texts: pa.Array, leaves: Mapping[_Path, Column]) -> pa.Array:
     wanted |= {("nullCount", *path): pa.int64() for path in leaves}
     parsed = from_json(texts.cast(pa.large_string()), list(wanted.items()))
     found = dict(zip(wanted, parsed, strict=True))
-    has_nan = pc.match_substring(texts, "NaN")
-    found |= {path: _bound(found[path], column, has_nan) for path, column in bounded.items()}
+    found |= {
+        path: _bound(found[path], column, found[("minValues", *path[1:])])
+        for path, column in bounded.items()
+    }
     # Not left to the parser, which gives null for what it cannot read. Null would mean tight.
     is_loose, is_tight = (
         pc.match_substring_regex(texts, rf'"tightBounds"\s*:\s*{word}')
@@ -73,11 +75,11 @@ def _written_type(column: Column) -> pa.DataType:
     return pa.float64() if column.kind in FLOATS else column.arrow_type
 
 
-def _bound(values: pa.Array, column: Column, has_nan: pa.Array) -> pa.Array:
+def _bound(values: pa.Array, column: Column, lowest: pa.Array) -> pa.Array:
     values = cast_or_nulls(values, column.arrow_type)
     if column.kind in FLOATS:
-        # A NaN on one side may have spoilt the other.
-        return pc.if_else(has_nan, None, values)
+        # NaN is Spark's highest value. As the lowest, it may have spoilt the other side.
+        return pc.if_else(pc.is_nan(lowest).fill_null(False), None, values)
     if column.kind in _TIMES:
         return pc.if_else(pc.less(values, pa.scalar(TRUSTED_FROM).cast(values.type)), None, values)
     return values

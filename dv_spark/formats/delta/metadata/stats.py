@@ -6,6 +6,7 @@ Writers round, truncate and mistype these values, so each bound is widened until
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from decimal import Decimal
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -145,8 +146,8 @@ def _parse_in_arrow(texts: pa.Array, wanted: Sequence[Wanted]) -> list[pa.Array]
 
 def _loads_or_none(text: str | None) -> Any:
     try:
-        return json.loads(text or "")
-    except (ValueError, RecursionError):
+        return json.loads(text or "", parse_float=Decimal, parse_constant=str)
+    except (ValueError, ArithmeticError, RecursionError):
         return None
 
 
@@ -155,9 +156,15 @@ def _pick(value: Any, path: Sequence[str], kind: pa.DataType) -> Any:
         value = value.get(name) if isinstance(value, dict) else None
     if kind == pa.string():
         return value.encode(errors="replace") if isinstance(value, str) else None
-    if type(value) is int and abs(value) < 1 << 63:
-        return {pa.int64(): value, pa.float64(): float(value)}.get(kind)
-    return value if type(value) is float and kind == pa.float64() else None
+    is_long = type(value) is int and abs(value) < 1 << 63
+    if kind == pa.float64():
+        is_number = is_long or type(value) is Decimal or value in ("NaN", "Infinity", "-Infinity")
+        return float(value) if is_number else None
+    if isinstance(kind, pa.Decimal128Type) and type(value) in (int, Decimal):
+        number = Decimal(value)
+        has_room = number.adjusted() < kind.precision - kind.scale
+        return number if has_room and -int(number.as_tuple().exponent) <= kind.scale else None
+    return value if is_long and kind == pa.int64() else None
 
 
 def _widen(kind: pa.DataType, lower: pa.Array, upper: pa.Array) -> tuple[pa.Array, pa.Array]:

@@ -1,6 +1,7 @@
 """Statistics keep their values between the two forms that a checkpoint may give them."""
 
 import json
+import math
 from datetime import date, datetime, timezone
 from decimal import Decimal
 
@@ -114,6 +115,19 @@ def test_whole_decimals_beside_a_bound_that_is_no_number(tmp_path):
     commit(table := table_with(tmp_path, {AS_STRUCT: "true"}, stats, schema=schema))
     (add,) = actions_in(table, 1)["add"]
     assert (add["stats"], add["stats_parsed"]["minValues"]["x"]) == (stats, 1.5)
+    assert add["stats_parsed"]["maxValues"] == {"n": 9, "x": math.inf}
+
+
+def test_a_nan_costs_no_other_column_its_bounds(tmp_path):
+    exact = "0.123456789012345678901234567891"
+    low = f'{{"n":{exact},"long":1.234,"wide":100,"x":1.5,"y":2.5}}'
+    stats = f'{{"numRecords":5,"minValues":{low},"maxValues":{{"x":"NaN"}}}}'
+    narrow = dict.fromkeys(("long", "wide"), "decimal(4,2)")
+    schema = struct(n="decimal(38,30)", **narrow, x="double", y="float", p="integer")
+    commit(table := table_with(tmp_path, {AS_JSON: "false"}, stats, schema=schema))
+    (add,) = actions_in(table, 1)["add"]
+    assert add["stats_parsed"]["minValues"] == {"n": Decimal(exact), "x": 1.5, "y": 2.5}
+    assert math.isnan(add["stats_parsed"]["maxValues"]["x"])
 
 
 def test_a_user_defined_type_counts_as_one_column(tmp_path):
