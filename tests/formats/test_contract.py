@@ -19,7 +19,7 @@ from dv_spark.formats.opening import open_snapshot
 from dv_spark.formats.table_request import TableRequest
 from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.files import FileSet
-from dv_spark.model.pending_change import Batch, Change, NewFile, RemovedFile
+from dv_spark.model.pending_change import Batch, Change, RemovedFile
 from dv_spark.model.transaction import Committed, Conflict, Intent, Operation, Unknown
 from dv_spark.model.user_filters import parse_filters
 from dv_spark.options import Settings
@@ -34,7 +34,7 @@ UPSERT = Intent(Operation.UPSERT, upgrade=True)
 
 
 class Delta:
-    adds_files, versions = False, ((1, 2), (3, 7))
+    versions = ((1, 2), (3, 7))
     isolation_key, sender = "delta.isolationLevel", (writing, "_put_if_absent")
 
     def __init__(self, folder):
@@ -66,7 +66,7 @@ class Delta:
 
 
 class Iceberg:
-    adds_files, versions = True, ((2, 2), (3, 3))
+    versions = ((2, 2), (3, 3))
     isolation_key, sender = "write.delete.isolation-level", (SqlCatalog, "commit")
 
     def __init__(self, folder):
@@ -219,21 +219,7 @@ def test_a_data_file_is_removed_by_itself(table, deleted_before):
     assert_gone(table, 1, *range(5, 10))
 
 
-def test_files_and_batches_are_added_or_refused(table):
-    if not table.adds_files:
-        before, transaction = listing(table.folder), opened(table).begin(DELETE)
-        file = NewFile(f"{table.folder}/new.parquet", 1, 1, ())
-        for attempt in (
-            lambda: opened(table).begin(UPSERT),
-            lambda: opened(table).begin(replace(DELETE, delete_kind=DeleteKind.EQUALITY)),
-            transaction.new_file_rules,
-            lambda: transaction.commit(Change(files=[file])),
-            lambda: transaction.commit(Change(batch=Batch("app", 1))),
-        ):
-            with pytest.raises(UnsupportedTableError):
-                attempt()
-        assert listing(table.folder) == before
-        return
+def test_files_and_batches_are_added(table):
     transaction = opened(table).begin(UPSERT)
     assert (transaction.last_batch("app"), transaction.partitioner()) == (None, None)
     destination, columns = Destination.of(transaction, False), transaction.snapshot.columns

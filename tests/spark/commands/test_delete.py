@@ -22,7 +22,7 @@ def test_three_deletes_on_one_file_in_an_odd_partition(spark, tmp_path):
     add = table.file(ids(10), partition={"p": "a b"}, name="p=a b/x%y+.parquet", stats=None)
     table.commit(with_vector(add, inline({9})), table.file(ids(20, 22), partition={"p": "c"}))
     results = [dv_spark.delete(spark, table, f"id = {n} AND p = 'a b'") for n in (1, 3, 5)]
-    assert [astuple(result) for result in results] == [(v, 1, 0, 0, 0, 1, 1) for v in (1, 2, 3)]
+    assert [astuple(result) for result in results] == [(v, 1, 0, 0, 0, 1, 1, 0) for v in (1, 2, 3)]
     (file,) = (file for file in dv_spark.plan(table).files if file.dv)
     assert list(dv_spark.plan(table).load_vector(file)) == [1, 3, 5, 9]
     assert {a[kind]["path"] for a in actions(table, 3)[1:] for kind in a} == {add["add"]["path"]}
@@ -34,18 +34,11 @@ def test_no_match_a_dry_run_and_a_whole_file(spark, tmp_path):
     table = DeltaTable(tmp_path)
     table.commit(table.file(ids(4), {0}), table.file(ids(4, 8)), table.file(ids(8, 12)))
     before = listing(tmp_path)
-    assert astuple(dv_spark.delete(spark, table, "id = 0 OR NULL")) == (None, 0, 0, 0, 0, 0, 0)
-    assert astuple(dv_spark.delete(spark, table, "id < 10 AND id != 5", dry_run=True)) == (
-        None,
-        8,
-        0,
-        0,
-        1,
-        2,
-        1,
-    )
+    assert astuple(dv_spark.delete(spark, table, "id = 0 OR NULL")) == (None, 0, 0, 0, 0, 0, 0, 0)
+    predicate, counts = "id < 10 AND id != 5", (8, 0, 0, 1, 2, 1, 0)
+    assert astuple(dv_spark.delete(spark, table, predicate, dry_run=True)) == (None, *counts)
     assert listing(tmp_path) == before
-    assert astuple(dv_spark.delete(spark, table, "id < 10 AND id != 5")) == (1, 8, 0, 0, 1, 2, 1)
+    assert astuple(dv_spark.delete(spark, table, predicate)) == (1, *counts)
     assert live_ids(table) == [5, 10, 11] and len(dv_spark.plan(table).files) == 2
     assert sorted(path.suffix for path in listing(tmp_path) - before) == [".bin", ".json"]
 
@@ -117,9 +110,9 @@ def test_position_files_are_kept_in_a_new_vector_after_an_upgrade(spark, tmp_pat
     with pytest.raises(ConfigError, match=r"one-way: readers without version 3.*upgrade=True"):
         table.delete("id = 2")
     assert table.metadata["format-version"] == 2
-    assert astuple(table.delete("id IN (2, 21)", upgrade=True))[1:] == (2, 0, 0, 0, 2, 0)
+    assert astuple(table.delete("id IN (2, 21)", upgrade=True))[1:] == (2, 0, 0, 0, 2, 0, 0)
     assert table.live_files() == {"data": 3, "dv": 2, "pos": 1}
-    assert astuple(table.delete("id IN (3, 22)"))[1:] == (2, 0, 0, 1, 1, 2)
+    assert astuple(table.delete("id IN (3, 22)"))[1:] == (2, 0, 0, 1, 1, 2, 0)
     assert sorted(table.rows("id")) == [(11,), (12,), (13,), (20,), (23,)]
     assert table.live_files() == {"data": 2, "dv": 1, "pos": 1}
 
