@@ -37,7 +37,9 @@ def create(spark, path, query, partition_by="", **properties):
 @pytest.mark.parametrize(
     ("partition_by", "properties"),
     [
-        ("", {"checkpointInterval": "2", "randomizeFilePrefixes": "true"}),
+        pytest.param(
+            "", {"checkpointInterval": "2", "randomizeFilePrefixes": "true"}, marks=pytest.mark.long
+        ),
         ("PARTITIONED BY (part)", {"columnMapping.mode": "name", "checkpointPolicy": "v2"}),
         pytest.param(
             "PARTITIONED BY (part)",
@@ -136,7 +138,7 @@ def test_partition_values_of_every_type(oracle, configured, tmp_path):
             assert_same_frames(ours.where(condition), expected.where(condition))
 
 
-@pytest.mark.parametrize("in_commit", ["true", "false"])
+@pytest.mark.parametrize("in_commit", ["true", pytest.param("false", marks=pytest.mark.long)])
 def test_time_travel_by_timestamp(oracle, tmp_path, in_commit):
     table = create(oracle, tmp_path, "SELECT id FROM range(9)", enableInCommitTimestamps=in_commit)
     oracle.sql(f"DELETE FROM {table} WHERE id = 1")

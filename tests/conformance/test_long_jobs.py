@@ -51,7 +51,7 @@ def as_the_connector_reads(spark, gate):
     return spark_ids(spark.table(gate.direct))
 
 
-@pytest.mark.parametrize("signs", [False, True])
+@pytest.mark.parametrize("signs", [True, pytest.param(False, marks=pytest.mark.long)])
 def test_access_runs_out_again_and_again_in_a_scan_and_in_a_write(oracle, real_s3, gate, signs):
     gate.signs, gate.lifetime = signs, 9
     gate.config = {"s3.sse.type": "kms", "s3.sse.key": KMS_KEY}
@@ -73,7 +73,7 @@ def test_access_runs_out_again_and_again_in_a_scan_and_in_a_write(oracle, real_s
         assert real_s3.client.head_object(Bucket=bucket, Key=key)["SSEKMSKeyId"].endswith(KMS_KEY)
 
 
-@pytest.mark.parametrize("signs", [False, True])
+@pytest.mark.parametrize("signs", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_the_flag_renews_what_the_connector_was_given(oracle, configured, gate, signs):
     gate.signs = signs
     gate.config = {} if signs else {"client.refresh-credentials-endpoint": gate.refresh}

@@ -95,7 +95,7 @@ def catalog(oracle, tmp_path_factory):
 
 
 @pytest.mark.parametrize("batches", [5, pytest.param(200, marks=pytest.mark.long)])
-@pytest.mark.parametrize("format", ["delta", "iceberg"])
+@pytest.mark.parametrize("format", ["delta", pytest.param("iceberg", marks=pytest.mark.long)])
 def test_a_stream_ends_equal_to_its_model(oracle, configured, catalog, tmp_path, format, batches):
     is_delta, model = format == "delta", {}
     table = str(tmp_path / "t") if is_delta else f"{catalog}.db.of_{batches}"

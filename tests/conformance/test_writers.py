@@ -18,7 +18,7 @@ from tests.support.writing import sql_catalog
 pytestmark = pytest.mark.oracle
 
 
-@pytest.mark.parametrize("style", ["modern", "legacy"])
+@pytest.mark.parametrize("style", ["modern", pytest.param("legacy", marks=pytest.mark.long)])
 def test_delta_spark_carries_on_from_our_deletes(oracle, tmp_path, style):
     path, query = (
         tmp_path / "t",

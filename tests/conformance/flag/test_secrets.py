@@ -47,7 +47,9 @@ spark.stop()
 
 @pytest.mark.on_spark
 @pytest.mark.parametrize(
-    "has_connectors", [False, pytest.param(True, marks=pytest.mark.oracle)], ids=["alone", "beside"]
+    "has_connectors",
+    [pytest.param(False, marks=pytest.mark.long), pytest.param(True, marks=pytest.mark.oracle)],
+    ids=["alone", "beside"],
 )
 def test_no_secret_reaches_the_event_log(real_s3, request, tmp_path, has_connectors):
     table = DeltaTable(tmp_path / "t")

@@ -48,7 +48,9 @@ def test_a_broken_hook_breaks_no_start(tmp_path):
     assert (result.stdout, result.stderr) == ("1\n", "")
 
 
-@pytest.mark.parametrize("properties", ["aws-s3", "s3-compatible"])
+@pytest.mark.parametrize(
+    "properties", [pytest.param("aws-s3", marks=pytest.mark.long), "s3-compatible"]
+)
 @pytest.mark.on_spark
 def test_under_spark_submit_with_each_properties_file(table, tmp_path, s3, proxy, properties):
     iceberg = IcebergTable(tmp_path / "iceberg")

@@ -83,7 +83,17 @@ class Planned:
             self.target.iceberg.catalog.engine.dispose()
 
 
-@pytest.fixture(scope="module", params=WRITERS, ids=repr)
+_QUICK = {
+    *("delta-feed", "delta-purge", "delta-checkpoint"),
+    *("iceberg-first-upsert", "iceberg-delete", "iceberg-upsert-eq"),
+}
+_EVERY_WRITER = [
+    pytest.param(writer, marks=() if repr(writer) in _QUICK else pytest.mark.long)
+    for writer in WRITERS
+]
+
+
+@pytest.fixture(scope="module", params=_EVERY_WRITER, ids=repr)
 def planned_once(request, spark, tmp_path_factory):
     return Planned(spark, tmp_path_factory.mktemp("planned"), request.param)
 

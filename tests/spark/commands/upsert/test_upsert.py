@@ -191,7 +191,7 @@ def test_small_manifests_are_merged(table, monkeypatch):
     assert len(table.catalog.load_table("db.t").inspect.manifests()) == 2
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.long)])
 def test_against_a_dictionary(table, seed):
     """Every snapshot is compared at the end, so that no later commit has harmed an earlier one."""
     rng, model, history = random.Random(seed), {}, {}
