@@ -11,7 +11,6 @@ from dv_spark.formats.iceberg.snapshot import IcebergSnapshot
 from dv_spark.formats.opening import find_table, open_snapshot
 from dv_spark.formats.spark_catalogs import SPARK_PREFIX, is_spark_catalog
 from dv_spark.formats.table_request import TableFormat, TableRequest
-from dv_spark.model.pending_change import Batch
 from dv_spark.model.snapshot import Snapshot
 from dv_spark.model.transaction import AbsentTable
 from dv_spark.storage import paths
@@ -55,15 +54,6 @@ def table_or_place_for_one(
             "Give its name with catalog=, or add a Hadoop catalog whose warehouse holds the folder."
         )
     return found
-
-
-def require_recordable(batch: Batch | None, snapshot: Snapshot) -> None:
-    """Iceberg keeps the id as text, and Delta as a long."""
-    if batch and not isinstance(snapshot, IcebergSnapshot) and abs(batch.batch_id) >= 1 << 63:
-        raise ConfigError(
-            f"batch_id is {batch.batch_id}, and a Delta table records only numbers below 2**63. "
-            "Count the batches in smaller steps."
-        )
 
 
 def _by_name_in_a_warehouse(request: TableRequest, folder: str) -> TableRequest | None:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from dv_spark.errors import CommitConflictError, DvError
 from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.files import FileSet
-from dv_spark.model.pending_change import Change
+from dv_spark.model.pending_change import Batch, Change
 from dv_spark.model.schema import Column, ColumnPath
 from dv_spark.model.schema_changes import SchemaChange
 
@@ -134,6 +134,9 @@ class Transaction(ABC):
     @abstractmethod
     def last_batch(self, app_id: str) -> int | None:
         """The id of the batch that an application committed last."""
+
+    def require_recordable(self, batch: Batch) -> None:  # noqa: B027
+        """Refuses an id that the format has no room for."""
 
     @abstractmethod
     def new_file_rules(self, partition_by: Sequence[str] | None = None) -> NewFileRules:

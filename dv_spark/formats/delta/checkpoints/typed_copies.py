@@ -1,6 +1,6 @@
 """Gives adds their `stats_parsed` and `partitionValues_parsed`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 
 import pyarrow as pa
@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from dv_spark.formats.delta.metadata.action_columns import child
 from dv_spark.formats.delta.metadata.parsed_stats import TRUSTED_FROM
+from dv_spark.formats.delta.metadata.schema import leaves
 from dv_spark.formats.delta.metadata.stats import cast_or_nulls, from_json
 from dv_spark.formats.delta.scan.partitions import parse_partition_values
 from dv_spark.model.column_kinds import FLOATS, INTEGERS, Kind
@@ -22,8 +23,11 @@ def typed_copies(
     adds: pa.Array, columns: Sequence[Column], indexed: int | None, time_zone: str
 ) -> dict[str, pa.Array]:
     """`indexed` is how many of the leading columns may have statistics."""
-    leaves = dict(islice(_leaves([c for c in columns if c.constant_key is None]), indexed))
-    copies = {"stats_parsed": _stats(child(adds, "stats"), leaves)}
+    measured = {
+        tuple(column.stored_names[0] for column in each.chain): each.leaf
+        for each in islice(leaves(columns), indexed)
+    }
+    copies = {"stats_parsed": _stats(child(adds, "stats"), measured)}
     texts = child(adds, "partitionValues")
     values: dict[_Path, pa.Array] = {
         (key,): parse_partition_values(pc.map_lookup(texts, key, "last"), column, time_zone)
@@ -35,25 +39,16 @@ def typed_copies(
     return copies
 
 
-def _leaves(columns: Sequence[Column], above: _Path = ()) -> Iterator[tuple[_Path, Column]]:
-    for column in columns:
-        path = (*above, column.stored_names[0])
-        if column.kind is Kind.STRUCT and not column.udt:
-            yield from _leaves(column.children, path)
-        else:
-            yield path, column
-
-
-def _stats(texts: pa.Array, leaves: Mapping[_Path, Column]) -> pa.Array:
+def _stats(texts: pa.Array, measured: Mapping[_Path, Column]) -> pa.Array:
     bounded = {
         (side, *path): column
         for side in ("minValues", "maxValues")
-        for path, column in leaves.items()
+        for path, column in measured.items()
         if column.kind in _BOUNDED
     }
     wanted: dict[_Path, pa.DataType] = {("numRecords",): pa.int64()}
     wanted |= {path: _written_type(column) for path, column in bounded.items()}
-    wanted |= {("nullCount", *path): pa.int64() for path in leaves}
+    wanted |= {("nullCount", *path): pa.int64() for path in measured}
     parsed = from_json(texts.cast(pa.large_string()), list(wanted.items()))
     found = dict(zip(wanted, parsed, strict=True))
     found |= {
@@ -85,9 +80,9 @@ def _bound(values: pa.Array, column: Column, lowest: pa.Array) -> pa.Array:
     return values
 
 
-def _nested(leaves: Mapping[_Path, pa.Array], is_null: pa.Array | None = None) -> pa.Array:
+def _nested(by_path: Mapping[_Path, pa.Array], is_null: pa.Array | None = None) -> pa.Array:
     below: dict[str, dict[_Path, pa.Array]] = {}
-    for path, values in leaves.items():
+    for path, values in by_path.items():
         below.setdefault(path[0], {})[path[1:]] = values
     fields = [inner[()] if () in inner else _nested(inner) for inner in below.values()]
     return pa.StructArray.from_arrays(fields, list(below), mask=is_null)

@@ -17,7 +17,8 @@ _MS_PER_DAY = 86_400_000
 _PER_MS = {"ms": 1, "us": 10**3, "ns": 10**6}
 # An earlier value may be in the legacy calendar.
 TRUSTED_FROM = date(1900, 1, 1)
-_TRUSTED_FROM_MS = (TRUSTED_FROM - date(1970, 1, 1)).days * _MS_PER_DAY
+TRUSTED_FROM_DAY = (TRUSTED_FROM - date(1970, 1, 1)).days
+_TRUSTED_FROM_MS = TRUSTED_FROM_DAY * _MS_PER_DAY
 _TRUSTED_UNTIL_MS = ((date.max - date(1970, 1, 1)).days + 1) * _MS_PER_DAY - 1
 
 

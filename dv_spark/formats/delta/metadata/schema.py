@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +12,8 @@ from dv_spark.formats.delta.metadata.shapes import MetadataAction, ProtocolActio
 from dv_spark.formats.delta.metadata.type_changes import is_readable_change
 from dv_spark.formats.failures import Damage
 from dv_spark.formats.metadata_limits import require_shallow, too_deep
-from dv_spark.model.column_kinds import primitive_type
-from dv_spark.model.schema import VARIANT_PARTS, Column, Derived
+from dv_spark.model.column_kinds import Kind, primitive_type
+from dv_spark.model.schema import VARIANT_PARTS, Column, Derived, Reference
 
 _CHAR_METADATA = "__CHAR_VARCHAR_TYPE_STRING"
 _BOUNDED_TEXT = re.compile(r"(var)?char\(\d+\)")
@@ -112,3 +112,12 @@ def _parse_type(name: str, kind: Any, mapped: bool) -> Column:
             "Upgrade dv_spark, or read the table with delta-spark."
         )
     return Column(name, kind.replace(", ", ","))
+
+
+def leaves(columns: Sequence[Column], above: tuple[Column, ...] = ()) -> Iterator[Reference]:
+    """What statistics count as columns: no partition column, and for a struct its fields."""
+    for column in (each for each in columns if each.constant_key is None):
+        if column.kind is Kind.STRUCT and not column.udt:
+            yield from leaves(column.children, (*above, column))
+        else:
+            yield Reference((*above, column))

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dv_spark.formats.delta.metadata.action_columns import child, parse_json_lines
+from dv_spark.formats.delta.metadata.parsed_stats import TRUSTED_FROM_DAY
 from dv_spark.model import times
 from dv_spark.model.bounds import Bounds
 from dv_spark.model.column_kinds import Kind
@@ -28,8 +29,7 @@ _INEXACT_TAIL = "(?s)[\x7f\U0010ffff?]*(\ufffd.*)?$"
 _FLOAT_SLACK = 1e-6
 # Covers a decimal that was written, or is compared here, as a double.
 _DECIMAL_SLACK = 1e-13
-# Earlier bounds may be in another calendar, or have lost the seconds of their zone offset.
-_TRUSTED_FROM_DAY = -25_567  # 1900-01-01
+# Earlier bounds may have lost the seconds of their zone offset.
 _WHOLE_MINUTE_ZONES_FROM = 1096 * times.MICROS_PER_DAY  # 1973-01-01
 _LEADING_COUNT = r'^\{ *"numRecords" *: *(?P<n>\d{1,18}) *[,}]'
 
@@ -195,7 +195,7 @@ def _widen_times(kind: pa.DataType, lower: pa.Array, upper: pa.Array) -> tuple[p
     is_date = pa.types.is_date(kind)
     number = pa.int32() if is_date else pa.int64()
     low, high = lower.view(number), upper.view(number)
-    trusted_from = pa.scalar(_TRUSTED_FROM_DAY * (1 if is_date else times.MICROS_PER_DAY), number)
+    trusted_from = pa.scalar(TRUSTED_FROM_DAY * (1 if is_date else times.MICROS_PER_DAY), number)
     if not is_date:
         minute = 60_000_000
         low = pc.subtract(low, pc.if_else(pc.less(low, _WHOLE_MINUTE_ZONES_FROM), minute, 0))

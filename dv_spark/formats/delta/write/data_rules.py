@@ -1,15 +1,16 @@
 """What a Delta table asks of the data files that are added to it."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from dv_spark.errors import ConfigError
 from dv_spark.formats.delta.metadata.newest_actions import NewestActions
 from dv_spark.formats.delta.metadata.protocol import is_set
+from dv_spark.formats.delta.metadata.schema import leaves
 from dv_spark.formats.delta.write.definition import Definition
 from dv_spark.formats.delta.write.row_tracking import row_id_columns
 from dv_spark.model.column_kinds import Kind
-from dv_spark.model.schema import Column, ColumnPath, Reference
+from dv_spark.model.schema import ColumnPath, Reference
 from dv_spark.model.transaction import Intent, NewFileRules, Operation
 
 SIZE = r"\s*([1-9]\d{0,17})\s*([kmgt]?)b?\s*"
@@ -58,15 +59,6 @@ def require_partitions(table: Definition, partition_by: Sequence[str]) -> None:
         raise ConfigError(f"{table.root!r} has other partitions than partition_by. Leave it out.")
 
 
-def leaves(columns: Sequence[Column], above: tuple[Column, ...] = ()) -> Iterator[Reference]:
-    """What statistics count as columns: all but structs, which stand for their fields."""
-    for column in columns:
-        if column.kind is Kind.STRUCT and not column.udt:
-            yield from leaves(column.children, (*above, column))
-        else:
-            yield Reference((*above, column))
-
-
 class _Settings:
     def __init__(self, table: Definition, session: Mapping[str, str]) -> None:
         self._table, self._session = table, session
@@ -93,7 +85,7 @@ def _omitted(table: Definition) -> frozenset[str]:
 
 
 def _measured(table: Definition, settings: _Settings, log: NewestActions) -> list[Reference]:
-    stored = list(leaves([column for column in table.columns if column.constant_key is None]))
+    stored = list(leaves(table.columns))
     if (listed := table.properties.get("delta.dataSkippingStatsColumns")) is not None:
         named = [_folded(_parts(text)) for text in re.findall(_PATH, listed)]
         chosen = [r for r in stored if any(_folded(r.path)[: len(n)] == n for n in named)]

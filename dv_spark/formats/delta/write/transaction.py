@@ -10,10 +10,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from dv_spark.errors import DvError, MissingFileError, UnsupportedTableError
+from dv_spark.errors import ConfigError, DvError, MissingFileError, UnsupportedTableError
 from dv_spark.formats.delta.checkpoints.schedule import after_commit
 from dv_spark.formats.delta.metadata.actions import LogFile, reading
 from dv_spark.formats.delta.metadata.newest_actions import NewestActions
+from dv_spark.formats.delta.metadata.schema import leaves
 from dv_spark.formats.delta.metadata.shapes import FileAction, Line
 from dv_spark.formats.delta.write import data_rules, evolution
 from dv_spark.formats.delta.write.commit_info import described
@@ -29,7 +30,7 @@ from dv_spark.formats.delta.write.writer_protocol import enabling_actions, requi
 from dv_spark.formats.optimistic_commit import MOST_ROUNDS, OptimisticTransaction
 from dv_spark.model.column_kinds import Kind
 from dv_spark.model.files import FileSet
-from dv_spark.model.pending_change import Deletion, NewFile
+from dv_spark.model.pending_change import Batch, Deletion, NewFile
 from dv_spark.model.schema import Column, ColumnPath
 from dv_spark.model.schema_changes import SchemaChange
 from dv_spark.model.transaction import (
@@ -111,6 +112,13 @@ class DeltaTransaction(OptimisticTransaction):
                 return None
             return int(found["version"])
 
+    def require_recordable(self, batch: Batch) -> None:
+        if abs(batch.batch_id) >= 1 << 63:
+            raise ConfigError(
+                f"batch_id is {batch.batch_id}, and a Delta table records only numbers below "
+                "2**63. Count the batches in smaller steps."
+            )
+
     def new_file_rules(self, partition_by: Sequence[str] | None = None) -> NewFileRules:
         if partition_by is not None:
             data_rules.require_partitions(self._table, partition_by)
@@ -187,7 +195,7 @@ class DeltaTransaction(OptimisticTransaction):
         if table.has_change_feed and is_update and not change.change_data:
             raise DvError(f"An update of {table.root!r} came without rows for its change feed.")
         keys = [column.stored_names[0] for column in table.partition_columns]
-        fields = list(data_rules.leaves([c for c in table.columns if c.constant_key is None]))
+        fields = list(leaves(table.columns))
 
         def named(file: NewFile) -> dict[str, object]:
             if file.beside is None:

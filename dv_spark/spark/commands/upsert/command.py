@@ -7,7 +7,7 @@ from dataclasses import replace
 from pyspark.sql import DataFrame, SparkSession
 
 from dv_spark.formats.table_request import TableRequest
-from dv_spark.formats.write_target import require_recordable, table_or_place_for_one
+from dv_spark.formats.write_target import table_or_place_for_one
 from dv_spark.model.pending_change import Change
 from dv_spark.model.schema import Column
 from dv_spark.model.schema_changes import changes_to_hold
@@ -60,7 +60,8 @@ class _Attempts:
                 return transaction, Change()
             if job.merge_schema:
                 self._merge_schema(transaction)
-        require_recordable(job.batch, transaction.snapshot)
+        if job.batch:
+            transaction.require_recordable(job.batch)
         changes, change = self._evaluated(transaction), Change()
         if changes.count:
             change = Planner(self._spark, self.conf, transaction, job).change(changes)
