@@ -23,7 +23,7 @@ WRITING = {
 
 
 # delta-spark takes about a second for each statement.
-LONG = {("delta", part) for part in ("queries", "schemas", "caches", "streams")}
+LONG = {("delta", part) for part in ("queries", "writes", "schemas", "caches", "streams")}
 
 
 def cases(parts):
