@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+from dv_spark.api.history import history_of
 from dv_spark.api.plan import Plan
+from dv_spark.formats.opening import open_snapshot
 from dv_spark.formats.table_request import TableRequest
 from dv_spark.model.user_filters import Filters
 from dv_spark.options import Settings
@@ -15,6 +17,7 @@ from dv_spark.planning.query import Query
 from dv_spark.planning.table_view import open_table
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from pyiceberg.catalog import Catalog
 
     from dv_spark.spark.commands.verify import Report
@@ -91,3 +94,21 @@ def plan(
         table, version, timestamp, columns, filters, storage_options, catalog, relocate, time_zone
     )
     return Plan(Query.of(open_table(request), Settings()))
+
+
+def history(
+    table: str | os.PathLike[str],
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+    catalog: Catalog | str | None = None,
+    relocate: bool = False,
+) -> pa.Table:
+    """The table's commits, newest first. It needs no Spark, and reads only metadata.
+
+    The columns are `version`, `timestamp`, `operation`, `rows_added`, `rows_deleted`,
+    `vectors_added` and `vectors_retired`. A count is null where the metadata does not tell.
+    An updated row is both deleted and added. So is a row that was only copied to a new file,
+    unless its writer has counted those, or the commit is a compaction.
+    """
+    request = TableRequest(table, None, None, None, None, storage_options, catalog, relocate)
+    return history_of(open_snapshot(request))

@@ -15,6 +15,7 @@ from dv_spark.model.delete_files import DeleteKind, DeleteRules
 from dv_spark.model.files import FileSet, origins_of
 from dv_spark.model.predicates import TRUE, AllOf, Predicate
 from dv_spark.model.schema import Column, Matching, Reference
+from dv_spark.model.tallies import Tally
 from dv_spark.model.transaction import Intent, Transaction
 from dv_spark.storage.store import Store
 
@@ -133,6 +134,10 @@ class Snapshot(ABC):
     @abstractmethod
     def commits(self) -> Iterator[Commit]:
         """Those that led here, newest first, as far back as the table has kept them."""
+
+    @abstractmethod
+    def tallies(self) -> Sequence[tuple[Commit, Tally]]:
+        """Each of `commits`, with what it changed. This reads far more of the metadata."""
 
     @abstractmethod
     def begin(self, intent: Intent) -> Transaction:

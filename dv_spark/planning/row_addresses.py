@@ -1,7 +1,7 @@
 """A snapshot whose rows tell their file's number and their position. A path would be far longer."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,6 +11,7 @@ from dv_spark.model.files import as_constants, constant_column
 from dv_spark.model.predicates import TRUE, Predicate
 from dv_spark.model.schema import Column, Derived
 from dv_spark.model.snapshot import Commit, Protocol, Snapshot
+from dv_spark.model.tallies import Tally
 from dv_spark.model.transaction import Intent, Transaction
 
 
@@ -49,6 +50,9 @@ class NumberedSnapshot(Snapshot):
 
     def commits(self) -> Iterator[Commit]:
         return self._snapshot.commits()
+
+    def tallies(self) -> Sequence[tuple[Commit, Tally]]:
+        return self._snapshot.tallies()
 
     def begin(self, intent: Intent) -> Transaction:
         return self._snapshot.begin(intent)

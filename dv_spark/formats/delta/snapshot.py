@@ -19,6 +19,7 @@ from dv_spark.formats.delta.metadata.protocol import ColumnMapping, column_mappi
 from dv_spark.formats.delta.metadata.replay import Replay
 from dv_spark.formats.delta.metadata.schema import metadata_column, table_columns
 from dv_spark.formats.delta.metadata.shapes import FileAction
+from dv_spark.formats.delta.metadata.tallies import tallies_up_to
 from dv_spark.formats.delta.scan.picking import FilePicker, Partitioning, files_of
 from dv_spark.formats.delta.write.transaction import DeltaTransaction
 from dv_spark.formats.failures import blaming
@@ -34,6 +35,7 @@ from dv_spark.model.predicates import (
 )
 from dv_spark.model.schema import Matching, Reference
 from dv_spark.model.snapshot import Commit, Protocol, Snapshot
+from dv_spark.model.tallies import Tally
 from dv_spark.model.transaction import Intent, Transaction
 
 
@@ -141,6 +143,9 @@ class DeltaSnapshot(Snapshot):
 
     def commits(self) -> Iterator[Commit]:
         return commits_up_to(Log(self.store, self.location), self.version, self.properties)
+
+    def tallies(self) -> Sequence[tuple[Commit, Tally]]:
+        return tallies_up_to(Log(self.store, self.location), self.version, self.properties)
 
     def begin(self, intent: Intent) -> Transaction:
         return DeltaTransaction(self, intent)

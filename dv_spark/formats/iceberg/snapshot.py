@@ -43,6 +43,7 @@ from dv_spark.formats.iceberg.scan.pruning import (
     statistics_field,
     telling_fields,
 )
+from dv_spark.formats.iceberg.tallies import Tallies
 from dv_spark.formats.iceberg.write.transaction import IcebergTransaction
 from dv_spark.model.bounds import Bounds
 from dv_spark.model.delete_files import DeleteKind, DeleteRules
@@ -50,6 +51,7 @@ from dv_spark.model.files import FileSet, as_constants, constant_column
 from dv_spark.model.predicates import Predicate
 from dv_spark.model.schema import Matching, Reference
 from dv_spark.model.snapshot import Commit, Protocol, Snapshot
+from dv_spark.model.tallies import Tally
 from dv_spark.model.transaction import Intent, Transaction
 from dv_spark.storage.store import Store
 
@@ -128,6 +130,10 @@ class IcebergSnapshot(Snapshot):
     def commits(self) -> Iterator[Commit]:
         with reading(self.metadata.path):
             return iter(list(map(_commit, self.metadata.ancestry(self.version))))
+
+    def tallies(self) -> Sequence[tuple[Commit, Tally]]:
+        tallies = Tallies(self.store, self.metadata, self.locator, self._read)
+        return list(zip(self.commits(), tallies.up_to(self.version), strict=True))
 
     def begin(self, intent: Intent) -> Transaction:
         return IcebergTransaction(self, intent)

@@ -6,7 +6,7 @@ from functools import cache, partial
 from itertools import takewhile
 
 from dv_spark.errors import ConfigError, UnsupportedTableError
-from dv_spark.formats.delta.metadata.actions import read_log_files, reading
+from dv_spark.formats.delta.metadata.actions import LogFile, read_log_files, reading
 from dv_spark.formats.delta.metadata.log import Log
 from dv_spark.model.snapshot import Commit
 from dv_spark.model.times import format_millis
@@ -14,8 +14,18 @@ from dv_spark.model.times import format_millis
 
 def commits_up_to(log: Log, version: int, properties: Mapping[str, str]) -> Iterator[Commit]:
     """Newest first, down to the first gap in the log."""
-    versions = list(takewhile(log.commits.__contains__, range(version, -1, -1)))
-    file_times = _file_times(log, versions[::-1])
+    return (commit for commit, _ in read_commits(log, kept_versions(log, version), properties))
+
+
+def kept_versions(log: Log, version: int) -> list[int]:
+    return list(takewhile(log.commits.__contains__, range(version, -1, -1)))
+
+
+def read_commits(
+    log: Log, versions: list[int], properties: Mapping[str, str]
+) -> Iterator[tuple[Commit, LogFile]]:
+    """Those of `kept_versions`, in either order."""
+    file_times = _file_times(log, sorted(versions))
     dated_from = _first_with_in_commit_time(properties)
     sizes = {log.path(file): file.size for file in map(log.commits.__getitem__, versions)}
     for number, file in zip(versions, read_log_files(log.store, sizes), strict=True):
@@ -23,7 +33,7 @@ def commits_up_to(log: Log, version: int, properties: Mapping[str, str]) -> Iter
             info = file.commit_info
             is_dated = dated_from is not None and number >= dated_from
             timestamp_ms = int(info["inCommitTimestamp"]) if is_dated else file_times[number]
-        yield Commit(number, timestamp_ms, info.get("operation") or "")
+        yield Commit(number, timestamp_ms, info.get("operation") or ""), file
 
 
 def version_at(log: Log, latest_properties: Mapping[str, str], timestamp_ms: int) -> int:

@@ -65,6 +65,8 @@ class DomainMetadata(TypedDict, total=False):
 
 class CommitInfo(TypedDict, total=False):
     operation: str | None
+    operationParameters: Mapping[str, object] | None
+    operationMetrics: Mapping[str, object] | None
     timestamp: int | None
     inCommitTimestamp: int
     isBlindAppend: bool | None
