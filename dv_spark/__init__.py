@@ -18,7 +18,7 @@ from dv_spark.vectors.descriptor import DvDescriptor
 
 if TYPE_CHECKING:
     from dv_spark.api.plan import FileScan, Plan
-    from dv_spark.api.reading import history, install, plan, read, verify
+    from dv_spark.api.reading import changes, history, install, plan, read, verify
     from dv_spark.api.writing import delete, migrate, purge, upsert
 
 __all__ = [
@@ -31,6 +31,7 @@ __all__ = [
     "MissingFileError",
     "Plan",
     "UnsupportedTableError",
+    "changes",
     "delete",
     "history",
     "install",
@@ -45,7 +46,9 @@ __all__ = [
 # Every new worker imports this package, and needs neither the table formats nor the writers.
 _IMPORTED_WHEN_USED = {
     **dict.fromkeys(("FileScan", "Plan"), "dv_spark.api.plan"),
-    **dict.fromkeys(("history", "install", "plan", "read", "verify"), "dv_spark.api.reading"),
+    **dict.fromkeys(
+        ("changes", "history", "install", "plan", "read", "verify"), "dv_spark.api.reading"
+    ),
     **dict.fromkeys(("delete", "migrate", "purge", "upsert"), "dv_spark.api.writing"),
 }
 

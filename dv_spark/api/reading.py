@@ -45,6 +45,29 @@ def read(
     return read_table(spark, request)
 
 
+def changes(
+    spark: SparkSession,
+    table: str | os.PathLike[str],
+    since: int | str | datetime | None = None,
+    until: int | str | datetime | None = None,
+    keys: Sequence[str] | None = None,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+    catalog: Catalog | str | None = None,
+    relocate: bool = False,
+) -> DataFrame:
+    """The rows that each commit after `since` inserted and deleted, up to and including `until`.
+
+    With `keys`, a delete and an insert of one key in one commit are the two images of an update.
+    """
+    from dv_spark.spark.commands.changes.command import read_changes
+
+    request = TableRequest(
+        table, storage_options=storage_options, catalog=catalog, relocate=relocate
+    )
+    return read_changes(spark, request, since, until, keys)
+
+
 def install(spark: SparkSession) -> None:
     """Enables `spark.read.format("dv")` and ``SELECT ... FROM dv.`path` `` in this session.
 

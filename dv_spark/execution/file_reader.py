@@ -5,8 +5,7 @@ from functools import partial
 
 from pyroaring import BitMap64
 
-from dv_spark.execution.deletes.delete_loader import DeleteLoader, KeyDeletes
-from dv_spark.execution.deletes.vector_loader import PendingVector
+from dv_spark.execution.deletes.selection import PendingSelection, Selection
 from dv_spark.execution.masked_rows import MaskedRows
 from dv_spark.execution.metrics import Metrics
 from dv_spark.execution.parquet.bloom_filters import is_ruled_out
@@ -33,31 +32,26 @@ class FileReader:
         file: FileEntry,
         spec: ScanSpec,
         metrics: Metrics,
-        vector: PendingVector | None = None,
-        delete_files: DeleteLoader | None = None,
+        selection: PendingSelection | None = None,
         tail: TailGuess | None = None,
     ) -> None:
         self.file, self.spec, self.metrics = file, spec, metrics
         self.source = ParquetSource(spec.store, file.path, file.size, metrics, tail or TailGuess())
-        self.cost = self.source.cost + (file.dv.size if file.dv else 0)
-        self._vector, self._delete_files = vector, delete_files
+        self.cost = self.source.cost + file.vector_bytes
+        self._selection = selection
 
     def start(self) -> None:
-        if self._vector:
-            self._vector.start()
+        if self._selection:
+            self._selection.start()
         self.source.start()
 
     def cancel(self) -> None:
-        if self._vector:
-            self._vector.cancel()
+        if self._selection:
+            self._selection.cancel()
         self.source.cancel()
 
-    def load_deletes(self, num_rows: int) -> None:
-        self.deleted = self._vector.load(num_rows) if self._vector else BitMap64()
-        self._key_deletes: list[KeyDeletes] = []
-        if self._delete_files and self.file.scopes:
-            positions, self._key_deletes = self._delete_files.load(self.file, num_rows)
-            self.deleted = self.deleted | positions
+    def load_selection(self, num_rows: int) -> Selection:
+        return self._selection.load(num_rows) if self._selection else Selection(BitMap64())
 
     def row_groups(self) -> Iterator[RowGroupReader]:
         """The row groups that may have wanted rows. The vector is checked before the first."""
@@ -69,15 +63,13 @@ class FileReader:
         for recorded in (file.num_rows, metadata.num_rows):
             if recorded not in (None, total):
                 raise source.damaged(f"expected {recorded} rows, found {total}")
-        self.load_deletes(total)
+        selection = self.load_selection(total)
         self.metrics.files_read += file.first_part == 0 and not spec.reads_deletes
         if not total:
             return
 
         projection = Projection(source, spec, file)
-        selector = RowSelector(
-            file, spec, projection, self.deleted, self._key_deletes, self.metrics
-        )
+        selector = RowSelector(file, spec, projection, selection, self.metrics)
         wanted = may_match(
             spec.predicate, len(lengths), partial(row_group_bounds, source.footer, projection)
         )
@@ -87,9 +79,9 @@ class FileReader:
             first, last = own = self._own_rows(start, length, total)
             if first >= last:
                 continue
-            deleted = self.deleted.range_cardinality(start + first, start + last)
-            self.metrics.rows_deleted += deleted
-            may_have_rows = wanted[index] and deleted < last - first
+            dropped = selection.dropped.range_cardinality(start + first, start + last)
+            self.metrics.rows_deleted += 0 if file.only_deleted_by else dropped
+            may_have_rows = wanted[index] and dropped < last - first
             if may_have_rows and (fetch := self._planned(index, projection, selector)):
                 yield RowGroupReader(fetch, start, own, selector, spec, self.metrics, self.cost)
             else:

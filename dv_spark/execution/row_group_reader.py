@@ -50,7 +50,7 @@ class RowGroupReader:
         ranges = [rows for rows in clipped if rows.start < rows.end]
         self._metrics.row_groups_skipped += not ranges
         if self._spec.settings.push_late_decoding:
-            ranges = without_deleted_runs(ranges, selector.deleted, self._first_row)
+            ranges = without_deleted_runs(ranges, selector.dropped, self._first_row)
         early, late = self._decoders(stored)
         for start, end in ranges:
             while start < end:

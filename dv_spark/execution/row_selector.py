@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from pyroaring import BitMap64
 
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.execution.deletes.delete_loader import KeyDeletes
+from dv_spark.execution.deletes.key_index import KeyIndex
 from dv_spark.execution.deletes.masks import live_mask
+from dv_spark.execution.deletes.selection import Selection
 from dv_spark.execution.masked_rows import MaskedRows
 from dv_spark.execution.metrics import Metrics
 from dv_spark.execution.parquet.decoder import side_by_side
-from dv_spark.execution.parquet.projection import Projection
+from dv_spark.execution.parquet.projection import Getter, Projection
 from dv_spark.model.files import FileEntry
 from dv_spark.model.predicates import Mask, evaluate, references
 from dv_spark.model.value_lists import from_numbers
@@ -21,6 +23,8 @@ from dv_spark.planning.spec import ScanSpec
 
 # With no more survivors than this share, copying them costs less than converting the others.
 SPARSE = 1 / 8
+
+_Keys = list[tuple[list[Getter], KeyIndex]]
 
 
 class RowSelector:
@@ -35,59 +39,68 @@ class RowSelector:
         file: FileEntry,
         spec: ScanSpec,
         projection: Projection,
-        deleted: BitMap64,
-        key_deletes: Sequence[KeyDeletes],
+        selection: Selection,
         metrics: Metrics,
     ) -> None:
         self._file, self._predicate, self._metrics = file, spec.predicate, metrics
-        self.deleted = deleted
+        self.dropped, self._required = selection.dropped, selection.required
         self._inputs = {
             reference: projection.reference_getter(reference, lean=True)
             for reference in references(spec.predicate)
         }
-        self._keys = [
-            ([projection.reference_getter(key) for key in keys], index)
-            for keys, index in key_deletes
-        ]
+        self._keys = _bound(selection.by_key, projection)
+        self._required_keys = _bound(self._required.by_key if self._required else (), projection)
         deciding = set(projection.leaves)
         self._outputs = [projection.getter(column, spec.lean) for column in spec.columns]
         self._needs_positions = projection.needs_positions
         self.coded_leaves = projection.coded_leaves if spec.settings.push_dictionaries else set()
         fields = projection.fields()
         # Equality deletes alone seldom leave a page without survivors.
-        is_split = spec.settings.push_late_decoding and bool(spec.predicate.terms)
+        is_selective = bool(spec.predicate.terms or self._required)
+        is_split = spec.settings.push_late_decoding and is_selective
         self.early = [f for f in fields if not is_split or not deciding.isdisjoint(f)]
         self.late = [f for f in fields if is_split and deciding.isdisjoint(f)]
 
     def survivors(self, batch: pa.RecordBatch | None, first_row: int, length: int) -> Mask | None:
         """None stands for all rows."""
-        deleted = self.deleted.range_cardinality(first_row, first_row + length)
-        keep = live_mask(self.deleted, first_row, length) if deleted else None
-        if deleted == length or not (self._keys or self._predicate.terms):
+        dropped = self.dropped.range_cardinality(first_row, first_row + length)
+        keep = live_mask(self.dropped, first_row, length) if dropped else None
+        if dropped == length or not (self._keys or self._required or self._predicate.terms):
             return keep
         batch = self._numbered(batch, first_row, length)
         try:
-            keep, deleted = self._narrowed(batch, length, keep, eagerly=False)
+            keep, deleted = self._narrowed(batch, first_row, length, keep, eagerly=False)
         except UnsupportedTableError:
-            keep, deleted = self._narrowed(batch, length, keep, eagerly=True)
+            keep, deleted = self._narrowed(batch, first_row, length, keep, eagerly=True)
         self._metrics.rows_deleted += deleted
         return keep
 
     def _narrowed(
-        self, batch: pa.RecordBatch | None, length: int, keep: Mask | None, eagerly: bool
+        self,
+        batch: pa.RecordBatch | None,
+        first_row: int,
+        length: int,
+        keep: Mask | None,
+        eagerly: bool,
     ) -> tuple[Mask | None, int]:
         """The survivors, and how many rows were deleted by key."""
         before = length if keep is None or not self._keys else int(np.count_nonzero(keep))
         if self._keys:
-            keep = _passing(self._lacks_deleted_key, batch, length, keep, eagerly)
+            keep = _passing(partial(self._lacks_keys, self._keys), batch, length, keep, eagerly)
         after = length if keep is None or not self._keys else int(np.count_nonzero(keep))
+        if self._required:
+            stays = live_mask(self._required.positions, first_row, length)
+            stays = stays if keep is None else stays & keep
+            test = partial(self._lacks_keys, self._required_keys)
+            goes = ~_passing(test, batch, length, stays, eagerly)
+            keep = goes if keep is None else keep & goes
         if self._predicate.terms:
             keep = _passing(self._matches, batch, length, keep, eagerly)
         return keep, before - after
 
-    def _lacks_deleted_key(self, batch: pa.RecordBatch | None, length: int) -> Mask:
+    def _lacks_keys(self, deleted: _Keys, batch: pa.RecordBatch | None, length: int) -> Mask:
         keep = np.ones(length, np.bool_)
-        for getters, index in self._keys:
+        for getters, index in deleted:
             keys = [get(batch, length) for get in getters]
             keep &= ~index.deleted(keys, self._file.sequence_number)
         return keep
@@ -123,6 +136,10 @@ class RowSelector:
             return batch
         positions = pa.record_batch([np.arange(first_row, first_row + length)], [""])
         return positions if batch is None else side_by_side([batch, positions])
+
+
+def _bound(deletes: Sequence[KeyDeletes], projection: Projection) -> _Keys:
+    return [([projection.reference_getter(key) for key in keys], index) for keys, index in deletes]
 
 
 def _passing(

@@ -11,6 +11,7 @@ import pyarrow as pa
 from pyroaring import BitMap64
 
 from dv_spark.execution.deletes.delete_loader import DeleteLoader
+from dv_spark.execution.deletes.selection import PendingDeletes, PendingSelection, compared_state
 from dv_spark.execution.deletes.vector_loader import plan_vectors
 from dv_spark.execution.file_reader import FileReader
 from dv_spark.execution.lookahead import look_ahead
@@ -66,8 +67,7 @@ def load_positions(spec: ScanSpec, file: FileEntry, counting: bool = False) -> F
     num_rows = file.num_rows
     if counting or (num_rows is None and file.dv is not None):
         num_rows = count_rows(spec.store, file.path, file.size)
-    reader.load_deletes(num_rows or 0)
-    return FileDeletes(reader.deleted.copy(), num_rows or 0)
+    return FileDeletes(reader.load_selection(num_rows or 0).dropped.copy(), num_rows or 0)
 
 
 def _file_readers(
@@ -75,12 +75,17 @@ def _file_readers(
 ) -> Iterator[FileReader]:
     cache, tail = process_cache(spec.settings.cache_bytes), TailGuess()
     for group in sharing_groups(files, spec.settings.prefetch_bytes // 4):
-        vectors = plan_vectors(group, spec.store, cache, metrics)[::-1]
-        delete_files = DeleteLoader(
-            group, spec, cache, metrics, partial(FileReader, metrics=metrics)
+        others = list(map(compared_state, group))
+        states = [state for pair in zip(group, others, strict=True) for state in pair if state]
+        vectors = plan_vectors(states, spec.store, cache, metrics)[::-1]
+        own_files, other_files = (
+            DeleteLoader(served, spec, cache, metrics, partial(FileReader, metrics=metrics))
+            for served in (group, list(filter(None, others)))
         )
-        for file in group:
-            yield FileReader(file, spec, metrics, vectors.pop(), delete_files, tail)
+        for file, other in zip(group, others, strict=True):
+            own = PendingDeletes(file, vectors.pop(), own_files)
+            compared = PendingDeletes(other, vectors.pop(), other_files) if other else None
+            yield FileReader(file, spec, metrics, PendingSelection(own, compared), tail)
 
 
 def sharing_groups(files: Iterable[FileEntry], budget: int) -> Iterator[list[FileEntry]]:
@@ -89,7 +94,7 @@ def sharing_groups(files: Iterable[FileEntry], budget: int) -> Iterator[list[Fil
     size = 0
     for file in files:
         group.append(file)
-        size += file.dv.size if file.dv else 0
+        size += file.vector_bytes
         if size >= budget or len(group) == _MOST_FILES_SHARING_REQUESTS:
             yield group
             group, size = [], 0

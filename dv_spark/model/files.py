@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -45,6 +45,9 @@ _TYPES = {**dict(zip(FILE_SCHEMA.names, FILE_SCHEMA.types, strict=True)), **_OPT
 # Further columns, one per constant key, hold struct<value>: null where the file has no constant.
 _CONSTANT_PREFIX = "constant:"
 _DESCRIPTOR_COLUMNS = ("dv_path", "dv_offset", "dv_size", "dv_cardinality", "dv_inline")
+# A change read has the columns of deletes once more, for `FileEntry.only_deleted_by`.
+_OTHER = "other_"
+_TYPES |= {_OTHER + name: _TYPES[name] for name in (*_DESCRIPTOR_COLUMNS, *SCOPES)}
 _ROWS_AT_ONCE = 1024
 
 Numbers = Sequence[int] | np.ndarray
@@ -64,6 +67,11 @@ def origins_of(locations: pa.ChunkedArray) -> frozenset[str]:
     return frozenset(origins.unique().to_pylist())
 
 
+class Deletes(NamedTuple):
+    dv: DvDescriptor | None
+    scopes: tuple[Scope, ...]
+
+
 @dataclass(frozen=True)
 class FileEntry:
     """One data file, or some of the `parts` equal shares of its rows."""
@@ -81,6 +89,13 @@ class FileEntry:
     sequence_number: int = 0
     first_row_id: int | None = None
     scopes: tuple[Scope, ...] = ()
+    # For a change read, its deletes in another snapshot. Of its live rows, only those are wanted.
+    only_deleted_by: Deletes | None = None
+
+    @property
+    def vector_bytes(self) -> int:
+        other = self.only_deleted_by
+        return sum(dv.size for dv in (self.dv, other.dv if other else None) if dv)
 
 
 class FileSet:
@@ -94,6 +109,8 @@ class FileSet:
             raise TypeError(f"These are not the columns of a FileSet: {own}")
         self.table = table
         self._scopes = [name for name in SCOPES if name in own]
+        self._other_scopes = [_OTHER + name for name in SCOPES if _OTHER + name in own]
+        self._is_paired = _OTHER + "dv_size" in own
 
     def __len__(self) -> int:
         return len(self.table)
@@ -102,15 +119,19 @@ class FileSet:
         names = [name for name in self.table.schema.names if name.startswith(_CONSTANT_PREFIX)]
         for chunk in self.table.to_batches():
             scopes = [_scopes(chunk[name]) for name in self._scopes]
+            other_scopes = [_scopes(chunk[name]) for name in self._other_scopes]
             constants = {name.removeprefix(_CONSTANT_PREFIX): chunk[name] for name in names}
-            for index, row in enumerate(_rows(chunk.drop_columns(names + self._scopes))):
-                dv = DvDescriptor(*(row.pop(name) for name in _DESCRIPTOR_COLUMNS))
+            plain = chunk.drop_columns(names + self._scopes + self._other_scopes)
+            for index, row in enumerate(_rows(plain)):
+                own = _next_deletes(row, "", scopes)
+                other = _next_deletes(row, _OTHER, other_scopes) if self._is_paired else None
                 yield FileEntry(
-                    dv=None if dv.size is None else dv,
+                    dv=own.dv,
                     constants={
                         k: held[index][0] for k, held in constants.items() if held[index].is_valid
                     },
-                    scopes=tuple(filter(None, [next(column) for column in scopes])),
+                    scopes=own.scopes,
+                    only_deleted_by=other if other and any(other) else None,
                     **row,
                 )
 
@@ -141,17 +162,26 @@ class FileSet:
         """Each file's count of live rows, or null where only reading it can tell."""
         live = pc.subtract(self.stored_rows, self.vector_cardinalities)
         possible = pc.and_(pc.greater_equal(live, 0), pc.less_equal(live, self.stored_rows))
-        for name in self._scopes:
+        for name in self._scopes + self._other_scopes + [_OTHER + "dv_size"] * self._is_paired:
             possible = pc.and_(possible, self.table[name].is_null())
         return pc.if_else(possible, live, None).combine_chunks()
 
     def has_deletes(self, kinds: Collection[DeleteKind]) -> Mask:
-        """Which files have deletes of one of these kinds."""
-        names = [name for name in self._scopes if SCOPES[name] in kinds]
+        """Which files have deletes of one of these kinds, if only in the other snapshot."""
+        kind_of = {**SCOPES, "dv_size": DeleteKind.VECTOR}
         found = np.zeros(len(self), np.bool_)
-        for name in names + ["dv_size"] * (DeleteKind.VECTOR in kinds):
-            found |= np.asarray(self.table[name].is_valid())
+        for name in self.table.schema.names:
+            if kind_of.get(name.removeprefix(_OTHER)) in kinds:
+                found |= np.asarray(self.table[name].is_valid())
         return found
+
+    def delete_paths(self) -> Iterator[tuple[int, str]]:
+        """The files that hold the deletes, each with the last row that needs it."""
+        for name in ["dv_path"] + [_OTHER + "dv_path"] * self._is_paired:
+            yield from _last_rows(self.table[name].combine_chunks().dictionary_encode())
+        for name in self._scopes + self._other_scopes:
+            for row, encoded in _last_rows(self.table[name].combine_chunks()):
+                yield from ((row, file.path) for file in Scope(encoded).files)
 
     def constants(self, key: str | None) -> pa.Array | None:
         """A column's value in each file, if every one of the files has it as a constant."""
@@ -180,6 +210,34 @@ class FileSet:
     def slice(self, start: int, length: int) -> "FileSet":
         return FileSet(self.table.slice(start, length))
 
+    def has_same_deletes(self, own: Numbers, others: Numbers) -> Mask:
+        """Compares the deletes of these rows with those of as many others."""
+        same = np.ones(len(own), np.bool_)
+        for name in (*_DESCRIPTOR_COLUMNS, *self._scopes):
+            coded = self.table.select([name]).unify_dictionaries()[0].combine_chunks()
+            codes = np.asarray(coded.dictionary_encode().indices.fill_null(-1))
+            same &= codes[own] == codes[others]
+        return same
+
+    def take_pairs(self, own: Numbers, others: Numbers) -> "FileSet":
+        """Each of these rows, `only_deleted_by` the deletes of another. -1 stands for none."""
+        table, numbers = self.take(own).table, np.asarray(others, np.int64)
+        chosen = pa.array(numbers, mask=numbers < 0)
+        for name in (*_DESCRIPTOR_COLUMNS, *self._scopes):
+            table = table.append_column(_OTHER + name, self.table[name].take(chosen))
+        return FileSet(table)
+
+    def with_constants(self, key: str, values: pa.Array) -> "FileSet":
+        """A file for which the value is null has no constant."""
+        wrapped = pc.if_else(values.is_valid(), as_constants(values), None)
+        return FileSet(self.table.append_column(constant_column(key), wrapped))
+
+    @classmethod
+    def joined(cls, sets: Sequence["FileSet"]) -> "FileSet":
+        tables = [FILE_SCHEMA.empty_table(), *(each.table for each in sets)]
+        table = pa.concat_tables(tables, promote_options="default")
+        return cls(table.unify_dictionaries().combine_chunks())
+
     def in_fetch_order(self) -> "FileSet":
         """Vectors that lie side by side then fall into the same task, and share a request."""
         order = [(name, "ascending") for name in ("dv_path", "dv_offset", "path")]
@@ -196,7 +254,7 @@ class FileSet:
     def to_bytes(self) -> bytes:
         """Arrow IPC, with the delete files of these data files and no others."""
         table = self.table
-        for name in self._scopes:  # Taking rows has kept whole dictionaries.
+        for name in self._scopes + self._other_scopes:  # Taking rows has kept whole dictionaries.
             column = table[name].combine_chunks()
             used = column.indices.dictionary_encode()
             lists = column.dictionary.take(used.dictionary)
@@ -217,6 +275,19 @@ class FileSet:
 def _rows(batch: pa.RecordBatch) -> Iterator[dict[str, Any]]:
     for start in range(0, batch.num_rows, _ROWS_AT_ONCE):
         yield from batch.slice(start, _ROWS_AT_ONCE).to_pylist()
+
+
+def _next_deletes(
+    row: dict[str, Any], prefix: str, scopes: Sequence[Iterator[Scope | None]]
+) -> Deletes:
+    dv = DvDescriptor(*(row.pop(prefix + name) for name in _DESCRIPTOR_COLUMNS))
+    found = tuple(filter(None, [next(column) for column in scopes]))
+    return Deletes(None if dv.size is None else dv, found)
+
+
+def _last_rows(column: pa.DictionaryArray) -> Iterator[tuple[int, Any]]:
+    last = {code: row for row, code in enumerate(column.indices.to_pylist()) if code is not None}
+    return ((row, column.dictionary[code].as_py()) for code, row in last.items())
 
 
 def _scopes(column: pa.DictionaryArray) -> Iterator[Scope | None]:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from dv_spark.errors import DvError
 from dv_spark.model.bounds import Bounds
+from dv_spark.model.changes import ChangedFiles
 from dv_spark.model.delete_files import DeleteKind, DeleteRules
 from dv_spark.model.files import FileSet, origins_of
 from dv_spark.model.predicates import TRUE, AllOf, Predicate
@@ -134,6 +135,14 @@ class Snapshot(ABC):
     @abstractmethod
     def commits(self) -> Iterator[Commit]:
         """Those that led here, newest first, as far back as the table has kept them."""
+
+    def version_at(self, timestamp_ms: int) -> int | None:
+        """The version that the table had then. None for a time before any that it has kept."""
+        return next((c.version for c in self.commits() if c.timestamp_ms <= timestamp_ms), None)
+
+    @abstractmethod
+    def changed_files(self, since: int | str | None) -> ChangedFiles:
+        """What the commits after `since` did, up to this one. None is the table's beginning."""
 
     @abstractmethod
     def tallies(self) -> Sequence[tuple[Commit, Tally]]:

@@ -71,7 +71,7 @@ class _AbsentDeltaTable(AbsentTable):
         fetched = {log.path(draft): LogFile(log.path(draft), data)}
         replay = Replay(log, Segment(-1, -1, [], [draft]), fetched=fetched)
         empty: DeltaSnapshot = DeltaSnapshot(
-            log, request.time_zone, lambda _: open_folder(request, location) or empty, replay
+            log, request.time_zone, lambda *_: open_folder(request, location) or empty, replay
         )
         return empty.begin(intent)
 
@@ -132,8 +132,10 @@ def _caught_up(log: Log, version: int, build: Build, known: Sequence[Kept]) -> D
     return None
 
 
-def _reopen(request: TableRequest, location: str, own: Kept | None) -> DeltaSnapshot:
-    request = replace(request, version=None, timestamp=None, format=TableFormat.DELTA)
+def _reopen(
+    request: TableRequest, location: str, own: Kept | None, version: int | None
+) -> DeltaSnapshot:
+    request = replace(request, version=version, timestamp=None, format=TableFormat.DELTA)
     if snapshot := open_folder(request, location, own):
         return snapshot
     raise request.no_table_at(location)

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dv_spark.errors import DvError, MissingFileError, UnsupportedTableError
+from dv_spark.formats.delta.changes.replaying import changed_files
 from dv_spark.formats.delta.metadata.action_runs import ActionRun, Reading
 from dv_spark.formats.delta.metadata.actions import LogFile, reading
 from dv_spark.formats.delta.metadata.checkpoint_fallback import build_version
@@ -24,6 +25,7 @@ from dv_spark.formats.delta.scan.picking import FilePicker, Partitioning, files_
 from dv_spark.formats.delta.write.transaction import DeltaTransaction
 from dv_spark.formats.failures import blaming
 from dv_spark.model.bounds import Bounds
+from dv_spark.model.changes import ChangedFiles
 from dv_spark.model.predicates import (
     TRUE,
     Predicate,
@@ -48,7 +50,7 @@ class DeltaSnapshot(Snapshot):
         self,
         log: Log,
         time_zone: str,
-        reopen: "Callable[[Kept | None], DeltaSnapshot]",
+        reopen: "Callable[[Kept | None, int | None], DeltaSnapshot]",
         replay: Replay,
     ) -> None:
         self.location, self.version, self.store = log.root, replay.segment.version, log.store
@@ -138,7 +140,7 @@ class DeltaSnapshot(Snapshot):
             )
 
     def advance(self) -> "DeltaSnapshot":
-        later = self._reopen(self.kept)
+        later = self._reopen(self.kept, None)
         return self if later.replay is self.replay else later
 
     def commits(self) -> Iterator[Commit]:
@@ -146,6 +148,15 @@ class DeltaSnapshot(Snapshot):
 
     def tallies(self) -> Sequence[tuple[Commit, Tally]]:
         return tallies_up_to(Log(self.store, self.location), self.version, self.properties)
+
+    def at_version(self, version: int) -> "DeltaSnapshot":
+        return self if version == self.version else self._reopen(None, version)
+
+    def changed_files(self, since: int | str | None) -> ChangedFiles:
+        return changed_files(self, since)
+
+    def live_files(self) -> LiveFiles:
+        return self._picker(TRUE).live
 
     def begin(self, intent: Intent) -> Transaction:
         return DeltaTransaction(self, intent)
@@ -171,7 +182,7 @@ class DeltaSnapshot(Snapshot):
         return view
 
     def add_actions(self, data_files: Collection[str]) -> dict[str, FileAction]:
-        return self.replay.add_actions(data_files, self._picker(TRUE).live)
+        return self.replay.add_actions(data_files, self.live_files())
 
     def _read_schema(self) -> None:
         replay, metadata = self.replay, self.replay.metadata

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from dv_spark.errors import DvError
 from dv_spark.formats.failures import blaming
 from dv_spark.formats.iceberg.catalogs.catalog import Catalog, Settings
+from dv_spark.formats.iceberg.changes import changed_files
 from dv_spark.formats.iceberg.metadata import values
 from dv_spark.formats.iceberg.metadata.entry_columns import statistics_columns
 from dv_spark.formats.iceberg.metadata.locating import Locator
@@ -46,6 +47,7 @@ from dv_spark.formats.iceberg.scan.pruning import (
 from dv_spark.formats.iceberg.tallies import Tallies
 from dv_spark.formats.iceberg.write.transaction import IcebergTransaction
 from dv_spark.model.bounds import Bounds
+from dv_spark.model.changes import ChangedFiles
 from dv_spark.model.delete_files import DeleteKind, DeleteRules
 from dv_spark.model.files import FileSet, as_constants, constant_column
 from dv_spark.model.predicates import Predicate
@@ -135,6 +137,16 @@ class IcebergSnapshot(Snapshot):
         tallies = Tallies(self.store, self.metadata, self.locator, self._read)
         return list(zip(self.commits(), tallies.up_to(self.version), strict=True))
 
+    def version_at(self, timestamp_ms: int) -> int | None:
+        """Only the main branch has a log, which also tells of the states that were rolled back."""
+        with reading(self.metadata.path):
+            logged = self.metadata.logged_at(timestamp_ms) if self.was_current else None
+        return super().version_at(timestamp_ms) if logged is None else logged
+
+    def changed_files(self, since: int | str | None) -> ChangedFiles:
+        with reading(self.metadata.path):
+            return changed_files(self, since)
+
     def begin(self, intent: Intent) -> Transaction:
         return IcebergTransaction(self, intent)
 
@@ -178,7 +190,7 @@ class IcebergSnapshot(Snapshot):
             index.add(batch)
         for batch in _batches(self._read(self._may_name_files_of(data, ruled_out)), size):
             index.add(batch.filter(names_one_file(batch.entries)))
-        return self._file_table(data, index)
+        return self.file_table(data, index)
 
     def bounds(self, reference: Reference, predicate: Predicate) -> Bounds | None:
         if (field_id := statistics_field(reference)) is None:
@@ -212,10 +224,14 @@ class IcebergSnapshot(Snapshot):
         with reading(self.metadata.path):
             return list(zip(self._listed, self._read(self._listed), strict=True))
 
+    def read_in_batches(self, listed: Listed) -> Iterator[Manifest]:
+        """The manifests may be those of any of the table's snapshots."""
+        return _batches(self._read(listed))
+
     def files_where(self, keeps: Callable[[pa.Array], pa.Array]) -> FileSet:
         """The live files that `keeps` picks by their actual paths, in whatever file format."""
         with reading(self.metadata.path):
-            batches, data = list(_batches(self._read(self._listed))), []
+            batches, data = list(self.read_in_batches(self._listed)), []
             for batch in batches:
                 actual = locations.actual(self.locator, batch.entries["file_path"])
                 if (kept := batch.is_data & np.asarray(keeps(actual))).any():
@@ -223,7 +239,7 @@ class IcebergSnapshot(Snapshot):
             index = DeleteIndex(data, self.metadata, self.locator)
             for batch in batches:
                 index.add(batch.filter(~batch.is_data))
-            return FileSet(self._file_table(data, index))
+            return FileSet(self.file_table(data, index))
 
     @cached_property
     def has_deletes(self) -> bool:
@@ -304,7 +320,7 @@ class IcebergSnapshot(Snapshot):
         possible = files_that_may_match(predicate, spec, manifest.entries, manifest.partitions)
         return replace(manifest, entries=entries_of([manifest])).filter(possible)
 
-    def _file_table(self, data: Sequence[Manifest], index: DeleteIndex) -> pa.Table:
+    def file_table(self, data: Sequence[Manifest], index: DeleteIndex) -> pa.Table:
         for path in index.repeated_paths:
             with self._noting_faults():
                 raise blaming(self.metadata.path, _listed_twice(self.location, path))

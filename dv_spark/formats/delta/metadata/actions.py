@@ -28,6 +28,7 @@ from dv_spark.formats.delta.metadata.shapes import (
     COMMIT_INFO,
     METADATA,
     PROTOCOL,
+    REMOVE,
     SIDECAR,
     ActionKind,
     CommitInfo,
@@ -88,6 +89,13 @@ class LogFile:
         """Empty where a commit has none."""
         with reading(self.path):
             return next(_actions_in(self._blocks(), COMMIT_INFO), CommitInfo())
+
+    @property
+    def changes_data(self) -> bool:
+        """False for a commit that has no file actions, or says that they only move rows."""
+        with reading(self.path):
+            actions = (a for kind in (ADD, REMOVE) for a in _actions_in(self._blocks(), kind))
+            return any(action.get("dataChange") is not False for action in actions)
 
     def may_hold(self, kind: ActionKind[object]) -> bool:
         return self._parquet is None or kind.name in self._parquet.kinds

@@ -95,6 +95,7 @@ class ActionKind(Generic[Shape]):
 
 ADD: ActionKind[FileAction] = ActionKind("add")
 REMOVE: ActionKind[FileAction] = ActionKind("remove")
+CHANGE_DATA: ActionKind[FileAction] = ActionKind("cdc")
 PROTOCOL: ActionKind[ProtocolAction] = ActionKind("protocol")
 METADATA: ActionKind[MetadataAction] = ActionKind("metaData")
 COMMIT_INFO: ActionKind[CommitInfo] = ActionKind("commitInfo")

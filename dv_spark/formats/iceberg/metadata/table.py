@@ -184,10 +184,14 @@ class TableMetadata:
             schema_id = snapshot.get("schema-id")
             return snapshot, self.schema if schema_id is None else self.schemas[schema_id]
 
+    def logged_at(self, at_ms: int) -> int | None:
+        """The snapshot that was current then, if the log goes back so far."""
+        history = reversed(self.content.get("snapshot-log") or [])
+        return next((e["snapshot-id"] for e in history if e["timestamp-ms"] <= at_ms), None)
+
     def _snapshot_id_at(self, at_ms: int) -> int:
-        history = self.content.get("snapshot-log") or []
-        earlier = [entry for entry in history if entry["timestamp-ms"] <= at_ms]
-        if not earlier:
+        if (snapshot_id := self.logged_at(at_ms)) is None:
+            history = self.content.get("snapshot-log")
             start = (
                 f"begins at {format_millis(history[0]['timestamp-ms'])}" if history else "is empty"
             )
@@ -195,7 +199,7 @@ class TableMetadata:
                 f"{self.location!r} had no snapshot at {format_millis(at_ms)}: its history "
                 f"{start}. Give a later time, or a snapshot id."
             )
-        return earlier[-1]["snapshot-id"]
+        return snapshot_id
 
 
 def _partition_fields(spec: PartitionSpec) -> tuple[PartitionField, ...]:

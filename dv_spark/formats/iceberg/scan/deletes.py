@@ -81,6 +81,18 @@ class DeleteIndex:
             if (kept := is_in_scope & (groups != _NONE)).any():
                 self._files[scope].append(self._delete_files(entries.filter(kept), groups[kept]))
 
+    def reached(self) -> np.ndarray:
+        """Which of the data files the deletes name or have in their scope, whatever their age."""
+
+        def groups(*scopes: str) -> np.ndarray:
+            found = (np.asarray(t["group"]) for scope in scopes for t in self._files[scope])
+            return np.concatenate([np.zeros(0, np.int64), *found])
+
+        reached = np.isin(self._partitions, groups("partition_positions", "partition_keys"))
+        reached[groups("own_positions")] = True
+        reached[np.asarray(pa.concat_tables(self._vectors)["data_file"])] = True
+        return reached | bool(self._files["table_keys"])
+
     def attached_to(self, files: pa.Table, faults: list[MisplacedVector] | None = None) -> pa.Table:
         """Adds each data file's vector and scopes.
 

@@ -1,0 +1,1 @@
+"""Finds the files that each commit of a range changed."""
