@@ -16,25 +16,25 @@ from dv_spark.model.schema import Column, without_variants
 class Compared:
     """A column under the plain `name`.
 
-    It is read as `scanned`, and grouped by `identity` with the aggregates `carried`. From these
-    `value` gives it back.
+    It is read as `scanned`, extended by `derived`, and grouped by `groups` with `aggregates`. From
+    these the SQL `value` gives it back.
     """
 
     def __init__(self, column: Column, name: str) -> None:
         _require_comparable(column)
-        self.column, self.value, self.carried = column, F.col(name), list[Expression]()
-        self.scanned = {name: column}
-        self.identity = {name: self.value}
+        self.column, self.scanned, self.value = column, {name: column}, name
+        self.derived: dict[str, Expression] = {}
+        self.groups, self.aggregates, exact = [name], list[str](), f"{name}_exact"
         if column.kind in FLOATS and not column.udt:
             # It stays a group, so that a filter on it can go below the shuffle.
-            sign = f"{name}_zero"
-            self.identity[sign] = F.when(self.value == 0, self.value.cast("string"))
-            self.value = F.coalesce(F.col(sign).cast(column.type_name), self.value)
+            self.derived[exact] = F.expr(f"IF({name} = 0, string({name}), NULL)")
+            self.groups.append(exact)
+            self.value = f"coalesce({column.type_name}({exact}), {name})"
         elif (is_opaque := _is_opaque(column)) or _is_inexact(column):
             stored, plain = f"{name}_stored" if is_opaque else name, _as_stored(column)
             self.scanned.setdefault(stored, replace(plain, name=f"_change_{stored}"))
-            self.identity = {f"{name}_exact": _exact(F.col(stored), plain)}
-            self.carried.append(F.first(name).alias(name))
+            self.derived[exact] = _exact(F.col(stored), plain)
+            self.groups, self.aggregates = [exact], [f"first({name}) AS {name}"]
 
 
 def _is_opaque(column: Column) -> bool:
