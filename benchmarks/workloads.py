@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks import (
+    changes,
     checkpoints,
     delta_opening,
     equality,
@@ -44,6 +45,8 @@ WORKLOADS = {
     "many-keys": equality.many_keys,
     "writes": writes.run,
     "purge": purge.run,
+    "changes": changes.run,
+    "except-all": changes.by_comparing,
 }
 
 
