@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks import (
     changes,
     checkpoints,
+    cores,
     delta_opening,
     equality,
     flag,
@@ -30,6 +31,7 @@ WORKLOADS = {
     "wide": local.wide,
     "rewrite": local.rewrite,
     "python": local.python,
+    "cores": cores.run,
     "memory": local.memory,
     "large-values": large_values.run,
     "s3": remote.run,

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, overload
 import pyarrow as pa
 from pyroaring import BitMap64
 
-from dv_spark.execution.scan import load_positions, scan_batches
+from dv_spark.execution.batch_stream import BatchStream
+from dv_spark.execution.scan import load_positions
+from dv_spark.execution.threaded_scan import threaded_batches
 from dv_spark.model.files import FileEntry, FileSet
 from dv_spark.model.schema import arrow_schema
 from dv_spark.planning.query import Query
@@ -77,10 +79,21 @@ class Plan:
         return load_positions(self._query.spec, file._entry).positions
 
     def batches(self) -> pa.RecordBatchReader:
-        """The live rows, read in this process."""
+        """The live rows, in the order of `files`, read here by `pyarrow.cpu_count()` threads."""
         spec = replace(self._query.spec, may_stop_early=True)
-        batches = scan_batches(spec, self._query.files)
+        batches = BatchStream(threaded_batches(spec, self._query.files, pa.cpu_count()))
         return pa.RecordBatchReader.from_batches(arrow_schema(spec.columns), batches)
+
+    def to_arrow(self) -> pa.Table:
+        """All the live rows, in memory."""
+        return self.batches().read_all()
+
+    def __arrow_c_stream__(self, requested_schema: object | None = None) -> object:
+        """A new scan, for any library that takes Arrow's PyCapsule interface.
+
+        The columns are cast to a requested schema, which must have their names in their order.
+        """
+        return self.batches().__arrow_c_stream__(requested_schema)
 
     def to_rdd(self, spark: SparkSession) -> RDD[pa.RecordBatch]:
         """The live rows, read on executors."""

@@ -1,5 +1,7 @@
 """Reads the wanted rows of one row group: the filter's columns first, and the others after."""
 
+import copy
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -18,6 +20,8 @@ from dv_spark.storage.ranges import Range
 
 # Survivors that are closer than this are decoded in one go, with the rows between them.
 _SHORTEST_GAP = 8192
+# Each part of a row group maps all of its pages.
+_MOST_PARTS = 64
 
 
 class RowGroupReader:
@@ -42,6 +46,26 @@ class RowGroupReader:
 
     def cancel(self) -> None:
         self._fetch.cancel()
+
+    @property
+    def decoded_bytes(self) -> int:
+        """An estimate."""
+        return int(self._fetch.row_bytes * (self._own.end - self._own.start))
+
+    def split(self, part_bytes: int) -> list["RowGroupReader"]:
+        """Consecutive parts that threads may read side by side. They share its started fetch."""
+        (start, end), step = self._own, self._spec.decoded_rows
+        if end - start <= step or self.decoded_bytes <= part_bytes:
+            return [self]
+        count = min(math.ceil(self.decoded_bytes / part_bytes), self._fetch.most_parts, _MOST_PARTS)
+        step *= math.ceil((end - start) / count / step)
+        starts, parts = range(start, end, step), []
+        for first in starts:
+            part = copy.copy(self)
+            part._fetch, part._own = copy.copy(self._fetch), Range(first, min(first + step, end))
+            part.cost = self.cost // len(starts)
+            parts.append(part)
+        return parts
 
     def rows(self) -> Iterator[MaskedRows]:
         selector, batch_rows = self._selector, self._spec.decoded_rows

@@ -14,6 +14,7 @@ from tests.support.every_writer import WRITERS, Target
 from tests.support.history import counts
 from tests.support.iceberg import IcebergTable, rows
 from tests.support.reading import read_all
+from tests.support.writing import CatalogTable
 
 
 def info(operation, parameters=None, **metrics):
@@ -150,7 +151,7 @@ _OURS = {
     "upsert": (2, 2, 1, 1),
     "first-upsert": (2, 0, 0, 0),
     "purge": (0, 0, 0, 1),
-    "delete-pos": (0, 1, 0, 0),
+    "delete-pos": (0, None, 0, 0),  # It takes over the positions of a file that may be shared.
     "upsert-eq": (2, None, 0, 0),
     "migrate": (0, 0, 1, 0),
 }
@@ -169,3 +170,14 @@ def test_our_own_commits(spark, tmp_path, writer):
     target = Target(spark, tmp_path, writer)
     writer.run(target)
     assert counts(target.table, **target.options)[-1] == _OURS[writer.name]
+
+
+@pytest.mark.long
+def test_our_position_files_hold_the_earlier_ones(spark, tmp_path):
+    table = CatalogTable(spark, tmp_path)
+    table.upsert([(n, "a", 0, 0, "I") for n in range(10)], mode="pos")
+    table.delete("id < 2", delete_mode="pos")
+    table.delete("id < 5", delete_mode="pos")
+    table.migrate(upgrade=True)
+    expected = [(10, 0, 0, 0), (0, 2, 0, 0), (0, 3, 0, 0), (0, 0, 1, 0)]
+    assert counts(table.name, catalog=table.catalog) == expected

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -29,6 +29,7 @@ class RowGroupBytes:
     # Set if only some pages of these leaves were fetched.
     fetched_in_part: Mapping[int, PageMap]
     fetched_rows: Sequence[Range] = ()
+    walked: dict[int, list[Page]] = field(default_factory=dict)  # It may be shared by threads.
 
     @property
     def metadata(self) -> pq.FileMetaData:
@@ -36,12 +37,15 @@ class RowGroupBytes:
 
     def pages_of(self, leaves: Sequence[int]) -> dict[int, list[Page]]:
         """For each leaf, every page that may be decoded."""
+        if all(leaf in self.walked for leaf in leaves):
+            return {leaf: self.walked[leaf] for leaf in leaves}
         places = sorted((span, leaf) for leaf in leaves for span in self._spans(leaf))
         pages: dict[int, list[Page]] = {leaf: [] for leaf in leaves}
         spans = [span for span, _ in places]
         with self.sweep(spans) if self.sweep else nullcontext(self.read_at) as read:
             for span, leaf in places:
                 pages[leaf].extend(pages_in(span, read))
+        self.walked.update(pages)
         return pages
 
     def _spans(self, leaf: int) -> list[Range]:

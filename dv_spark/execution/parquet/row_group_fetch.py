@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 from dv_spark.errors import UnsupportedTableError
 from dv_spark.execution.parquet.decoder import SPLICED_BUFFER, Field, is_flat
 from dv_spark.execution.parquet.index_reader import IndexReader
 from dv_spark.execution.parquet.page_index import WantedRows, indexed_map
 from dv_spark.execution.parquet.page_map import EncodingError, PageMap, RowCountError
-from dv_spark.execution.parquet.pages import range_of
+from dv_spark.execution.parquet.pages import Page, range_of
 from dv_spark.execution.parquet.row_group_bytes import RowGroupBytes
 from dv_spark.execution.parquet.source import ParquetSource
 from dv_spark.execution.parquet.sparse_file import Held
@@ -22,9 +22,23 @@ _LARGEST_PART = 1 / 4
 _PAGE_GAP = 256 << 10
 # Arrow reads ahead, for a page's header and to fill its buffer.
 _MARGIN = 2 * SPLICED_BUFFER
+# Roughly what decoding adds to a value.
+_VALUE_BYTES = 8
+# A reader that starts within a row group decodes its dictionaries again, so it needs more to do.
+_BYTES_FOR_A_DICTIONARY_BYTE = 4
+
+
+@dataclass
+class _Headers:
+    """What the pages' headers have shown. Threads that race to fill it find the same."""
+
+    pages: dict[int, list[Page]] = field(default_factory=dict)
+    agree_with_indexes: bool | None = None
 
 
 class RowGroupFetch:
+    """A copy of one that has started serves another thread, with the same requests."""
+
     def __init__(
         self,
         source: ParquetSource,
@@ -36,7 +50,7 @@ class RowGroupFetch:
     ) -> None:
         self._source, self._index, self._wanted = source, index, wanted
         self._group = source.metadata.row_group(index)
-        self._leaves = [leaf for field in fields for leaf in field]
+        self._leaves = [leaf for each in fields for leaf in each]
         self._spans = source.spans(index, self._leaves)
         self._maps: dict[int, PageMap] = {}
         if wanted and indexes and indexes.may_request:
@@ -44,6 +58,25 @@ class RowGroupFetch:
         self.cost = _size(self._spans)
         self._is_streamed = self.cost > budget
         self._held: list[Held] = []
+        self._headers = _Headers()
+
+    @cached_property
+    def row_bytes(self) -> float:
+        """An estimate of one decoded row."""
+        chunks = map(self._group.column, self._leaves)
+        size = sum(each.total_uncompressed_size + _VALUE_BYTES * each.num_values for each in chunks)
+        return float(size / self._group.num_rows)
+
+    @property
+    def most_parts(self) -> int:
+        """How many readers are worth starting. Nested columns and streams cannot skip rows."""
+        metadata, chunks = self._source.metadata, list(map(self._group.column, self._leaves))
+        can_skip = all(is_flat((leaf,), metadata) for leaf in self._leaves)
+        if self._is_streamed or self._maps or not can_skip:
+            return 1
+        dictionaries = sum(max(c.data_page_offset - range_of(c).start, 0) for c in chunks)
+        least_bytes = _BYTES_FOR_A_DICTIONARY_BYTE * dictionaries + 1
+        return max(1, int(self.row_bytes * self._group.num_rows / least_bytes))
 
     def _narrow(
         self, fields: Sequence[Field], rows: Sequence[Range], indexes: IndexReader, budget: int
@@ -53,7 +86,7 @@ class RowGroupFetch:
             return
         if not can_be_spliced(chunks.values()):
             return
-        flat = [field[0] for field in fields if is_flat(field, self._source.metadata)]
+        flat = [each[0] for each in fields if is_flat(each, self._source.metadata)]
         maps = {leaf: pages for leaf in flat if (pages := indexed_map(indexes, leaf))}
         if len(maps) < len(flat):
             return
@@ -80,14 +113,18 @@ class RowGroupFetch:
         row_group = partial(self._source.row_group, self._index, self._leaves)
         wanted, everything = self._wanted, [Range(0, self._group.num_rows)]
         stored = row_group(None if self._is_streamed else held, self._maps)
+        stored = replace(stored, walked=self._headers.pages)
         # A stream cannot skip, and would spend a request on each header that it checks.
         if wanted is None or (self._is_streamed and wanted.ranges):
             return stored, everything
         checked = None if stored.is_at_hand else wanted.ranges
-        with self.decoding(stored):
-            maps = (wanted.relies_on | self._maps).values()
-            if all(pages.agrees_with_headers(checked, stored.read_at) for pages in maps):
-                return replace(stored, fetched_rows=wanted.ranges), wanted.ranges
+        if self._headers.agree_with_indexes is None:
+            with self.decoding(stored):
+                maps = (wanted.relies_on | self._maps).values()
+                agree = all(pages.agrees_with_headers(checked, stored.read_at) for pages in maps)
+                self._headers.agree_with_indexes = agree
+        if self._headers.agree_with_indexes:
+            return replace(stored, fetched_rows=wanted.ranges), wanted.ranges
         # The pages are what counts, so a wrong index costs only time.
         return row_group(None, {}) if self._maps else stored, everything
 
