@@ -2,6 +2,7 @@
 
 import re
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,13 +10,15 @@ from enum import IntEnum
 
 import click
 
+from dv_spark.cli.java_traces import cause_in
 from dv_spark.cli.output import print_json, say
+from dv_spark.cli.verbosity import is_verbose, own_words_only
 from dv_spark.errors import ConfigError, DvError
+from dv_spark.storage.secrets import scrub
 
 # An error that passed through the JVM arrives as text, in which its kind leads its message.
 _KINDS = {"DvError": DvError} | {kind.__name__: kind for kind in DvError.__subclasses__()}
 _RELAYED = re.compile(rf"\b({'|'.join(_KINDS)}): (.*)")
-_STACK_FRAME = re.compile(r"\n\s*(at \S+\(|JVM stacktrace)")
 
 
 class ExitStatus(IntEnum):
@@ -34,11 +37,15 @@ class _Failure:
 @contextmanager
 def reported(as_json: bool) -> Iterator[None]:
     try:
-        yield
+        with own_words_only():
+            yield
     except Exception as error:
         failure = _ours(type(error), str(error)) if isinstance(error, DvError) else _sparks(error)
         if failure is None:
             raise
+        if is_verbose():
+            conf = click.get_current_context().params.get("conf", {})
+            say(scrub(traceback.format_exc(), conf).expandtabs(), error=True)
         message = failure.message.strip()
         if as_json:
             print_json({"error": failure.kind.__name__, "message": message})
@@ -64,4 +71,4 @@ def _sparks(error: Exception) -> _Failure | None:
         return _ours(_KINDS[relayed[1]], relayed[2])
     is_usage = isinstance(error, AnalysisException | ParseException)
     status = ExitStatus.WRONG_USAGE if is_usage else ExitStatus.FAILED
-    return _Failure(type(error), _STACK_FRAME.split(message)[0], status)
+    return _Failure(type(error), cause_in(message), status)

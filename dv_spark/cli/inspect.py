@@ -12,14 +12,13 @@ from rich.filesize import decimal as size_text
 from dv_spark.cli.failures import reported
 from dv_spark.cli.output import json_option, print_json, print_table, say
 from dv_spark.cli.spark import conf_option
-from dv_spark.cli.table_options import SnapshotOptions, snapshot_options
-from dv_spark.formats.table_request import TableRequest
+from dv_spark.cli.table_options import SnapshotOptions, request_with, snapshot_options
+from dv_spark.cli.verbosity import verbose_option
 from dv_spark.planning.deletion_summary import Summary, summarise
 from dv_spark.planning.table_view import open_table
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-from dv_spark.storage.hadoop_keys import store_keys
 
 _BAR_WIDTH = 40
 
@@ -29,6 +28,7 @@ _BAR_WIDTH = 40
 @click.option("--top", type=click.IntRange(0), default=10, show_default=True, help="Files to list.")
 @conf_option
 @json_option
+@verbose_option
 def inspect(
     top: int, conf: Mapping[str, str], as_json: bool, **snapshot: Unpack[SnapshotOptions]
 ) -> None:
@@ -36,9 +36,8 @@ def inspect(
 
     It reads only metadata, and needs no Spark.
     """
-    hadoop = store_keys(conf, "spark.hadoop.") | store_keys(conf)
     with reported(as_json):
-        view = open_table(TableRequest(**snapshot, hadoop=hadoop, spark_catalogs=conf))
+        view = open_table(request_with(conf, **snapshot))
         summary = summarise(view.snapshot, top)
     command = _purge_command(snapshot, summary["min_deleted"])
     if as_json:

@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Sequence
-from datetime import date
+from datetime import date, datetime, timezone
 
 import click
 from rich.console import Console
@@ -13,6 +13,9 @@ from rich.table import Table
 from rich.text import Text
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+# Standard error. Messages and the progress bar share it, so that neither overwrites the other.
+messages = Console(stderr=True)
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -22,13 +25,30 @@ def printable(text: str) -> str:
 
 
 def say(text: str = "", error: bool = False) -> None:
-    click.echo("\n".join(map(printable, text.split("\n"))), err=error)
+    text = "\n".join(map(printable, text.split("\n")))
+    if error:
+        messages.out(text, highlight=False)
+    else:
+        click.echo(text)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def warn(text: str) -> None:
+    say(f"Warning: {text}", error=True)
+
+
+def utc_text(moment: datetime) -> str:
+    """To the millisecond, as both formats keep the time of a commit."""
+    in_utc = moment.astimezone(timezone.utc).replace(tzinfo=None)
+    return in_utc.isoformat(timespec="milliseconds") + "Z"
+
+
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], unbroken: Sequence[str] = ()
+) -> None:
+    """A narrow terminal folds the columns, but for the `unbroken` ones, which people copy."""
     table = Table(box=None, pad_edge=False)
     for name in header:
-        table.add_column(Text(printable(name)), overflow="fold")
+        table.add_column(Text(printable(name)), overflow="fold", no_wrap=name in unbroken)
     for row in rows:
         table.add_row(*(Text("NULL" if cell is None else printable(str(cell))) for cell in row))
     console = Console()

@@ -14,6 +14,7 @@ from dv_spark.cli.failures import reported
 from dv_spark.cli.output import json_option, print_json, say
 from dv_spark.cli.spark import SparkOptions, spark_options, spark_session, task_progress
 from dv_spark.cli.table_options import catalog_option
+from dv_spark.cli.verbosity import verbose_option
 from dv_spark.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ _EXAMPLE = """'[["day", "<", "2026-01-01"]]'"""
 @click.option("--dry-run", is_flag=True, help="Show the files and bytes, and write nothing.")
 @spark_options
 @json_option
+@verbose_option
 def purge(filters: str | None, session: SparkOptions, as_json: bool, **arguments: Any) -> None:
     """Rewrite the files of TABLE without their deleted rows. Readers see no change."""
     with reported(as_json):

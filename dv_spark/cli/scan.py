@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -12,6 +13,7 @@ from dv_spark.cli.failures import reported
 from dv_spark.cli.output import json_option, print_json, print_table, say
 from dv_spark.cli.spark import SparkOptions, spark_options, spark_session, task_progress
 from dv_spark.cli.table_options import SnapshotOptions, snapshot_options
+from dv_spark.cli.verbosity import verbose_option
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -22,17 +24,19 @@ _VIEW = "t"
 sql_option = click.option(
     "--sql", metavar="QUERY", help=f"A query, in which the table is called {_VIEW}."
 )
+limit_option = click.option(
+    "--limit", type=click.IntRange(0, 1 << 30), default=20, show_default=True, help="Rows to print."
+)
 
 
 @click.command()
 @snapshot_options
 @sql_option
 @click.option("--output", metavar="PATH", help="Write the result as Parquet to this new folder.")
-@click.option(
-    "--limit", type=click.IntRange(0, 1 << 30), default=20, show_default=True, help="Rows to print."
-)
+@limit_option
 @spark_options
 @json_option
+@verbose_option
 def scan(
     sql: str | None,
     output: str | None,
@@ -53,22 +57,33 @@ def scan(
 
         if output is not None:
             report_written(output, began, as_json)
-        elif as_json:
-            shown = {"columns": result.columns, "rows": [list(row) for row in rows[:limit]]}
-            print_json({**shown, "truncated": len(rows) > limit, "seconds": _since(began)})
         else:
-            print_table(result.columns, rows[:limit])
-            if len(rows) > limit:
-                say(f"Only the first {limit} rows are shown. Use --limit or --output for more.")
+            report_rows(result.columns, rows, limit, began, as_json)
 
 
 def queried(spark: SparkSession, snapshot: SnapshotOptions, sql: str | None) -> DataFrame:
-    rows = dv_spark.read(spark, **snapshot)
+    return through_sql(dv_spark.read(spark, **snapshot), sql)
+
+
+def through_sql(rows: DataFrame, sql: str | None) -> DataFrame:
     if sql is None:
         return rows
-    dv_spark.install(spark)
+    dv_spark.install(rows.sparkSession)
     rows.createOrReplaceTempView(_VIEW)
-    return spark.sql(sql)
+    return rows.sparkSession.sql(sql)
+
+
+def report_rows(
+    columns: list[str], rows: Sequence[Sequence[object]], limit: int, began: float, as_json: bool
+) -> None:
+    """A row beyond the limit shows that there are more."""
+    if as_json:
+        shown = {"columns": columns, "rows": [list(row) for row in rows[:limit]]}
+        print_json({**shown, "truncated": len(rows) > limit, "seconds": _since(began)})
+    else:
+        print_table(columns, rows[:limit])
+        if len(rows) > limit:
+            say(f"Only the first {limit} rows are shown. Use --limit or --output for more.")
 
 
 def report_written(output: str, began: float, as_json: bool) -> None:

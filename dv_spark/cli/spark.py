@@ -9,20 +9,28 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import wraps
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
-from rich.console import Console
+from rich.live import Live
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from dv_spark.cli import worker_daemon
+from dv_spark.cli.java_traces import cause_in
+from dv_spark.cli.jvm_output import JvmOutput
+from dv_spark.cli.output import messages, say
+from dv_spark.cli.verbosity import is_submitted, is_verbose
 from dv_spark.errors import DvError
+from dv_spark.storage.secrets import scrub
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+_NO_START = "Spark could not start"
 _POLL_SECONDS = 0.25
 _SECONDS_BETWEEN_LINES = 5
 
@@ -58,29 +66,79 @@ def spark_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @contextmanager
 def spark_session(name: str, options: SparkOptions) -> Iterator[SparkSession]:
-    from pyspark import __version__
-    from pyspark.sql import SparkSession
+    from py4j.protocol import Py4JNetworkError
 
-    from dv_spark.spark.compat.jvm import is_spark_3, start_jvm
-
-    master, conf = options.master, options.conf
-    settings = {"spark.ui.showConsoleProgress": "false"}
-    # Under spark-submit the JVM is running already, and the submitter chose the settings.
-    if "PYSPARK_GATEWAY_PORT" not in os.environ:
-        _require_java(8 if is_spark_3(__version__) else 17)
-        settings["spark.app.name"] = name
-        # Failures are reported once, below, rather than as a stack trace for each task.
-        settings["spark.log.level"] = "OFF"
-        if (master or "local").startswith("local"):
-            os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-            os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    settings |= {**conf, **({"spark.master": master} if master else {})}
-    start_jvm(settings)
-    spark = SparkSession.builder.config(map=dict(settings)).getOrCreate()
+    chosen = {**options.conf, **({"spark.master": options.master} if options.master else {})}
+    # Whoever sets the level of Spark's log wants to read it.
+    is_shown = is_verbose() or chosen.get("spark.log.level", "OFF").upper() != "OFF"
+    output = JvmOutput(is_shown)
+    with _status("Starting Spark"):
+        spark = _start(_defaults(name, options.master, is_shown) | chosen, output)
     try:
         yield spark
     finally:
-        spark.stop()
+        try:
+            spark.stop()
+        except (ConnectionError, Py4JNetworkError) as error:
+            cause = output.logged_error() or "it was killed, or ran out of memory"
+            raise _failure("Spark's JVM ended early", cause, chosen) from error
+
+
+def _defaults(name: str, master: str | None, is_shown: bool) -> dict[str, str]:
+    settings = {"spark.ui.showConsoleProgress": "false"}
+    if is_verbose():
+        settings["spark.sql.pyspark.jvmStacktrace.enabled"] = "true"
+    if is_submitted():
+        return settings
+    settings["spark.app.name"] = name
+    if (master or "local").startswith("local"):
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        python = shutil.which(os.environ.setdefault("PYSPARK_PYTHON", sys.executable)) or ""
+        # The Python of another environment may lack the module.
+        if not is_shown and Path(python).parent == Path(sys.executable).parent:
+            settings["spark.python.daemon.module"] = worker_daemon.__name__
+    return settings
+
+
+def _start(settings: Mapping[str, str], output: JvmOutput) -> SparkSession:
+    from py4j.protocol import Py4JError
+    from pyspark import __version__
+    from pyspark.errors import PySparkException
+    from pyspark.sql import SparkSession
+
+    from dv_spark.spark.compat.early_settings import check_sql_settings
+    from dv_spark.spark.compat.jvm import is_spark_3, start_jvm
+
+    if not is_submitted():
+        _require_java(8 if is_spark_3(__version__) else 17)
+    try:
+        with output.inherited():
+            start_jvm(settings)
+    except PySparkException as error:
+        cause = output.why_it_did_not_start() or "its JVM ended"
+        raise _failure(_NO_START, cause, settings) from error
+    except OSError as error:
+        raise _failure(_NO_START, f"{error}. Check SPARK_HOME", settings) from error
+    try:
+        check_sql_settings(settings)
+        return SparkSession.builder.config(map=dict(settings)).getOrCreate()
+    except (PySparkException, Py4JError) as error:
+        # Where no master answers, only the log says so.
+        cause = output.logged_error() or cause_in(str(error))
+        raise _failure(_NO_START, cause, settings) from error
+
+
+def _failure(what: str, cause: str, settings: Mapping[str, str]) -> DvError:
+    is_shown = is_verbose() or is_submitted()
+    advice = "Spark's log may say more." if is_shown else "--verbose shows Spark's log."
+    return DvError(f"{what}: {scrub(cause, settings).rstrip('.')}. {advice}")
+
+
+def _status(text: str) -> AbstractContextManager[object]:
+    """It stands still, since a redrawing would go to the JVM's output while that is set up."""
+    if is_verbose() or not messages.is_terminal:
+        return nullcontext()
+    return Live(text, console=messages, auto_refresh=False, transient=True, redirect_stderr=False)
 
 
 def _require_java(oldest: int) -> None:
@@ -101,26 +159,24 @@ def _require_java(oldest: int) -> None:
 @contextmanager
 def task_progress(spark: SparkSession, label: str) -> Iterator[None]:
     """A bar on a terminal, and elsewhere a line every few seconds. Both go to standard error."""
-    console, finished = Console(stderr=True), threading.Event()
+    finished = threading.Event()
     tracker = spark.sparkContext.statusTracker()
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
-    bar = Progress(*columns, console=console, transient=True)
+    bar = Progress(*columns, console=messages, transient=True, redirect_stderr=False)
     task = bar.add_task(label, total=None)
 
     def watch() -> None:
-        while not finished.wait(_POLL_SECONDS if console.is_terminal else _SECONDS_BETWEEN_LINES):
+        while not finished.wait(_POLL_SECONDS if messages.is_terminal else _SECONDS_BETWEEN_LINES):
             stages = [s for s in map(tracker.getStageInfo, tracker.getActiveStageIds()) if s]
             done = sum(stage.numCompletedTasks for stage in stages)
             total = sum(stage.numTasks for stage in stages)
-            if console.is_terminal:
+            if messages.is_terminal:
                 bar.update(task, completed=done, total=total or None)
             else:
-                click.echo(
-                    f"{label}: {f'{done} of {total} tasks' if total else 'planning'}", err=True
-                )
+                say(f"{label}: {f'{done} of {total} tasks' if total else 'planning'}", error=True)
 
     watcher = threading.Thread(target=watch, daemon=True)
-    with bar if console.is_terminal else nullcontext():
+    with bar if messages.is_terminal else nullcontext():
         watcher.start()
         try:
             yield

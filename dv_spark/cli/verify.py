@@ -12,6 +12,7 @@ from dv_spark.cli.failures import ExitStatus, reported
 from dv_spark.cli.output import json_option, print_json, say
 from dv_spark.cli.spark import SparkOptions, spark_options, spark_session, task_progress
 from dv_spark.cli.table_options import SnapshotOptions, snapshot_options
+from dv_spark.cli.verbosity import verbose_option
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 @snapshot_options
 @spark_options
 @json_option
+@verbose_option
 def verify(session: SparkOptions, as_json: bool, **snapshot: Unpack[SnapshotOptions]) -> None:
     """Check every live deletion vector of TABLE, and list all problems. Exits with 1 on any."""
     with (

@@ -11,11 +11,13 @@ from dv_spark.cli.failures import reported
 from dv_spark.cli.output import json_option, print_json, say
 from dv_spark.cli.spark import SparkOptions, spark_options, spark_session, task_progress
 from dv_spark.cli.table_options import catalog_option
+from dv_spark.cli.verbosity import verbose_option
 
 
 def _writer_options(command: Callable[..., None]) -> Callable[..., None]:
     upgrade = "Allow the one-way change of the table's format that vectors need."
     for option in (
+        verbose_option,
         json_option,
         spark_options,
         click.option("--dry-run", is_flag=True, help="Show what would change, and write nothing."),
