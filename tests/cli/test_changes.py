@@ -1,0 +1,109 @@
+import csv
+import json
+import os
+
+import pyarrow as pa
+import pytest
+
+from tests.support.delta import DeltaTable, remove, struct, with_vector
+from tests.support.iceberg import IcebergTable, rows
+
+ADDED = ["_change_type", "_commit_version", "_commit_timestamp", "_change_ordinal"]
+
+
+@pytest.fixture
+def table(tmp_path):
+    """On three days: 0 to 3 are inserted, 3 is deleted, and 1 and 2 are updated."""
+    table = DeltaTable(tmp_path / "t", struct(**{"a.id": "long", "v": "string"}))
+    first = table.file(pa.table({"a.id": [0, 1, 2, 3], "v": ["old"] * 4}))
+    second, third = (with_vector(first, vector) for vector in table.vectors({3}, {1, 2, 3}))
+    table.commit(first).commit(remove(first), second)
+    table.commit(table.file(pa.table({"a.id": [2, 1], "v": ["new"] * 2})), remove(second), third)
+    for version in range(3):
+        os.utime(table.commit_file(version), (0, 86_400 * (version + 1)))
+    return table
+
+
+@pytest.fixture
+def shown(cli):
+    def as_json(*arguments):
+        result = cli("changes", *arguments, "--json")
+        assert result.exit_code == 0, result.output
+        return json.loads(result.stdout)
+
+    return as_json
+
+
+def test_rows_come_in_commit_order_with_the_images_of_an_update_together(shown, table):
+    found = shown(table, "--since", 0, "--keys", "A.ID", "--columns", "v", "--limit", 4)
+    assert (found["columns"], found["truncated"]) == (["v", *ADDED], True)
+    assert [row[:4] for row in found["rows"]] == [
+        ["old", "delete", 1, "1970-01-03T00:00:00.000Z"],
+        ["old", "update_preimage", 2, "1970-01-04T00:00:00.000Z"],
+        ["new", "update_postimage", 2, "1970-01-04T00:00:00.000Z"],
+        ["old", "update_preimage", 2, "1970-01-04T00:00:00.000Z"],
+    ]
+
+
+def test_deletes_between_two_times_in_the_sessions_zone(cli, configured, table):
+    between = ("--since", "1970-01-03 08:00", "--until", "1970-01-04 08:00")
+    with configured({"spark.sql.session.timeZone": "Asia/Tokyo"}):
+        result = cli("changes", table, *between, "--type", "delete")
+    assert [line.split()[:4] for line in result.stdout.splitlines()[1:]] == [
+        ["3", "old", "delete", "1"]
+    ]
+    assert "1970-01-03 08:00:00+09:00, in Spark's time zone, Asia/Tokyo" in result.stderr
+
+
+def test_printing_says_what_is_left_out(cli, table):
+    assert "Only the first 1 rows" in cli("changes", table, "--until=0", "--limit=1").stdout
+    assert cli("changes", table, "--since", 2).stdout == "No changes.\n"
+
+
+def test_a_query_keeps_commit_order_unless_it_has_its_own(shown, table):
+    query = (table, "--where", "`a.id` = 2", "--sql")
+    assert shown(*query, "SELECT v FROM t")["rows"] == [["old"], ["old"], ["new"]]
+    assert shown(*query, "SELECT v FROM t ORDER BY v")["rows"] == [["new"], ["old"], ["old"]]
+
+
+def test_export(cli, shown, table, tmp_path):
+    out = tmp_path / "out"
+    options = ("--key=a.id", "--type=update", "--format=csv", "--partition-by=_change_type")
+    assert shown(table, "--since=0", *options, "--output", out)["output"] == str(out)
+    written = {
+        (file.parent.name, row["a.id"], row["v"])
+        for file in out.glob("*/*.csv")
+        for row in csv.DictReader(file.read_text().splitlines())
+    }
+    images = (("_change_type=update_preimage", "old"), ("_change_type=update_postimage", "new"))
+    assert written == {(folder, id, v) for folder, v in images for id in "12"}
+    assert cli("changes", table, "--until=0", "--output", out).exit_code == 2
+
+
+def test_tags_and_one_that_is_also_a_time(cli, shown, tmp_path):
+    table = IcebergTable(tmp_path)
+    table.has_ancestry = True
+    data = table.data(rows(id_1=[0, 1, 2]))
+    table.commit(data).commit(*table.vectors((data, {1})))
+    tag = {"snapshot-id": 1, "type": "tag"}
+    table.metadata["refs"] = {"audited": tag, "1970-01-01": tag}
+    table.save()
+    assert [row[:3] for row in shown(table, "--since", "audited")["rows"]] == [[1, "delete", 2]]
+    result = cli("changes", table, "--since", "1970-01-01")
+    assert result.exit_code == 2 and "both a time and the name of a branch or tag" in result.stderr
+
+
+def test_wrong_usage(cli, table):
+    for options, message in [
+        (["--since", "01/02/2026"], "the day or the month"),
+        (["--until", 9], "has no version 9"),
+        (["--type", "deleted"], "Did you mean 'delete'?"),
+        (["--type", "update"], "need --keys"),
+        (["--keys", "nope"], "no column 'nope'"),
+        (["--until=0", "--columns", "nope"], "nope"),
+        (["--until=0", "--where", "v ="], "PARSE_SYNTAX_ERROR"),
+        (["--format", "csv"], "need --output"),
+        (["--output", table.root / "out", "--limit", 1], "writes all rows"),
+    ]:
+        result = cli("changes", table, *options)
+        assert (result.exit_code, result.stdout) == (2, "") and message in result.stderr
