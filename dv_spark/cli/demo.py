@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import shlex
+import shutil
 import tempfile
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import click
 
@@ -12,15 +15,19 @@ import dv_spark
 from dv_spark.cli.demo_table import build_demo_table
 from dv_spark.cli.failures import reported
 from dv_spark.cli.output import json_option, print_json, print_table, say
-from dv_spark.cli.spark import SparkOptions, spark_session
+from dv_spark.cli.spark import SparkOptions, spark_session, task_progress
+from dv_spark.cli.verbosity import verbose_option
 
 if TYPE_CHECKING:
-    from pyspark.sql import Row
+    from pyspark.sql import Row, SparkSession
 
     from dv_spark.spark.bridge.query_metrics import ScanMetrics
 
+_PREDICATE = "status = 'cancelled'"
 _QUERY = "SELECT region, count(id) AS orders, sum(amount) AS total FROM t GROUP BY 1 ORDER BY 1"
 _POSITIONS_SHOWN = 4
+_CHANGES_SHOWN = 3
+_SETTINGS = {"spark.ui.enabled": "false", "spark.sql.shuffle.partitions": "1"}
 
 
 class _File(TypedDict):
@@ -33,10 +40,14 @@ class _File(TypedDict):
 
 
 class _Report(TypedDict):
+    delete: dict[str, Any]
     files: list[_File]
     query: str
     result: list[Row]
     fetched: ScanMetrics
+    changes: int
+    first_changes: list[Row]
+    purge: dict[str, Any]
 
 
 @click.command()
@@ -44,32 +55,59 @@ class _Report(TypedDict):
     "--keep",
     type=click.Path(path_type=Path),
     metavar="PATH",
-    help="Build the table in this new folder, and leave it there.",
+    help="Leave the table, as it is after the delete, in this new folder.",
 )
 @json_option
+@verbose_option
 def demo(keep: Path | None, as_json: bool) -> None:
-    """Build a small table with deletion vectors, and query it on local Spark."""
+    """Delete rows from a small table on local Spark, read the changes, and purge it."""
     if keep is not None and keep.exists():
         raise click.BadParameter("it exists already; name a new folder", param_hint="--keep")
-    with reported(as_json), tempfile.TemporaryDirectory(prefix="dv-spark-demo-") as scratch:
-        report = _run(keep or Path(scratch, "orders"))
+    with (
+        reported(as_json),
+        tempfile.TemporaryDirectory(prefix="dv-spark-demo-") as scratch,
+        spark_session("dv-spark demo", SparkOptions("local[2]", _SETTINGS)) as spark,
+        task_progress(spark, "Running the demo"),
+    ):
+        report = _run(spark, keep or Path(scratch, "orders"), Path(scratch, "copy"))
     if as_json:
         print_json(report)
-    else:
-        _print(report)
+        return
+    _print(report)
+    if keep is not None:
+        table = shlex.quote(str(keep.absolute()))
+        say("\nThe purge ran on a copy, so your table still has its vectors. Try:\n")
+        say(f"  dv-spark history {table}\n  dv-spark changes {table} --since 0")
 
 
-def _run(root: Path) -> _Report:
+def _run(spark: SparkSession, root: Path, copy: Path) -> _Report:
     from dv_spark.spark.bridge.query_metrics import scan_metrics
 
-    session = SparkOptions("local[2]", {"spark.ui.enabled": "false"})
-    with spark_session("dv-spark demo", session) as spark:
+    try:
         build_demo_table(root)
-        dv_spark.read(spark, root).createOrReplaceTempView("t")
-        result = spark.sql(_QUERY)
-        rows, fetched = result.collect(), scan_metrics(result)
+    except OSError as error:
+        raise dv_spark.DvError(f"Cannot build the table: {error}. Name another folder.") from None
+    deleted = dv_spark.delete(spark, root, _PREDICATE)
+    dv_spark.read(spark, root).createOrReplaceTempView("t")
+    result = spark.sql(_QUERY)
+    rows = result.collect()
+    changes = dv_spark.changes(spark, root, since=0).drop("_commit_timestamp", "_change_ordinal")
+    changed = sorted(changes.collect())
+    return {
+        "delete": asdict(deleted),
+        "files": _files(root),
+        "query": _QUERY,
+        "result": rows,
+        "fetched": scan_metrics(result),
+        "changes": len(changed),
+        "first_changes": changed[:_CHANGES_SHOWN],
+        "purge": asdict(dv_spark.purge(spark, shutil.copytree(root, copy))),
+    }
+
+
+def _files(root: Path) -> list[_File]:
     plan = dv_spark.plan(root)
-    files: list[_File] = [
+    return [
         {
             "file": Path(file.path).name,
             "rows": file.num_rows,
@@ -78,21 +116,44 @@ def _run(root: Path) -> _Report:
             "vector_bytes": file.dv.size,
             "first_deleted": list(plan.load_vector(file))[:_POSITIONS_SHOWN],
         }
-        for file in plan.files
+        for file in sorted(plan.files, key=lambda file: file.path)
         if file.dv
     ]
-    return {"files": files, "query": _QUERY, "result": rows, "fetched": fetched}
 
 
 def _print(report: _Report) -> None:
-    files, fetched = report["files"], report["fetched"]
+    files, fetched, purge = report["files"], report["fetched"], report["purge"]
     stored = sum(file["rows"] or 0 for file in files)
-    say("\nA Delta table of orders, with the cancelled ones deleted by vectors:\n")
-    print_table([name.replace("_", " ") for name in files[0]], [list(f.values()) for f in files])
-    say(f"\n{report['query']}\n")
-    print_table(list(report["result"][0].asDict()), report["result"])
-    say(
-        f"\nExecutors fetched and checked {fetched['vectors_read']} vectors "
-        f"({fetched['vector_bytes']:,} bytes in {fetched['requests']} range request(s)), and "
-        f"dropped {fetched['rows_deleted']:,} of {stored:,} rows."
+    say(f"A Delta table has {stored:,} orders in {len(files)} files.")
+
+    say(f'\n1. Delete: dv_spark.delete(spark, table, "{_PREDICATE}")\n')
+    print_table(
+        ["file", "rows", "deleted", "vector bytes", "first positions"],
+        [
+            (f["file"], f["rows"], f["deleted"], f["vector_bytes"], f["first_deleted"])
+            for f in files
+        ],
     )
+    say("\nNo file was rewritten. Each got a vector, which lists its deleted rows.")
+
+    say("\n2. Query what is left: dv_spark.read(spark, table), grouped by region\n")
+    _print_rows(report["result"])
+    say(
+        f"\nExecutors checked {fetched['vectors_read']} vectors, "
+        f"and dropped {fetched['rows_deleted']:,} of {stored:,} rows."
+    )
+
+    say("\n3. See what changed: dv_spark.changes(spark, table, since=0)\n")
+    _print_rows(report["first_changes"])
+    say(f"\nThese are the first of {report['changes']:,} rows, found from the vectors.")
+
+    say("\n4. Purge: dv_spark.purge(spark, table)\n")
+    say(
+        f"It rewrote {purge['files_removed']} files without their {purge['rows_purged']:,} deleted "
+        f"rows, and retired {purge['vectors_retired']} vectors.\n"
+        "Readers see no change. The old files stay until VACUUM removes them."
+    )
+
+
+def _print_rows(rows: list[Row]) -> None:
+    print_table(list(rows[0].asDict()), rows)

@@ -1,5 +1,6 @@
 import csv
 import json
+import shlex
 import sys
 from pathlib import Path
 
@@ -22,14 +23,30 @@ def table(tmp_path):
 
 @pytest.mark.on_spark
 def test_demo(tmp_path):
-    report = json.loads(run(DV_SPARK, "demo", "--json", cwd=tmp_path).stdout)
+    result = run(DV_SPARK, "demo", "--json", cwd=tmp_path)
+    assert all(line.startswith("Running the demo: ") for line in result.stderr.splitlines())
+    report = json.loads(result.stdout)
     deleted = len(range(0, 10_000, 7))
     assert (
         report["fetched"]["rows_deleted"] == sum(f["deleted"] for f in report["files"]) == deleted
     )
     assert (report["fetched"]["vectors_read"], report["fetched"]["requests"]) == (4, 1)
     assert sum(row["orders"] for row in report["result"]) == 10_000 - deleted
+    assert report["changes"] == report["purge"]["rows_purged"] == deleted
+    assert [row["id"] for row in report["first_changes"]] == [0, 7, 14]
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.long
+def test_the_demo_keeps_a_table_with_vectors(cli, configured, tmp_path):
+    with configured({"spark.sql.shuffle.partitions": "2"}):
+        text = cli("demo", "--keep", tmp_path / "my orders").stdout
+    assert "without their 1,429 deleted rows" in text
+    history, changes = (shlex.split(line)[1:] for line in text.splitlines()[-2:])
+    commits = json.loads(cli(*history, "--json").stdout)["commits"]
+    assert [(c["version"], c["vectors_added"]) for c in commits] == [(1, 4), (0, 0)]
+    assert "cancelled" in cli(*changes).stdout
+    assert cli("demo", "--keep", tmp_path / "my orders").exit_code == 2
 
 
 @pytest.mark.parametrize("env", [{"JAVA_HOME": "", "PATH": ""}, {"JAVA_HOME": "/no/such/jdk"}])
@@ -100,3 +117,11 @@ def test_the_jobs_under_spark_submit(table, tmp_path):
     flip_bit(table.last_vector_file, -5)
     report, status = submit("verify.py", tmp_path, table, check=False)
     assert (report["problems"][0]["kind"], status) == ("bad_crc", 1)
+
+
+@pytest.mark.on_spark
+@pytest.mark.long
+def test_the_changes_job(table, tmp_path):
+    submit("changes.py", tmp_path, table, "--where", "id > 5", "--output", "out")
+    written = pq.read_table(tmp_path / "out").to_pydict()
+    assert (sorted(written["id"]), set(written["_change_type"])) == ([6, 7, 8, 9], {"insert"})

@@ -244,6 +244,7 @@ def test_user_defined_types(oracle, tmp_path):
 
 def test_delta_spark_reads_the_demo_table(oracle, tmp_path):
     build_demo_table(tmp_path / "t")
+    dv_spark.delete(oracle, tmp_path / "t", "status = 'cancelled'")
     assert sorted(row.id for row in native(oracle, tmp_path / "t").collect()) == [
         id for id in range(10_000) if id % 7
     ]
