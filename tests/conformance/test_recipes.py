@@ -1,20 +1,20 @@
-"""The examples that open the pages on AWS and on REST catalogs, run against servers on loopback."""
+"""The manual's examples for Glue and for REST catalogs, run against servers on loopback."""
 
 import os
-import re
 
 import pytest
 
 import dv_spark
 from tests.support.environment import ROOT
+from tests.support.examples import recipe
 from tests.support.gate import gate_before
 from tests.support.glue import glue_server
 from tests.support.rest_catalog import rest_catalog
 from tests.support.s3 import KEY, KMS_KEY, SECRET
 
 
-def run_recipe(page, spark, configured, more, replacements):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)[1]
+def run_recipe(heading, spark, configured, more, replacements):
+    code = recipe((ROOT / "docs" / "stores.md").read_text(), heading)
     for placeholder, value in replacements.items():
         assert placeholder in code
         code = code.replace(placeholder, value)
@@ -42,7 +42,7 @@ def test_aws_with_glue_and_kms(spark, configured, real_s3, proxy, monkeypatch):
     with glue_server() as glue:
         more = {"spark.sql.catalog.lake.glue.endpoint": glue.url}
         replacements = {"s3://lake": f"s3://{bucket}", "alias/lake": KMS_KEY}
-        run_recipe("aws.md", spark, configured, more, replacements)
+        run_recipe("Glue", spark, configured, more, replacements)
     # The machine's own keys go to STS, and nowhere else.
     assert callers == {(True, True), (False, False)}
     keys = [each["Key"] for each in real_s3.client.list_objects_v2(Bucket=bucket)["Contents"]]
@@ -56,7 +56,5 @@ def test_a_rest_catalog_with_vended_credentials(spark, configured, real_s3, tmp_
     with rest_catalog(real_s3, tmp_path) as url, gate_before(real_s3, url) as gate:
         monkeypatch.setenv("CATALOG_CREDENTIAL", gate.settings["credential"])
         gate.config = {"s3.endpoint": gate.store.url, "client.region": "us-east-1"}
-        run_recipe(
-            "rest.md", spark, configured, {}, {"https://catalog.example.com": gate.catalog.url}
-        )
+        run_recipe("REST", spark, configured, {}, {"https://catalog.example.com": gate.catalog.url})
         assert gate.store.requests_for(".puffin") and not gate.refusals

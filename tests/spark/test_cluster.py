@@ -8,10 +8,12 @@ import threading
 from contextlib import ExitStack
 
 import psutil
+import pyspark
 import pytest
 
 from tests.support.delta import DeltaTable, ids
 from tests.support.environment import ROOT, free_port, run, wait_for_port
+from tests.support.examples import follow
 from tests.support.jars import SPARK_HOME
 from tests.support.s3 import s3a_keys
 
@@ -87,7 +89,6 @@ def test_a_worker_without_the_package_says_how_to_fix_it(cluster, table):
 
 
 def test_a_shipped_environment_and_a_killed_executor(cluster, table, tmp_path, s3, proxy):
-    """The steps are those of docs/clusters.md."""
     submit, workers = cluster
     packages = tmp_path / "packages"
     (tmp_path / "excluded.txt").write_text("pyspark")
@@ -116,3 +117,23 @@ def test_a_shipped_environment_and_a_killed_executor(cluster, table, tmp_path, s
         **s3a_keys(proxy.url, "spark.hadoop.fs.s3a."),
     )
     assert (answer.get("rows"), len(killed)) == ([[SUM]], 1), answer
+
+
+@pytest.mark.long
+def test_the_manuals_page_with_only_the_wheel(tmp_path, monkeypatch):
+    page = (ROOT / "docs" / "clusters.md").read_text().replace("7077", str(free_port()))
+    monkeypatch.chdir(tmp_path)
+    uv = (sys.executable, "-m", "uv", "--quiet")
+    run(*uv, "build", "--wheel", "--out-dir", tmp_path, ROOT)
+    run(*uv, "venv", "--seed", "--python", sys.executable, "env")
+    wheel, spark = next(tmp_path.glob("*.whl")), f"pyspark=={pyspark.__version__}"
+    run(*uv, "pip", "install", "--python", "env", wheel, spark, timeout=900)
+    monkeypatch.setenv("PATH", str(tmp_path / "env" / "bin"), prepend=os.pathsep)
+    monkeypatch.delenv("PYSPARK_PYTHON")
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.delenv("SPARK_HOME")
+    try:
+        follow(page, python=None, sh=lambda code: run("bash", "-ec", code, timeout=1200).stdout)
+    except BaseException:  # The page's last step would have stopped its cluster.
+        run("sh", "-c", "kill $(cat cluster.pids)", check=False)
+        raise
