@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from dv_spark.errors import ConfigError, DvError
+from dv_spark.errors import DvError
 from dv_spark.model.files import FileSet
 from dv_spark.model.schema import Column
 
@@ -34,7 +34,7 @@ class ChangedBy:
     timestamp_ms: int
     is_a_delete: bool  # By its writer's word.
     steps: Sequence[Step] = ()
-    # In place of steps, the rows of `ChangedFiles.files` in which its writer recorded the changes.
+    # The rows of `ChangedFiles.files` in which its writer recorded the changes, to spare the steps.
     change_data: Sequence[int] = ()
 
 
@@ -44,11 +44,18 @@ class Obstacle(NamedTuple):
     start: int
     kind: type[DvError]
     reason: str
+    advice: str = ""
+
+    def followed_by(self, later: "Obstacle | None") -> "Obstacle":
+        if later is None:
+            return self
+        return self._replace(start=later.start, reason=f"{self.reason}. Besides, {later.reason}")
 
     def error(self, table: str) -> DvError:
+        advice = self.advice or f"Give since={self.start} or later, or read the whole table again."
         return self.kind(
             f"Cannot give all those changes of {table!r}: {self.reason}. The earliest usable start "
-            f"is {self.start}. Give since={self.start} or later, or read the whole table again."
+            f"is {self.start}. {advice}"
         )
 
 
@@ -60,8 +67,5 @@ class ChangedFiles:
     obstacle: Obstacle | None = None  # The commits are then only those after it.
 
 
-def no_ancestor(table: str, since: object, until: object, earliest: int, advice: str) -> DvError:
-    return ConfigError(
-        f"{since!r} cannot start the changes of {table!r} up to {until}, because it is not one of "
-        f"the commits that led there. The earliest usable start is {earliest}. {advice}"
-    )
+def no_ancestor(since: object, until: object) -> str:
+    return f"they end at {until}, and {since!r} is not one of the commits that led there"

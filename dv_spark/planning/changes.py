@@ -1,6 +1,6 @@
 """Plans a change read: the usual scan, of the files and pairs of deletes that commits touched."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from dv_spark.formats.table_request import TableRequest
 from dv_spark.model.changes import NO_FILE, ChangedBy, ChangedFiles, ChangeType
 from dv_spark.model.delete_files import DeleteKind
 from dv_spark.model.files import FileSet
+from dv_spark.model.predicates import Mask
 from dv_spark.model.schema import Column
 from dv_spark.model.snapshot import Snapshot
 
@@ -43,9 +44,8 @@ class ChangePlan:
     Where `is_two_sided`, a commit both drops and brings rows, and equal ones have yet to cancel.
     """
 
-    def __init__(self, end: Snapshot, since: int | str | None) -> None:
-        self.end, self.identity = end, repr((end.identity, "changes", since))
-        changed = end.changed_files(since)
+    def __init__(self, end: Snapshot, changed: ChangedFiles) -> None:
+        self.end, self._changed = end, changed
         self.columns = tuple(map(_optional, changed.columns))
         _require_free_names(end.location, self.columns)
         self.obstacle, self.commits = changed.obstacle, list[ChangedBy]()
@@ -60,6 +60,25 @@ class ChangePlan:
         self.ordinals = np.repeat(np.arange(len(counts)), counts)
         self.is_two_sided = np.array(sides, np.bool_)[self.ordinals]
         self.files = self._described(changed.files, reads)
+
+    def identity_of(self, wanted: Mask) -> str:
+        """Of the files of whole commits. `since` would not do, because a tag can move."""
+        chosen = ((n, self.commits[n]) for n in np.unique(self.ordinals[wanted]).tolist())
+        commits = [(n, c.version, c.timestamp_ms, bool(c.change_data)) for n, c in chosen]
+        return repr((self.end.identity, "changes", commits))
+
+    def avoiding(self, missing: Collection[str]) -> "ChangePlan":
+        """Commits that have lost change data are read from their data files instead."""
+        paths = self._changed.files.paths
+        commits = [
+            replace(commit, change_data=())
+            if any(paths[row].as_py() in missing for row in commit.change_data)
+            else commit
+            for commit in self.commits
+        ]
+        if commits == self.commits:
+            return self
+        return ChangePlan(self.end, replace(self._changed, commits=commits))
 
     def _described(self, files: FileSet, reads: Sequence[_Read]) -> FileSet:
         files = files.take_pairs([read.file for read in reads], [read.other for read in reads])
@@ -92,7 +111,7 @@ def plan_changes(request: TableRequest, since: End, until: End) -> ChangePlan:
             end = open_snapshot(replace(request, version=version))
     if isinstance(since, date):
         since = present.version_at(_millis(request, since))
-    return ChangePlan(end, since)
+    return ChangePlan(end, end.changed_files(since))
 
 
 class _StepReader:
@@ -107,7 +126,9 @@ class _StepReader:
         self._unchanged = {step for step, same in zip(pairs, is_same, strict=True) if same}
 
     def reads(self, commit: ChangedBy) -> Iterator[_Read]:
-        yield from (_Read(row, NO_FILE, None) for row in commit.change_data)
+        if commit.change_data:
+            yield from (_Read(row, NO_FILE, None) for row in commit.change_data)
+            return
         for before, after in (step for step in commit.steps if step not in self._unchanged):
             for read in (
                 _Read(before, after, ChangeType.DELETE),

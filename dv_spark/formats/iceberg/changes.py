@@ -4,14 +4,14 @@ The lists of live files are compared, since a writer need not leave entries for 
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dv_spark.errors import ConfigError, MissingFileError
+from dv_spark.errors import ConfigError, MissingFileError, UnsupportedTableError
 from dv_spark.formats.iceberg.metadata.manifest_list import read_manifest_list
 from dv_spark.formats.iceberg.metadata.manifests import Manifest, entries_of
 from dv_spark.formats.iceberg.metadata.shapes import ManifestFile, SnapshotRecord
@@ -29,8 +29,51 @@ Listed = Sequence[ManifestFile]
 
 def changed_files(end: "IcebergSnapshot", since: int | str | None) -> ChangedFiles:
     ancestry = list(end.metadata.ancestry(end.version))
-    start = _start(end, since, ancestry)
-    snapshots = list(takewhile(lambda snapshot: snapshot["snapshot-id"] != start, ancestry))
+    led_there = [snapshot["snapshot-id"] for snapshot in ancestry]
+    try:
+        start = None if since is None else end.metadata.snapshot(since, None)[0]
+    except ConfigError:
+        if not (ancestry and str(since).removeprefix("-").isdecimal()):
+            raise
+        reason = f"it has no snapshot {since}, which may have expired"
+        return _refused(end, ancestry, Obstacle(led_there[-1], ConfigError, reason))
+    if start is None:
+        return _walked(end, ancestry)
+    if start["snapshot-id"] in led_there:
+        return _walked(end, ancestry[: led_there.index(start["snapshot-id"])])
+    if not ancestry:
+        raise ConfigError(f"{end.location!r} has no current snapshot. Give one as until.")
+    theirs = {each["snapshot-id"] for each in end.metadata.ancestry(start["snapshot-id"])}
+    shared = next((each for each in led_there if each in theirs), None)
+    refusal = Obstacle(led_there[-1], ConfigError, no_ancestor(since, end.version))
+    if shared is not None:
+        advice = (
+            f"{since!r} is later, was rolled back, or is on another branch. The newest snapshot "
+            f"that led to both is {shared}."
+        )
+        return _refused(end, ancestry, refusal._replace(advice=advice), may_have_expired=False)
+    reason = (
+        f"they end at {end.version}, which has no known ancestor in common with {since!r}. The "
+        "table was replaced, or the snapshots between them have expired"
+    )
+    return _refused(end, ancestry, refusal._replace(reason=reason))
+
+
+def _refused(
+    end: "IcebergSnapshot",
+    ancestry: Sequence[SnapshotRecord],
+    refusal: Obstacle,
+    may_have_expired: bool = True,
+) -> ChangedFiles:
+    """Only the whole history can tell which start is usable."""
+    whole = _walked(end, ancestry)
+    if may_have_expired and whole.obstacle and whole.obstacle.kind is MissingFileError:
+        refusal = refusal._replace(kind=MissingFileError)
+    return replace(whole, obstacle=refusal.followed_by(whole.obstacle))
+
+
+def _walked(end: "IcebergSnapshot", snapshots: Sequence[SnapshotRecord]) -> ChangedFiles:
+    """From `end` back, for as long as each can be compared with its parent."""
     sets: list[FileSet] = []
     commits: list[ChangedBy] = []
     listed, obstacle, first_row = end.manifest_list.rows, None, 0
@@ -44,44 +87,13 @@ def changed_files(end: "IcebergSnapshot", since: int | str | None) -> ChangedFil
                 commits.append(ChangedBy(*when, operation is SnapshotOperation.DELETE, steps))
                 sets += before, after
                 first_row += len(before) + len(after)
-        except MissingFileError as error:
-            reason = f"{error._file!r} is gone" if error._file else str(error)
-            obstacle = Obstacle(snapshot["snapshot-id"], MissingFileError, reason)
+        except (MissingFileError, UnsupportedTableError) as error:
+            is_gone = isinstance(error, MissingFileError) and error._file
+            reason = f"{error._file!r} is gone" if is_gone else str(error).removesuffix(".")
+            obstacle = Obstacle(snapshot["snapshot-id"], type(error), reason)
             break
         listed = earlier
     return ChangedFiles(end.columns, FileSet.joined(sets), commits[::-1], obstacle)
-
-
-def _start(
-    end: "IcebergSnapshot", since: int | str | None, ancestry: Sequence[SnapshotRecord]
-) -> int | None:
-    """None also for a snapshot that has expired, which the walk then finds out."""
-    if since is None:
-        return None
-    led_there = [snapshot["snapshot-id"] for snapshot in ancestry]
-    oldests_parent = ancestry[-1].get("parent-snapshot-id") if ancestry else None
-    try:
-        snapshot, _ = end.metadata.snapshot(since, None)
-    except ConfigError as unknown:
-        if str(since) == str(oldests_parent):
-            return None
-        if not (ancestry and str(since).removeprefix("-").isdecimal()):
-            raise
-        reason = f"it has no snapshot {since}, which may have expired"
-        kind = type(unknown) if oldests_parent is None else MissingFileError
-        raise Obstacle(led_there[-1], kind, reason).error(end.location) from None
-    if snapshot is None or snapshot["snapshot-id"] in led_there:
-        return snapshot["snapshot-id"] if snapshot else None
-    if not ancestry:
-        raise ConfigError(f"{end.location!r} has no current snapshot. Give one as until.")
-    theirs = {each["snapshot-id"] for each in end.metadata.ancestry(snapshot["snapshot-id"])}
-    shared = next((each for each in led_there if each in theirs), None)
-    advice = "It is later, was rolled back, or is on another branch. " + (
-        "The two have no common ancestor."
-        if shared is None
-        else f"The newest snapshot that led to both is {shared}."
-    )
-    raise no_ancestor(end.location, since, end.version, led_there[-1], advice)
 
 
 def _parents_manifests(end: "IcebergSnapshot", snapshot: SnapshotRecord, own: Listed) -> Listed:
@@ -96,7 +108,9 @@ def _parents_manifests(end: "IcebergSnapshot", snapshot: SnapshotRecord, own: Li
         or row.get("deleted_files_count")
         for row in own
     )
-    if parent_id not in (None, -1) or has_older_files:
+    # A snapshot that replaces the table has neither. Sequence numbers still show what is gone.
+    numbers = (each.get("sequence-number") or 0 for each in metadata.snapshots.values())
+    if parent_id not in (None, -1) or has_older_files or min(numbers) > 1:
         raise MissingFileError(f"the snapshots before {snapshot['snapshot-id']} have expired")
     return ()
 

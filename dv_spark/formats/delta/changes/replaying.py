@@ -7,6 +7,7 @@ actions alone would not do.
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, groupby, islice, takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -48,9 +49,10 @@ def changed_files(end: "DeltaSnapshot", since: int | str | None) -> ChangedFiles
         raise ConfigError(f"{since!r} is not a Delta version. Give a whole number, or a datetime.")
     wanted = BEGINNING if since is None else int(since)
     if not BEGINNING <= wanted <= end.version:
-        earliest = earliest_start(Log(end.store, end.location), BEGINNING, end.version)
-        advice = f"Give a version from there up to {end.version}."
-        raise no_ancestor(end.location, since, end.version, earliest, advice)
+        # Only the whole history can tell which start is usable.
+        whole, advice = changed_files(end, None), f"Give a version from there up to {end.version}."
+        refusal = Obstacle(BEGINNING, ConfigError, no_ancestor(since, end.version), advice)
+        return replace(whole, obstacle=refusal.followed_by(whole.obstacle))
     log = Log(end.store, end.location, wanted)
     version, obstacle = earliest_start(log, wanted, end.version), None
     if version != wanted:
@@ -113,10 +115,8 @@ class _Replay:
         for logged, commit in zip(commits, dated, strict=True):
             steps = self._applied(commit.version)
             what = commit.version, commit.timestamp_ms, commit.operation == "DELETE"
-            if logged.change_data:
-                yield ChangedBy(*what, change_data=self._change_data[commit.version])
-            elif logged.changes_data:
-                yield ChangedBy(*what, steps)
+            if logged.change_data or logged.changes_data:
+                yield ChangedBy(*what, steps, self._change_data.get(commit.version, ()))
 
     def _parsed(
         self, how: Reading, files: Iterable[LogFile], partitioning: Partitioning

@@ -29,6 +29,8 @@ def last_break(epochs: Sequence[Epoch]) -> Obstacle | None:
     last = epochs[-1]
     for old, new in reversed(list(pairwise(epochs))):
         faults = list(_misfits(old.columns, last.columns))
+        if last.mapping is ColumnMapping.ID:
+            faults += _reused_ids(old.columns, last.columns)
         if old.mapping is not new.mapping and _is_remapped(old, new):
             faults.append("its columns were mapped in another way")
         if faults:
@@ -73,6 +75,17 @@ def _misfits(old: Sequence[Column], new: Sequence[Column]) -> Iterator[str]:
         if not is_readable_change(earlier.type_name, column.type_name):
             yield f"{column.name!r} had the type {earlier.type_name}, not {column.type_name}"
         yield from _misfits(earlier.children, column.children)
+
+
+def _reused_ids(old: Sequence[Column], new: Sequence[Column]) -> Iterator[str]:
+    """A table that is replaced may number its columns from 1 again."""
+    by_id = {column.field_id or column.name: column for column in old}
+    for column in new:
+        if (earlier := by_id.get(column.field_id or column.name)) is None:
+            continue
+        if _identity(earlier) != _identity(column):
+            yield f"the field id of {column.name!r} belonged to {earlier.name!r}, another column"
+        yield from _reused_ids(earlier.children, column.children)
 
 
 def _is_remapped(old: Epoch, new: Epoch) -> bool:

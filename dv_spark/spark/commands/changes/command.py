@@ -15,7 +15,7 @@ from dv_spark.planning.changes import ADDED_COLUMNS, End, plan_changes
 from dv_spark.planning.table_view import TableView
 from dv_spark.spark.bridge.data_source import read_view
 from dv_spark.spark.commands.changes.cancelling import net_changes
-from dv_spark.spark.commands.changes.expiry import first_gap
+from dv_spark.spark.commands.changes.expiry import with_all_files
 from dv_spark.spark.conf import session_conf
 from dv_spark.spark.table_names import in_session
 
@@ -31,12 +31,10 @@ def read_changes(
     request = in_session(spark, conf, request)
     plan = plan_changes(request, since, until)
     key_names = _key_names(plan.columns, keys)
-    if obstacle := first_gap(spark, plan) or plan.obstacle:
-        raise obstacle.error(plan.end.location)
+    plan = with_all_files(spark, plan)
 
     def scan(columns: Sequence[Column], wanted: Mask) -> DataFrame:
-        identity = repr((plan.identity, bool(plan.is_two_sided[wanted].any())))
-        shown = (*columns, *ADDED_COLUMNS)
+        identity, shown = plan.identity_of(wanted), (*columns, *ADDED_COLUMNS)
         snapshot = ChangeSnapshot(plan.end, identity, shown, plan.files.filter(wanted))
         return read_view(spark, TableView(snapshot, shown, TRUE, request.time_zone, request), conf)
 

@@ -18,23 +18,38 @@ _FEW_FILES = 1000
 _REQUESTS_AT_ONCE = 32
 
 
-def first_gap(spark: SparkSession, plan: ChangePlan) -> Obstacle | None:
-    """The newest commit that needs a file which is gone. No file is read."""
+def with_all_files(spark: SparkSession, plan: ChangePlan) -> ChangePlan:
+    """A plan of the same range whose files all exist, or else an error. No file is read."""
+    last_rows = _last_rows(plan)
+    missing = _missing_among(spark, plan.end.store, list(last_rows))
+    if missing and (other := plan.avoiding(set(missing))) is not plan:
+        return with_all_files(spark, other)
+    obstacle = plan.obstacle
+    if missing:
+        path = max(missing, key=last_rows.__getitem__)
+        version = plan.commits[plan.ordinals[last_rows[path]]].version
+        reason = f"the commit {version} needs {path!r}, which has expired or is missing"
+        gap = Obstacle(version, MissingFileError, reason)
+        obstacle = obstacle.followed_by(gap) if obstacle else gap
+    if obstacle:
+        raise obstacle.error(plan.end.location)
+    return plan
+
+
+def _last_rows(plan: ChangePlan) -> dict[str, int]:
+    """Each file of data or deletes, with the last row of the plan that needs it."""
     last_rows = {path: row for row, path in enumerate(plan.files.paths.to_pylist())}
     for row, path in plan.files.delete_paths():
         last_rows[path] = max(row, last_rows.get(path, row))
-    if len(last_rows) <= _FEW_FILES:
-        missing = _missing(plan.end.store, list(last_rows))
-    else:
-        paths = spark.createDataFrame([(path,) for path in last_rows], "path string")
-        found = paths.mapInArrow(Task(partial(_missing_in_batches, plan.end.store)), "path string")
-        missing = [row.path for row in found.collect()]
-    if not missing:
-        return None
-    path = max(missing, key=last_rows.__getitem__)
-    version = plan.commits[plan.ordinals[last_rows[path]]].version
-    reason = f"the commit {version} needs {path!r}, which has expired or is missing"
-    return Obstacle(version, MissingFileError, reason)
+    return last_rows
+
+
+def _missing_among(spark: SparkSession, store: Store, paths: list[str]) -> list[str]:
+    if len(paths) <= _FEW_FILES:
+        return _missing(store, paths)
+    frame = spark.createDataFrame([(path,) for path in paths], "path string")
+    found = frame.mapInArrow(Task(partial(_missing_in_batches, store)), "path string")
+    return [row.path for row in found.collect()]
 
 
 def _missing(store: Store, paths: list[str]) -> list[str]:

@@ -20,6 +20,7 @@ from tests.support.delta import (
     struct,
     with_vector,
 )
+from tests.support.iceberg import rows
 
 DELETE = {"commitInfo": {"operation": "DELETE"}}
 
@@ -108,8 +109,26 @@ def test_change_data_stands_for_its_commit(spark, tmp_path):
     ]
 
 
-def mapped(name, number, kind="long"):
-    places = {"delta.columnMapping.id": number, "delta.columnMapping.physicalName": f"c{number}"}
+@pytest.mark.long
+def test_a_commit_whose_change_data_was_vacuumed_is_read_from_its_files(spark, tmp_path):
+    table, recorded = DeltaTable(tmp_path), []
+    adds = [table.file(ids(first, 3)) for first in range(3)]
+    table.commit(adds[0])
+    for gone in (0, 1):
+        recorded.append(table.file(pa.table({"id": [gone], "_change_type": ["delete"]})))
+        actions = remove(adds[gone]), adds[gone + 1], {"cdc": quiet(recorded[-1])["add"]}
+        table.commit(DELETE, *actions)
+    for action in (recorded[0], adds[2]):
+        os.remove(tmp_path / action["add"]["path"])
+    assert changed(spark, table, 0) == [*of(1, "delete", 0), *of(2, "delete", 1)]
+    os.remove(tmp_path / adds[0]["add"]["path"])
+    with pytest.raises(MissingFileError, match="usable start is 1"):
+        dv_spark.changes(spark, table, 0)
+
+
+def mapped(name, number, kind="long", stored=None):
+    stored = stored or f"c{number}"
+    places = {"delta.columnMapping.id": number, "delta.columnMapping.physicalName": stored}
     return field(name, kind, **places)
 
 
@@ -131,6 +150,16 @@ def test_columns_are_followed_through_renames_and_not_by_their_names(spark, tmp_
         dv_spark.changes(spark, table, 1)
 
 
+def test_a_field_id_that_goes_to_another_column_ends_the_range(spark, tmp_path):
+    mode = {"delta.columnMapping.mode": "id"}
+    schema = struct(mapped("salary", 1))
+    table = DeltaTable(tmp_path, schema, features=["columnMapping"], properties=mode)
+    table.commit(old := table.file(rows(c1_1=[5000])))
+    table.commit(redefined(table, struct(mapped("age", 1, stored="other"))), remove(old))
+    with pytest.raises(UnsupportedTableError, match=r"belonged to 'salary'.*usable start is 1"):
+        dv_spark.changes(spark, table, 0).collect()
+
+
 def test_a_type_that_old_files_cannot_follow_ends_the_range(spark, tmp_path):
     table = DeltaTable(tmp_path, struct(id="string"))
     table.commit(old := table.file(pa.table({"id": ["a"]})))
@@ -150,6 +179,13 @@ def test_a_vacuumed_file_names_the_first_start_that_works(spark, tmp_path, monke
     with pytest.raises(MissingFileError, match=r"commit 3 needs .*usable start is 3"):
         dv_spark.changes(spark, table)
     assert changed(spark, table, 3) == of(4, "delete", 3)
+
+
+def test_a_start_after_the_end_names_a_start_that_has_its_files(spark, tmp_path):
+    table = with_deletes(tmp_path, [0], [0, 1], [0, 1, 2])
+    table.vector_files[0].unlink()
+    with pytest.raises(ConfigError, match=r"led there.*commit 2 needs .*usable start is 2"):
+        dv_spark.changes(spark, table, 9)
 
 
 def test_a_log_that_was_cleaned_up_starts_at_its_checkpoint(spark, tmp_path):
@@ -175,8 +211,8 @@ def test_times_stand_for_the_state_that_the_table_had(spark, tmp_path):
 
     def versions(*ends):
         frame = dv_spark.changes(spark, table, *ends)
-        rows = frame.selectExpr("_change_ordinal", "_commit_version", "bigint(_commit_timestamp)")
-        return sorted(set(map(tuple, rows.collect())))
+        found = frame.selectExpr("_change_ordinal", "_commit_version", "bigint(_commit_timestamp)")
+        return sorted(set(map(tuple, found.collect())))
 
     assert versions(at(1010), at(1029)) == [(0, 2, 1020)]
     assert versions(at(5), 1) == [(0, 0, 1000), (1, 1, 1010)]

@@ -3,7 +3,7 @@ from datetime import datetime, timezone
 import pytest
 
 import dv_spark
-from dv_spark import ConfigError, MissingFileError
+from dv_spark import ConfigError, MissingFileError, UnsupportedTableError
 from tests.support.changes import changed, of
 from tests.support.iceberg import IcebergTable, column, rows
 
@@ -94,9 +94,59 @@ def test_expired_snapshots_name_the_first_start_that_works(spark, tmp_path, how)
         del snapshots[0]["parent-snapshot-id"]
     table.save()
     for since in (None, 1, 2, datetime.fromtimestamp(2.5, timezone.utc)):
-        with pytest.raises((MissingFileError, ConfigError), match="usable start is 3"):
+        with pytest.raises(MissingFileError, match="usable start is 3"):
             dv_spark.changes(spark, table, since)
     assert changed(spark, table, 3) == of(4, "insert", 4)
+
+
+def test_every_refused_start_names_one_that_has_its_files(spark, tmp_path):
+    table = appended(tmp_path, 5)
+    del table.metadata["snapshots"][1]  # A tag has kept the first.
+    table.save()
+    (tmp_path / "data" / "00004.parquet").unlink()
+    for since in (1, 2, 77):
+        with pytest.raises(MissingFileError, match="usable start is 4"):
+            dv_spark.changes(spark, table, since)
+    with pytest.raises(ConfigError, match="usable start is 4"):
+        dv_spark.changes(spark, table, 5, 4)
+
+
+def test_a_replaced_table_does_not_begin_where_its_history_has_expired(spark, tmp_path):
+    table = appended(tmp_path, 1)
+    table.has_ancestry, table.manifests = False, []
+    table.commit(table.data(rows(id_1=[2])))
+    with pytest.raises(ConfigError, match=r"was replaced.*usable start is 2"):
+        dv_spark.changes(spark, table, 1)
+    with pytest.raises(ConfigError, match="no snapshot, branch or tag 'None'"):
+        dv_spark.changes(spark, table, "None")
+    del table.metadata["snapshots"][0], table.metadata["snapshot-log"][0]
+    with pytest.raises(MissingFileError, match="usable start is 2"):
+        dv_spark.changes(spark, table.save(), datetime.fromtimestamp(1.5, timezone.utc))
+
+
+@pytest.mark.long
+def test_a_cached_range_does_not_stand_for_a_tag_that_has_moved(spark, tmp_path):
+    table = appended(tmp_path, 3)
+
+    def tagged(number):
+        table.metadata["refs"] = {"done": {"snapshot-id": number, "type": "tag"}}
+        return table.save()
+
+    cached = dv_spark.changes(spark, tagged(1), "done").cache()
+    try:
+        assert changed(spark, tagged(2), "done") == of(3, "insert", 3)
+    finally:
+        cached.unpersist()
+
+
+def test_files_of_another_format_end_the_range(spark, tmp_path):
+    table = new_table(tmp_path)
+    table.commit(table.entry(tmp_path / "data" / "old.orc", 1))
+    table.commit(table.data(rows(id_1=[2])))
+    with pytest.raises(UnsupportedTableError, match=r"old\.orc.*usable start is 1"):
+        dv_spark.changes(spark, table)
+    with pytest.raises(ConfigError, match=r"no snapshot 77.*usable start is 1"):
+        dv_spark.changes(spark, table, 77)
 
 
 def test_a_table_without_snapshots_has_no_changes(spark, tmp_path):
