@@ -6,17 +6,19 @@ import time
 from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
+from rich.console import Console
 
 import dv_spark
 from dv_spark.cli.export import file_options, save
 from dv_spark.cli.failures import reported
-from dv_spark.cli.output import json_option, say, utc_text
+from dv_spark.cli.output import json_option, print_table, say, utc_text
 from dv_spark.cli.points import read_point
-from dv_spark.cli.scan import limit_option, report_rows, report_written, through_sql
+from dv_spark.cli.scan import limit_option, report_cut, report_rows, report_written, through_sql
 from dv_spark.cli.spark import SparkOptions, spark_options, spark_session, task_progress
 from dv_spark.cli.table_options import table_options
 from dv_spark.cli.verbosity import verbose_option
@@ -107,10 +109,15 @@ def changes(
                 rows = [_shown(row) for row in result.limit(limit + 1).collect()]
         if output is not None:
             report_written(output, began, as_json)
-        elif rows or as_json or sql:
+        elif as_json or sql is not None:
             report_rows(result.columns, rows, limit, began, as_json)
-        else:
+        elif not rows:
             say("No changes match." if types or where else "No changes.")
+        elif Console().is_terminal:
+            _print_by_commit(result.columns, rows[:limit])
+            report_cut(rows, limit)
+        else:
+            report_rows(result.columns, rows, limit, began, as_json)
 
 
 def _refuse_idle_options(output: str | None) -> None:
@@ -162,3 +169,11 @@ def _shown(row: Row) -> list[object]:
         utc_text(cell) if name == _TIME and isinstance(cell, datetime) else cell
         for name, cell in zip(row.__fields__, row, strict=True)
     ]
+
+
+def _print_by_commit(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """A terminal has no room to repeat the commit in each row."""
+    at = columns.index(_TYPE)
+    for (version, moment, _), of_commit in groupby(rows, lambda row: row[at + 1 :]):
+        say(f"\nVersion {version}, at {moment}")
+        print_table([_TYPE, *columns[:at]], [(row[at], *row[:at]) for row in of_commit])

@@ -82,8 +82,12 @@ def report_rows(
         print_json({**shown, "truncated": len(rows) > limit, "seconds": _since(began)})
     else:
         print_table(columns, rows[:limit])
-        if len(rows) > limit:
-            say(f"Only the first {limit} rows are shown. Use --limit or --output for more.")
+        report_cut(rows, limit)
+
+
+def report_cut(rows: Sequence[object], limit: int) -> None:
+    if len(rows) > limit:
+        say(f"Only the first {limit} rows are shown. Use --limit or --output for more.")
 
 
 def report_written(output: str, began: float, as_json: bool) -> None:

@@ -2,6 +2,7 @@ import csv
 import json
 import os
 
+import click
 import pyarrow as pa
 import pytest
 
@@ -58,6 +59,15 @@ def test_deletes_between_two_times_in_the_sessions_zone(cli, configured, table):
 def test_printing_says_what_is_left_out(cli, table):
     assert "Only the first 1 rows" in cli("changes", table, "--until=0", "--limit=1").stdout
     assert cli("changes", table, "--since", 2).stdout == "No changes.\n"
+
+
+def test_a_terminal_gets_a_heading_for_each_commit(cli, table, monkeypatch):
+    monkeypatch.setattr("rich.console.Console.is_terminal", True)
+    lines = cli("changes", table, "--until=1", "--where=`a.id` = 3").stdout.splitlines()
+    assert [" ".join(click.unstyle(line).split()) for line in lines if line] == [
+        *("Version 0, at 1970-01-02T00:00:00.000Z", "_change_type a.id v", "insert 3 old"),
+        *("Version 1, at 1970-01-03T00:00:00.000Z", "_change_type a.id v", "delete 3 old"),
+    ]
 
 
 def test_a_query_keeps_commit_order_unless_it_has_its_own(shown, table):

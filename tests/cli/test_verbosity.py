@@ -80,9 +80,9 @@ def test_verbose_shows_everything_and_leaves_the_result_alone(table):
 @pytest.mark.on_spark
 @pytest.mark.long
 def test_a_log_level_brings_sparks_log_back(table):
-    status, report, lines = noisy_scan(table, "--conf=spark.log.level=INFO")
+    status, report, lines = noisy_scan(table, "--conf=spark.log.level=WARN")
     assert (status, report["rows"]) == (0, [[0], [2]])
-    assert any(" INFO DAGScheduler" in line for line in lines)
+    assert any(" WARN NativeCodeLoader" in line for line in lines)
 
 
 @pytest.mark.on_spark
