@@ -79,6 +79,10 @@ def _walked(end: "IcebergSnapshot", snapshots: Sequence[SnapshotRecord]) -> Chan
     listed, obstacle, first_row = end.manifest_list.rows, None, 0
     for snapshot in snapshots:
         try:
+            if not -(2**63) <= snapshot["snapshot-id"] < 2**63:
+                raise UnsupportedTableError(
+                    f"the snapshot id {snapshot['snapshot-id']} does not fit in 64 bits"
+                )
             earlier = _parents_manifests(end, snapshot, listed)
             operation = SnapshotOperation.of(snapshot)
             if operation is not SnapshotOperation.REPLACE:

@@ -139,6 +139,13 @@ def test_a_cached_range_does_not_stand_for_a_tag_that_has_moved(spark, tmp_path)
         cached.unpersist()
 
 
+def test_a_snapshot_id_that_is_too_large_is_refused(spark, tmp_path):
+    table = appended(tmp_path, 2)
+    table.metadata["snapshots"][-1]["snapshot-id"] = table.metadata["current-snapshot-id"] = 2**63
+    with pytest.raises(UnsupportedTableError, match="does not fit in 64 bits"):
+        dv_spark.changes(spark, table.save())
+
+
 def test_files_of_another_format_end_the_range(spark, tmp_path):
     table = new_table(tmp_path)
     table.commit(table.entry(tmp_path / "data" / "old.orc", 1))
