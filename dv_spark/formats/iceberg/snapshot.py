@@ -139,9 +139,14 @@ class IcebergSnapshot(Snapshot):
 
     def version_at(self, timestamp_ms: int) -> int | None:
         """Only the main branch has a log, which also tells of the states that were rolled back."""
-        with reading(self.metadata.path):
-            logged = self.metadata.logged_at(timestamp_ms) if self.was_current else None
-        return super().version_at(timestamp_ms) if logged is None else logged
+        metadata, dated = self.metadata, super().version_at(timestamp_ms)
+        if not (self.was_current and metadata.content.get("snapshot-log")):
+            return dated
+        with reading(metadata.path):
+            if (logged := metadata.logged_at(timestamp_ms)) is None and dated is not None:
+                # A snapshot may be published long after it was made. Time travel says what to do.
+                metadata.snapshot(None, timestamp_ms)
+        return logged
 
     def changed_files(self, since: int | str | None) -> ChangedFiles:
         with reading(self.metadata.path):

@@ -156,5 +156,12 @@ def test_files_of_another_format_end_the_range(spark, tmp_path):
         dv_spark.changes(spark, table, 77)
 
 
+def test_a_snapshot_is_not_dated_before_it_was_published(spark, tmp_path):
+    table = appended(tmp_path, 1)
+    table.metadata["snapshot-log"] = [{"snapshot-id": 1, "timestamp-ms": 5000}]
+    with pytest.raises(ConfigError, match="had no snapshot at"):
+        dv_spark.changes(spark, table.save(), datetime.fromtimestamp(3, timezone.utc))
+
+
 def test_a_table_without_snapshots_has_no_changes(spark, tmp_path):
     assert changed(spark, new_table(tmp_path)) == []
