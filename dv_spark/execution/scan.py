@@ -33,7 +33,7 @@ def scan(
     remaining = spec.limit
     if remaining == 0:
         return
-    with closing(look_ahead(_file_readers(spec, files, metrics), *window)) as opened:
+    with closing(look_ahead(file_readers(spec, files, metrics), *window)) as opened:
         upcoming = (group for file in opened for group in file.row_groups())
         with closing(look_ahead(upcoming, *window)) as groups:
             for rows in (rows for group in groups for rows in group.rows()):
@@ -63,14 +63,14 @@ def load_positions(spec: ScanSpec, file: FileEntry, counting: bool = False) -> F
     `counting` takes that from the file itself: a writer must not remove a file on hearsay.
     """
     by_position = tuple(scope for scope in file.scopes if not scope.key_groups)
-    (reader,) = _file_readers(spec, [replace(file, scopes=by_position)], Metrics())
+    (reader,) = file_readers(spec, [replace(file, scopes=by_position)], Metrics())
     num_rows = file.num_rows
     if counting or (num_rows is None and file.dv is not None):
         num_rows = count_rows(spec.store, file.path, file.size)
     return FileDeletes(reader.load_selection(num_rows or 0).dropped.copy(), num_rows or 0)
 
 
-def _file_readers(
+def file_readers(
     spec: ScanSpec, files: Iterable[FileEntry], metrics: Metrics
 ) -> Iterator[FileReader]:
     cache, tail = process_cache(spec.settings.cache_bytes), TailGuess()

@@ -16,7 +16,7 @@ from dv_spark.execution.crew import Crew
 from dv_spark.execution.lookahead import look_ahead
 from dv_spark.execution.metrics import Metrics
 from dv_spark.execution.row_group_reader import RowGroupReader
-from dv_spark.execution.scan import _file_readers
+from dv_spark.execution.scan import file_readers
 from dv_spark.model.files import FileEntry
 from dv_spark.model.schema import arrow_schema
 from dv_spark.planning.spec import ScanSpec
@@ -59,7 +59,7 @@ def _row_groups(
     """Each one's fetch has started."""
     window = (spec.settings.prefetch_bytes // 2, spec.settings.prefetch_files, spec.may_stop_early)
     # Threads would lose some of its counts, but nobody reads them.
-    with closing(look_ahead(_file_readers(spec, files, Metrics()), *window)) as opened:
+    with closing(look_ahead(file_readers(spec, files, Metrics()), *window)) as opened:
         yield from look_ahead((group for file in opened for group in file.row_groups()), *window)
 
 
