@@ -1,3 +1,3 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.support.reading")
+pytest.register_assert_rewrite("tests.support.histories", "tests.support.reading")

@@ -1,0 +1,1 @@
+"""Random histories of a table, and the changes that follow from the connectors' snapshots."""
