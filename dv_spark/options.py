@@ -39,70 +39,106 @@ def _setting(name: str, parse: Callable[[str], Value], default: str, help: str) 
 @dataclass(frozen=True)
 class Settings:
     enabled: bool = _setting(
-        "enabled", parse_boolean, "false", "Serve a job's own reads of Delta and Iceberg tables."
+        "enabled",
+        parse_boolean,
+        "false",
+        "dv_spark serves a job's own reads of Delta and Iceberg tables.",
     )
     min_scan_bytes: int = _setting(
         "minScanBytes",
         _parse_bytes,
         "64m",
-        "A smaller scan of a table without deletes stays with the connector. 0 serves all.",
+        "A smaller scan of a table without deletes stays with the connector. At 0, none does.",
     )
     batch_rows: int = _setting(
         "batchRows",
         _parse_count,
         "65536",
-        "Most rows in one batch. Wide rows get fewer. An aggregate takes two at once.",
+        "A batch has at most this many rows, or twice that in an aggregate. Wide rows get fewer.",
     )
     cache_bytes: int = _setting(
-        "cacheBytes", _parse_bytes, "128m", "Validated deletes kept by each Python worker."
+        "cacheBytes",
+        _parse_bytes,
+        "128m",
+        "Each Python worker keeps this many bytes of checked deletes.",
     )
     equality_bytes: int = _setting(
-        "equalityBytes", _parse_bytes, "128m", "Equality keys that a task indexes at once."
+        "equalityBytes",
+        _parse_bytes,
+        "128m",
+        "A task indexes this many bytes of equality keys at once.",
     )
     prefetch_bytes: int = _setting(
-        "prefetchBytes", _parse_bytes, "128m", "Bytes that a task may fetch ahead of decoding."
+        "prefetchBytes", _parse_bytes, "128m", "A task may fetch this many bytes ahead of decoding."
     )
     prefetch_files: int = _setting(
-        "prefetchFiles", _parse_count, "64", "Files that a task may open ahead of decoding."
+        "prefetchFiles", _parse_count, "64", "A task may open this many files ahead of decoding."
     )
     task_bytes: int = _setting(
-        "taskBytes", _parse_bytes, "512m", "Bytes of selected columns that one task reads, at most."
+        "taskBytes",
+        _parse_bytes,
+        "512m",
+        "A task reads at most this many bytes of the selected columns.",
     )
     push_filters: bool = _setting(
-        "pushdown.filters", parse_boolean, "true", "Prune and filter inside the scan."
+        "pushdown.filters", parse_boolean, "true", "The scan skips files and applies filters."
     )
     push_limit: bool = _setting(
-        "pushdown.limit", parse_boolean, "true", "Stop the scan once a LIMIT is met."
+        "pushdown.limit", parse_boolean, "true", "The scan stops once a LIMIT is met."
     )
     push_aggregates: bool = _setting(
-        "pushdown.aggregates", parse_boolean, "true", "Compute partial aggregates in the scan."
+        "pushdown.aggregates", parse_boolean, "true", "The scan computes partial aggregates."
     )
     push_expressions: bool = _setting(
-        "pushdown.expressions", parse_boolean, "true", "Evaluate expressions inside the scan."
+        "pushdown.expressions", parse_boolean, "true", "The scan evaluates expressions."
     )
     push_aggregates_below_joins: bool = _setting(
-        "pushdown.aggregatesBelowJoins", parse_boolean, "true", "Begin an aggregate before a join."
+        "pushdown.aggregatesBelowJoins",
+        parse_boolean,
+        "true",
+        "The scan begins an aggregate that comes after a join.",
     )
     push_join_keys: bool = _setting(
-        "pushdown.joinKeys", parse_boolean, "true", "Do so beyond partitions, for any join."
+        "pushdown.joinKeys",
+        parse_boolean,
+        "true",
+        "A join's keys filter any column of a scan, and not only its partition columns.",
     )
     push_dictionaries: bool = _setting(
-        "pushdown.dictionaries", parse_boolean, "true", "Keep a file's dictionary of strings."
+        "pushdown.dictionaries",
+        parse_boolean,
+        "true",
+        "Strings stay encoded by their file's dictionary.",
     )
     push_late_decoding: bool = _setting(
-        "pushdown.lateDecoding", parse_boolean, "true", "Decode only pages with surviving rows."
+        "pushdown.lateDecoding",
+        parse_boolean,
+        "true",
+        "The scan decodes only pages that have wanted rows.",
     )
     push_page_indexes: bool = _setting(
-        "pushdown.pageIndexes", parse_boolean, "true", "Skip pages by Parquet's page indexes."
+        "pushdown.pageIndexes",
+        parse_boolean,
+        "true",
+        "The scan skips pages by Parquet's page indexes.",
     )
     push_bloom_filters: bool = _setting(
-        "pushdown.bloomFilters", parse_boolean, "true", "Skip row groups by their Bloom filters."
+        "pushdown.bloomFilters",
+        parse_boolean,
+        "true",
+        "The scan skips row groups by their Bloom filters.",
     )
     push_statistics: bool = _setting(
-        "pushdown.statistics", parse_boolean, "true", "Report sizes, so small tables are broadcast."
+        "pushdown.statistics",
+        parse_boolean,
+        "true",
+        "The scan reports its size, so that Spark broadcasts small tables.",
     )
     push_runtime_filters: bool = _setting(
-        "pushdown.runtimeFilters", parse_boolean, "true", "Filter a scan by a join's keys."
+        "pushdown.runtimeFilters",
+        parse_boolean,
+        "true",
+        "A scan is filtered by the keys of the other side of a join.",
     )
 
     @classmethod
