@@ -130,8 +130,7 @@ def history(
 
     The columns are `version`, `timestamp`, `operation`, `rows_added`, `rows_deleted`,
     `vectors_added` and `vectors_retired`. A count is null where the metadata does not tell.
-    An updated row is both deleted and added. So is a row that was only copied to a new file,
-    unless its writer has counted those, or the commit is a compaction.
+    An updated row is both deleted and added, and one that was only copied to a new file is neither.
     """
     request = TableRequest(table, None, None, None, None, storage_options, catalog, relocate)
     return history_of(open_snapshot(request))

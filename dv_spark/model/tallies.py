@@ -13,7 +13,7 @@ class Tally:
     vectors_retired: int | None = None  # Replaced by another, or gone with their data files.
 
     def without_copies(self, copied: int | None) -> "Tally":
-        """Takes out the rows that its writer says it only carried over into new files."""
+        """Takes out the rows that were only carried over into new files, if that is known."""
         added, deleted = minus(self.rows_added, copied), minus(self.rows_deleted, copied)
         return replace(self, rows_added=added, rows_deleted=deleted)
 

@@ -12,7 +12,7 @@ from tests.support.delta import DeltaTable, ids, remove, with_vector
 from tests.support.environment import corpus_cases, run_python
 from tests.support.every_writer import WRITERS, Target
 from tests.support.history import counts
-from tests.support.iceberg import IcebergTable, rows
+from tests.support.iceberg import IcebergTable, rewrite_avro, rows
 from tests.support.reading import read_all
 from tests.support.writing import CatalogTable
 
@@ -71,6 +71,46 @@ def test_actions_that_change_nothing(tmp_path):
     table.commit(remove(add)).commit(remove(add))
     nothing = (0, 0, 0, 0)
     assert counts(table) == [(9, 0, 1, 0), nothing, nothing, (0, 9, 0, 1), nothing]
+
+
+@pytest.mark.parametrize(
+    ("described", "expected"),
+    [
+        (info("RESTORE", {"version": 0}), (None, None)),
+        (info("MERGE"), (None, None)),
+        (info(None), (None, None)),
+        (info("WRITE", {"predicate": "id < 3"}), (None, None)),
+        (info("WRITE", {"predicate": "id < 3"}, numCopiedRows="7"), (1, 3)),
+        (info("WRITE", {"mode": "Overwrite"}), (8, 10)),
+        (info("DELETE"), (0, 2)),
+    ],
+    ids=["restore", "merge", "unnamed", "replace-where", "counted", "overwrite", "delete"],
+)
+def test_rows_that_may_be_copies_are_not_counted(tmp_path, described, expected):
+    table = DeltaTable(tmp_path)
+    old = table.file(ids(10))
+    table.commit(old).commit(described, remove(old), table.file(ids(2, 10)))
+    assert counts(table)[-1] == (*expected, 0, 0)
+
+
+def test_an_iceberg_overwrite_may_have_copied_rows(tmp_path):
+    table = IcebergTable(tmp_path)
+    table.has_ancestry = True
+    table.commit(table.data(rows(id_1=[0, 1, 2]))).commit(table.data(rows(id_1=[3])))
+    table.commit(table.data(rows(id_1=[1, 2])))
+    rewrite_avro(tmp_path / "metadata/snap-3.avro", lambda _, listed, __: listed.pop(0))
+    assert counts(table)[-1] == (None, None, 0, 0)
+    table.metadata["snapshots"][-1]["summary"]["spark.delete.num-copied-rows"] = "2"
+    assert counts(table.save())[-1] == (0, 1, 0, 0)
+
+
+def test_new_statistics_for_files_that_are_older_than_the_log(tmp_path):
+    table = DeltaTable(tmp_path)
+    adds = [table.file(ids(10), {1}) for _ in range(3)]
+    table.commit(*adds).checkpoint(*table.state, *adds)
+    table.commit(*({"add": add["add"] | {"dataChange": False}} for add in adds))
+    table.commit_file(0).unlink()
+    assert counts(table) == [(0, 0, 0, 0)]
 
 
 def test_expired_delta_commits(tmp_path):

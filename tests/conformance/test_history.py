@@ -104,5 +104,8 @@ def test_iceberg_merge_on_read(oracle, warehouse, version):
 
 def test_iceberg_copy_on_write(oracle, warehouse):
     """Only of a MERGE does this Iceberg say how many rows it has copied."""
-    _, path = iceberg_table(oracle, warehouse, 2, "copy-on-write")
-    assert rows_of(counts(path)) == [(200, 0), (90, 100), (85, 90), (85, 85), (5, 2)]
+    table, path = iceberg_table(oracle, warehouse, 2, "copy-on-write")
+    assert rows_of(counts(path)) == [(200, 0), *[(None, None)] * 3, (5, 2)]
+    oracle.sql("SELECT 1 AS id, 1 AS v").writeTo(table).overwritePartitions()
+    oracle.sql(f"DELETE FROM {table}")
+    assert rows_of(counts(path))[-2:] == [(1, ROWS_LEFT), (0, 1)]

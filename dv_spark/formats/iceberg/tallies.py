@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -79,7 +79,7 @@ class Tallies:
 
     def _of(self, snapshot: SnapshotRecord) -> Tally:
         summary = snapshot.get("summary") or {}
-        tally = _by_summary(snapshot)
+        tally, removes_files = _by_summary(snapshot), _stated(summary, "deleted-data-files") != 0
         parent = snapshot.get("parent-snapshot-id")
         # Expiry leaves the parent's id behind, but a tool that copies a table may not.
         is_first = parent is None and snapshot.get("sequence-number", 0) <= 1
@@ -87,18 +87,20 @@ class Tallies:
             try:
                 after = self._listed(snapshot["snapshot-id"])
                 before = () if parent is None else self._listed(parent)
-                tally = self._by_manifests(before, after, _is_ours(snapshot))
+                tally, removes_files = self._by_manifests(before, after, _is_ours(snapshot))
             except MissingFileError:
                 pass  # It was expired after this state of the table was written.
         if _only_moves_rows(snapshot):
             return replace(tally, rows_added=0, rows_deleted=0)
-        return tally.without_copies(sum(stated_count(summary.get(k)) or 0 for k in _COPIED_ROWS))
+        may_have_copies = removes_files and 0 not in (tally.rows_added, tally.rows_deleted)
+        return tally.without_copies(_copied_rows(snapshot) if may_have_copies else 0)
 
     def _read_list(self, snapshot_id: int) -> Listed:
         snapshot = self._metadata.snapshots[snapshot_id]
         return read_manifest_list(self._store, self._locator, self._metadata, snapshot).rows
 
-    def _by_manifests(self, before: Listed, after: Listed, is_ours: bool) -> Tally:
+    def _by_manifests(self, before: Listed, after: Listed, is_ours: bool) -> tuple[Tally, bool]:
+        """With whether the commit removes a data file."""
         old, new = (
             {(e.path, e.offset): e for e in self._entries(self._table(_lacking(own, other)))}
             for own, other in ((before, after), (after, before))
@@ -108,7 +110,8 @@ class Tallies:
             for own, other in ((new, old), (old, new))
         )
         rows = self._rows(before, after, added, removed, is_ours)
-        return Tally(*rows, *(sum(e.is_vector for e in side) for side in (added, removed)))
+        vectors = (sum(e.is_vector for e in side) for side in (added, removed))
+        return Tally(*rows, *vectors), any(e.content == Content.DATA for e in removed)
 
     def _rows(
         self,
@@ -227,12 +230,22 @@ def _lacking(own: Listed, other: Listed) -> Listed:
     return [row for row in own if row["manifest_path"] not in shared]
 
 
+def _stated(summary: Mapping[str, str], name: str) -> int | None:
+    """Writers leave out a count of zero, and some leave out all."""
+    return stated_count(summary.get(name, 0 if "total-records" in summary else None))
+
+
+def _copied_rows(snapshot: SnapshotRecord) -> int | None:
+    """A copy-on-write delete is an overwrite like any other, unless its writer says more."""
+    summary = snapshot.get("summary") or {}
+    if _is_ours(snapshot) or summary.get("replace-partitions") == "true":
+        return 0
+    return next((stated_count(summary[key]) for key in _COPIED_ROWS if key in summary), None)
+
+
 def _by_summary(snapshot: SnapshotRecord) -> Tally:
     summary = snapshot.get("summary") or {}
-
-    def stated(name: str) -> int | None:
-        """Writers leave out a count of zero, and some leave out all."""
-        return stated_count(summary.get(name, 0 if "total-records" in summary else None))
+    stated = partial(_stated, summary)
 
     def vectors(verb: str) -> int | None:
         kinds = ("dvs", "position-delete-files", "equality-delete-files")

@@ -28,6 +28,13 @@ _ACTION = pa.struct(
 _ACTIONS = pa.schema({"add": _ACTION, "remove": _ACTION})
 # These put back the vectors of another version, where all others only add to a vector.
 _JUMPS = ("RESTORE", "CLONE")
+# Without a predicate, these write only rows that they were given.
+_OVERWRITES = (
+    "WRITE",
+    "STREAMING UPDATE",
+    "REPLACE TABLE AS SELECT",
+    "CREATE OR REPLACE TABLE AS SELECT",
+)
 
 _VectorId = tuple[str, int | None] | None
 
@@ -69,7 +76,9 @@ class _Ledger:
             if commit.operation in _JUMPS:
                 are_nested = commit.operation == "RESTORE" and self._goes_straight_back(info)
                 self._only_grown_since = commit.version
-            return _by_metrics(_by_files(old, new, are_nested), commit.operation, info)
+            tally = _by_files(old, new, are_nested)
+            swaps_files = bool(_whole_files(old, new) and _whole_files(new, old))
+            return _by_metrics(tally, commit.operation, info, swaps_files)
 
     def _goes_straight_back(self, info: CommitInfo) -> bool:
         target = stated_count((info.get("operationParameters") or {}).get("version"))
@@ -86,9 +95,10 @@ class _Ledger:
             elif (path, each.vector) in known or not self._knows_all:
                 stored = known.pop((path, each.vector), None)
                 old[path] = each if stored is None else each._replace(stored=stored)
+        removes = bool(old)
         for path, each in new.items():
             # A file may be added again only to bring its statistics or row ids up to date.
-            if (path, each.vector) in known or not (old or each.changes_data):
+            if (path, each.vector) in known or not (removes or each.changes_data):
                 old.setdefault(path, each)
             known[path, each.vector] = each.stored
         return old, new
@@ -109,10 +119,14 @@ class _Ledger:
                 yield kind, path, _File(vector, masked if vector else 0, stored, changes_data)
 
 
+def _whole_files(own: Mapping[str, _File], other: Mapping[str, _File]) -> list[int | None]:
+    """The live rows of each file that only one side of a commit has."""
+    return [f.live_rows for path, f in own.items() if f.changes_data and path not in other]
+
+
 def _by_files(old: Mapping[str, _File], new: Mapping[str, _File], are_nested: bool) -> Tally:
     """`are_nested` says that of a file's two vectors, the larger holds all of the smaller."""
-    added = [f.live_rows for path, f in new.items() if f.changes_data and path not in old]
-    deleted = [f.live_rows for path, f in old.items() if f.changes_data and path not in new]
+    added, deleted = _whole_files(new, old), _whole_files(old, new)
     unchanged = 0
     for path in old.keys() & new.keys():
         before, after = old[path], new[path]
@@ -129,7 +143,7 @@ def _by_files(old: Mapping[str, _File], new: Mapping[str, _File], are_nested: bo
     return Tally(total(*added), total(*deleted), written - unchanged, retired - unchanged)
 
 
-def _by_metrics(tally: Tally, operation: str, info: CommitInfo) -> Tally:
+def _by_metrics(tally: Tally, operation: str, info: CommitInfo, swaps_files: bool) -> Tally:
     """Metrics tell which rows were only copied, and stand in for statistics that are absent."""
     # delta-rs writes num_copied_rows for numCopiedRows.
     given = (info.get("operationMetrics") or {}).items()
@@ -138,7 +152,10 @@ def _by_metrics(tally: Tally, operation: str, info: CommitInfo) -> Tally:
     def stated(*names: str) -> int | None:
         return total(*(metrics.get(name.lower()) for name in names))
 
-    copied: int | None = stated("numCopiedRows") or stated("numTargetRowsCopied") or 0
+    copied = _first(stated("numCopiedRows"), stated("numTargetRowsCopied"))
+    predicate = (info.get("operationParameters") or {}).get("predicate")
+    if not swaps_files or (operation in _OVERWRITES and not predicate):
+        copied = 0
     added = deleted = None
     if operation == "DELETE":
         added, deleted = 0, stated("numDeletedRows")
