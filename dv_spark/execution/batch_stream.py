@@ -20,12 +20,16 @@ class BatchStream(Iterator[pa.RecordBatch]):
     """After an error it raises that again, where a generator would seem to have ended."""
 
     def __init__(self, batches: Iterator[pa.RecordBatch]) -> None:
-        self._batches, self._lock, self._pid = batches, threading.Lock(), os.getpid()
+        self._batches, self._lock = batches, threading.Lock()
+        self._pid: int | None = None  # Of the process that began to read.
         self._error: BaseException | None = None
         self._is_read_elsewhere = False
         _streams.add(self)
 
     def __next__(self) -> pa.RecordBatch:
+        self._pid = self._pid or os.getpid()
+        if self._pid != os.getpid():  # It would wait for threads that a fork leaves behind.
+            raise DvError("This scan was begun before a fork. Start a new one in this process.")
         with self._lock:
             self._is_read_elsewhere = threading.get_ident() != threading.main_thread().ident
             if self._is_read_elsewhere and _is_exiting.is_set() and not self._error:

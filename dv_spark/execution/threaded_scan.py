@@ -8,11 +8,12 @@ batches and is done, so a scan that is abandoned simply comes to rest.
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pyarrow as pa
 
 from dv_spark.execution.crew import Crew
+from dv_spark.execution.file_reader import FileReader
 from dv_spark.execution.lookahead import look_ahead
 from dv_spark.execution.metrics import Metrics
 from dv_spark.execution.row_group_reader import RowGroupReader
@@ -35,15 +36,12 @@ def threaded_batches(
     faults: list[Exception] = []
 
     def pieces() -> Generator["_Piece", None, None]:
-        try:
-            with closing(_row_groups(spec, files)) as groups:
-                for group in groups:
-                    # Half, so that most fit in one run though their size is only estimated.
-                    for part in group.split(run_bytes // 2) if crew else [group]:
-                        helped = crew if part.decoded_bytes >= _WORTH_A_THREAD else None
-                        yield _Piece(part, schema, helped, run_bytes)
-        except Exception as error:
-            faults.append(error)  # The rows before it come first, however many threads there are.
+        with _put_off(faults), closing(_row_groups(spec, files, faults)) as groups:
+            for group in groups:
+                # Half, so that most fit in one run though their size is only estimated.
+                for part in group.split(run_bytes // 2) if crew else [group]:
+                    helped = crew if part.decoded_bytes >= _WORTH_A_THREAD else None
+                    yield _Piece(part, schema, helped, run_bytes)
 
     window = (settings.prefetch_bytes // 2 * threads, _PIECES_FOR_A_THREAD * threads if crew else 1)
     with closing(pieces()) as upcoming, closing(look_ahead(upcoming, *window, False)) as started:
@@ -53,14 +51,29 @@ def threaded_batches(
         raise faults.pop()
 
 
+@contextmanager
+def _put_off(faults: list[Exception]) -> Iterator[None]:
+    """A stage that runs ahead ends quietly at a fault, so that the rows before it come first."""
+    try:
+        yield
+    except Exception as error:
+        faults.append(error)
+
+
 def _row_groups(
-    spec: ScanSpec, files: Iterable[FileEntry]
+    spec: ScanSpec, files: Iterable[FileEntry], faults: list[Exception]
 ) -> Generator[RowGroupReader, None, None]:
     """Each one's fetch has started."""
     window = (spec.settings.prefetch_bytes // 2, spec.settings.prefetch_files, spec.may_stop_early)
+
+    def groups_of(opened: Iterable[FileReader]) -> Iterator[RowGroupReader]:
+        with _put_off(faults):
+            for file in opened:
+                yield from file.row_groups()
+
     # Threads would lose some of its counts, but nobody reads them.
     with closing(look_ahead(file_readers(spec, files, Metrics()), *window)) as opened:
-        yield from look_ahead((group for file in opened for group in file.row_groups()), *window)
+        yield from look_ahead(groups_of(opened), *window)
 
 
 class _Piece:

@@ -11,12 +11,14 @@ import pytest
 
 import dv_spark
 from dv_spark.execution.masked_rows import MaskedRows
+from dv_spark.execution.parquet.decoder import _Cursor
 from dv_spark.execution.threaded_scan import threaded_batches
 from dv_spark.formats.table_request import TableRequest
 from dv_spark.options import Settings
 from dv_spark.planning.query import Query
 from dv_spark.planning.table_view import open_table
 from tests.support.delta import DeltaTable, flip_bit, inline, struct, with_vector
+from tests.support.environment import run_python
 from tests.support.iceberg import IcebergTable, rows
 
 ROWS, THREADS = 600_000, 4
@@ -164,3 +166,43 @@ def test_an_error_follows_the_rows_before_it_and_stays(tmp_path, damaged):
             found.extend(batch["id"] for batch in reader)
     assert np.array_equal(np.concatenate(found), parts[0][1:])
     assert at_rest()
+
+
+def test_no_file_before_a_damaged_vector_is_passed_over(tmp_path):
+    table, parts = DeltaTable(tmp_path), np.split(np.arange(80), 8)
+    adds = [table.file(pa.table({"id": ids})) for ids in parts]
+    table.commit(*map(with_vector, adds, table.vectors(*[{0}] * len(adds))))
+    flip_bit(table.last_vector_file, -1)
+    found = []
+    with pytest.raises(dv_spark.CorruptVectorError, match="part-00008"):
+        found.extend(batch["id"] for batch in dv_spark.plan(table).batches())
+    assert np.concatenate(found).tolist() == [n for n in range(70) if n % 10]
+
+
+def test_the_fields_of_a_struct_are_decoded_once(tmp_path, monkeypatch):
+    table, ids = DeltaTable(tmp_path, struct(s=struct(a="long", b="long"))), np.arange(ROWS)
+    pairs = pa.table({"s": pa.StructArray.from_arrays([ids, -ids], ["a", "b"])})
+    table.commit(table.file(pairs, use_dictionary=False))
+    decoded, read = [], _Cursor.read
+    monkeypatch.setattr(_Cursor, "read", lambda self, n: decoded.append(n) or read(self, n))
+    assert pa.Table.from_batches(scanned(table)) == pairs
+    assert sum(decoded) == ROWS
+
+
+def test_a_fork_starts_scans_of_its_own_and_continues_none(tables):
+    script = """
+        import json, os, signal, sys, dv_spark, pyarrow
+        pyarrow.set_cpu_count(4)
+        plan = dv_spark.plan(sys.argv[1])
+        begun, fresh = plan.batches(), plan.batches()
+        first = len(begun.read_next_batch())
+        if not os.fork():
+            signal.alarm(60)
+            try:
+                begun.read_all()
+            except dv_spark.DvError as error:
+                os._exit(0 if "fork" in str(error) and len(fresh.read_all()) > first else 1)
+            os._exit(2)
+        print(json.dumps([os.wait()[1], first + len(begun.read_all())]))
+    """
+    assert run_python(script, tables["many-files"]) == [0, len(LIVE)]

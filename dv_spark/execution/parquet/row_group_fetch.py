@@ -50,7 +50,7 @@ class RowGroupFetch:
     ) -> None:
         self._source, self._index, self._wanted = source, index, wanted
         self._group = source.metadata.row_group(index)
-        self._leaves = [leaf for each in fields for leaf in each]
+        self._fields, self._leaves = fields, [leaf for each in fields for leaf in each]
         self._spans = source.spans(index, self._leaves)
         self._maps: dict[int, PageMap] = {}
         if wanted and indexes and indexes.may_request:
@@ -71,7 +71,7 @@ class RowGroupFetch:
     def most_parts(self) -> int:
         """How many readers are worth starting. Nested columns and streams cannot skip rows."""
         metadata, chunks = self._source.metadata, list(map(self._group.column, self._leaves))
-        can_skip = all(is_flat((leaf,), metadata) for leaf in self._leaves)
+        can_skip = all(is_flat(each, metadata) for each in self._fields)
         if self._is_streamed or self._maps or not can_skip:
             return 1
         dictionaries = sum(max(c.data_page_offset - range_of(c).start, 0) for c in chunks)
