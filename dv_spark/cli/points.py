@@ -13,8 +13,9 @@ _ZONE = r"\s*(?P<zone>(?:[+-]\d|[A-Za-z])\S*)?"
 _SECONDS = r"(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?"
 _SPELLINGS = (
     re.compile(
-        r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)"
-        rf"(?:(?:[Tt]|\s+)(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::{_SECONDS})?)?)?{_ZONE}"
+        # In 2026-01-05-10 or 2026-01-05 22-10, the 10 is hardly meant as an offset.
+        r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)(?!-)"
+        rf"(?:(?:[Tt]|\s+)(?P<hour>\d\d?)(?!-)(?::(?P<minute>\d\d)(?::{_SECONDS})?)?)?{_ZONE}"
     ),
     re.compile(
         r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)"
@@ -27,6 +28,7 @@ _NEARLY_TIMES = {
     r"\d\d?[-/.]\d\d?[-/.]\d\d+\b.*": "does not tell whether the day or the month comes first",
     r"\d\d?:\d\d.*": "has no date",
     r"\d{4}[-/.]\d\d?": "has no day",
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?([Tt ]\d\d?)?-\d.*": "may end in a time of day or in an offset",
     _DATE_IN_DIGITS.pattern: "is no version of the table, and digits alone are never a time",
 }
 

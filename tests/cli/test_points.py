@@ -53,6 +53,9 @@ def test_a_time_with_a_zone(text, capsys):
         ("5.1.26 22:00", "the day or the month"),
         ("22:00", "no date"),
         ("2026-01", "no day"),
+        ("2026-01-05-10", "or in an offset"),
+        ("2026-01-05-10:30", "or in an offset"),
+        ("2026-01-05 22-15", "or in an offset"),
         ("20260105", "digits alone"),
         ("2026-02-30", "is not a time"),
         ("2026-01-05 22:00 CST", "abbreviation"),
@@ -70,6 +73,6 @@ def test_what_is_refused(text, cause):
 
 def test_versions_and_names():
     assert [point(text) for text in (None, "0", "-7", str(2**62))] == [None, 0, -7, 2**62]
-    names = ("audit", "2026-01", "2026-01-05-eod", "01-05-2026")
+    names = ("audit", "2026-01", "2026-01-05-eod", "2026-01-05-10", "01-05-2026")
     assert tuple(point(name, name) for name in names) == names
     assert point("20260105", "20260105") == 20260105
