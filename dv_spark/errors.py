@@ -64,6 +64,10 @@ def out_of_memory(path: str, cause: MemoryError) -> DvError:
     )
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence to follow the report of an unknown name."""
     by_folded = {candidate.lower(): candidate for candidate in known}

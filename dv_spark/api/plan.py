@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, overload
 import pyarrow as pa
 from pyroaring import BitMap64
 
+from dv_spark.errors import counted
 from dv_spark.execution.batch_stream import BatchStream
 from dv_spark.execution.scan import load_positions
 from dv_spark.execution.threaded_scan import threaded_batches
@@ -54,7 +55,7 @@ class FileScans(Sequence[FileScan]):
         return next(iter(FileScans(self._files.slice(range(len(self))[index], 1))))
 
     def __repr__(self) -> str:
-        return f"<{len(self)} files>"
+        return f"<{counted(len(self), 'file')}>"
 
 
 class Plan:
@@ -64,8 +65,8 @@ class Plan:
         self._query = query
 
     def __repr__(self) -> str:
-        snapshot = self._query.view.snapshot
-        return f"<Plan of {snapshot.location!r} at {snapshot.version}: {len(self.files)} files>"
+        snapshot, files = self._query.view.snapshot, counted(len(self.files), "file")
+        return f"<Plan of {snapshot.location!r} at {snapshot.version}: {files}>"
 
     @property
     def files(self) -> Sequence[FileScan]:

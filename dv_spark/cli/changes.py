@@ -16,7 +16,7 @@ from rich.console import Console
 import dv_spark
 from dv_spark.cli.export import file_options, save
 from dv_spark.cli.failures import reported
-from dv_spark.cli.output import json_option, print_table, say, utc_text
+from dv_spark.cli.output import json_option, print_table, say
 from dv_spark.cli.points import read_point
 from dv_spark.cli.scan import limit_option, report_cut, report_rows, report_written, through_sql
 from dv_spark.cli.spark import SparkOptions, spark_options, spark_session, task_progress
@@ -27,8 +27,8 @@ from dv_spark.errors import suggestion
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, Row, SparkSession
 
-_TYPE, _TIME, _ORDINAL = "_change_type", "_commit_timestamp", "_change_ordinal"
-_ADDED = (_TYPE, "_commit_version", _TIME, _ORDINAL)
+_TYPE, _ORDINAL = "_change_type", "_change_ordinal"
+_ADDED = (_TYPE, "_commit_version", "_commit_timestamp", _ORDINAL)
 _IMAGES = ("update_preimage", "update_postimage")
 _OLD_ROWS = ("delete", "update_preimage")
 _TYPES = {"update": _IMAGES} | {name: (name,) for name in ("insert", "delete", *_IMAGES)}
@@ -106,7 +106,7 @@ def changes(
             if output is not None:
                 save(result, output, file_format, partition_by)
             else:
-                rows = [_shown(row) for row in result.limit(limit + 1).collect()]
+                rows = _first_rows(result, limit + 1)
         if output is not None:
             report_written(output, began, as_json)
         elif as_json or sql is not None:
@@ -151,7 +151,10 @@ def _in_range(
 
 def _in_order(rows: DataFrame, keys: Sequence[str]) -> DataFrame:
     """The two images of an update become neighbours."""
-    return rows.orderBy(_ORDINAL, *map(_quoted, keys), ~rows[_TYPE].isin(*_OLD_ROWS))
+    from dv_spark.cli.cells import sortable
+
+    by_key = (sortable(rows, _quoted(key)) for key in keys)
+    return rows.orderBy(_ORDINAL, *by_key, ~rows[_TYPE].isin(*_OLD_ROWS))
 
 
 def _with_columns(rows: DataFrame, columns: Sequence[str]) -> DataFrame:
@@ -163,12 +166,10 @@ def _quoted(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
-def _shown(row: Row) -> list[object]:
-    """pyspark gives times in the machine's zone without saying so, and `history` prints UTC."""
-    return [
-        utc_text(cell) if name == _TIME and isinstance(cell, datetime) else cell
-        for name, cell in zip(row.__fields__, row, strict=True)
-    ]
+def _first_rows(rows: DataFrame, count: int) -> list[Row]:
+    from dv_spark.cli.cells import legible_rows
+
+    return legible_rows(rows, count)
 
 
 def _print_by_commit(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -44,13 +44,16 @@ def reported(as_json: bool) -> Iterator[None]:
         if failure is None:
             raise
         if is_verbose():
-            conf = click.get_current_context().params.get("conf", {})
-            say(scrub(traceback.format_exc(), conf).expandtabs(), error=True)
+            say(_scrubbed(traceback.format_exc()).expandtabs(), error=True)
         message = failure.message.strip()
         if as_json:
             print_json({"error": failure.kind.__name__, "message": message})
         say(f"Error: {message}", error=True)
         raise click.exceptions.Exit(failure.status.value) from None
+
+
+def _scrubbed(text: str) -> str:
+    return scrub(text, click.get_current_context().params.get("conf", {}))
 
 
 def _ours(kind: type[DvError], message: str) -> _Failure:
@@ -71,4 +74,4 @@ def _sparks(error: Exception) -> _Failure | None:
         return _ours(_KINDS[relayed[1]], relayed[2])
     is_usage = isinstance(error, AnalysisException | ParseException)
     status = ExitStatus.WRONG_USAGE if is_usage else ExitStatus.FAILED
-    return _Failure(type(error), cause_in(message), status)
+    return _Failure(type(error), _scrubbed(cause_in(message)), status)

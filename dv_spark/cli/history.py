@@ -36,7 +36,8 @@ def history(limit: int | None, conf: Mapping[str, str], as_json: bool, **table: 
     elif shown:
         _print(shown)
         if is_cut:
-            say(f"Only the newest {len(shown):,} of {len(commits):,} commits are shown.")
+            newest, verb = ("newest", "is") if limit == 1 else (f"newest {limit:,}", "are")
+            say(f"Only the {newest} of {len(commits):,} commits {verb} shown.")
     else:
         say("The table has no commits.")
 

@@ -14,6 +14,7 @@ from dv_spark.cli.output import json_option, print_json, print_table, say
 from dv_spark.cli.spark import conf_option
 from dv_spark.cli.table_options import SnapshotOptions, request_with, snapshot_options
 from dv_spark.cli.verbosity import verbose_option
+from dv_spark.errors import counted
 from dv_spark.planning.deletion_summary import Summary, summarise
 from dv_spark.planning.table_view import open_table
 
@@ -64,15 +65,17 @@ def _purge_command(options: SnapshotOptions, min_deleted: float | None) -> str |
 def _print(summary: Summary) -> None:
     rows, deleted = summary["rows"], summary["rows_deleted"]
     say(f"{summary['table']!r} at version {summary['version']}")
-    say(f"{summary['files']:,} files, {size_text(summary['bytes'])}.")
+    say(f"{counted(summary['files'], 'file')}, {size_text(summary['bytes'])}.")
+    verb = "deletes" if summary["vectors"] == 1 else "delete"
     say(
-        f"{summary['vectors']:,} vectors delete {deleted:,} of {rows:,} rows "
+        f"{counted(summary['vectors'], 'vector')} {verb} {deleted:,} of {counted(rows, 'row')} "
         f"({deleted / max(rows, 1):.1%}), about {size_text(summary['bytes_reclaimable'])}."
     )
     if count := summary["files_without_row_count"]:
-        say(f"{count:,} files have no row count, so their rows are left out.")
+        say(f"That leaves out the rows of {counted(count, 'file')} without a row count.")
     if count := summary["files_with_delete_files"]:
-        say(f"Delete files apply to {count:,} files. Metadata cannot tell what they delete.")
+        files = counted(count, "file")
+        say(f"Delete files apply to {files}. Metadata cannot tell what they delete.")
     say()
     most = max(*summary["histogram"].values(), 1)
     print_table(

@@ -17,6 +17,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 # Standard error. Messages and the progress bar share it, so that neither overwrites the other.
 messages = Console(stderr=True)
 
+_NARROWEST, _GAP = 4, 2
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -52,8 +53,12 @@ def print_table(
     for row in rows:
         table.add_row(*(Text("NULL" if cell is None else printable(str(cell))) for cell in row))
     console = Console()
-    # A pipe has no width to fit into.
-    (console if console.is_terminal else Console(width=100_000)).print(table)
+    # A pipe has no width to fit into. With too little, rich would leave columns out.
+    widest = [
+        max(map(len, map(str, c.cells)), default=0) if c.no_wrap else 0 for c in table.columns
+    ]
+    fits = sum(max(width, _NARROWEST) + _GAP for width in widest) - _GAP <= console.width
+    (console if console.is_terminal and fits else Console(width=100_000)).print(table)
 
 
 def print_json(value: object) -> None:

@@ -87,7 +87,9 @@ def report_rows(
 
 def report_cut(rows: Sequence[object], limit: int) -> None:
     if len(rows) > limit:
-        say(f"Only the first {limit} rows are shown. Use --limit or --output for more.")
+        shown = "row is" if limit == 1 else f"{limit} rows are"
+        cut = f"Only the first {shown} shown" if limit else "No rows are shown"
+        say(f"{cut}. Use --limit or --output for more.")
 
 
 def report_written(output: str, began: float, as_json: bool) -> None:

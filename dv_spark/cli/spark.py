@@ -24,7 +24,7 @@ from dv_spark.cli.java_traces import cause_in
 from dv_spark.cli.jvm_output import JvmOutput
 from dv_spark.cli.output import messages, say
 from dv_spark.cli.verbosity import is_submitted, is_verbose
-from dv_spark.errors import DvError
+from dv_spark.errors import DvError, counted
 from dv_spark.storage.secrets import scrub
 
 if TYPE_CHECKING:
@@ -173,7 +173,8 @@ def task_progress(spark: SparkSession, label: str) -> Iterator[None]:
             if messages.is_terminal:
                 bar.update(task, completed=done, total=total or None)
             else:
-                say(f"{label}: {f'{done} of {total} tasks' if total else 'planning'}", error=True)
+                state = f"{done:,} of {counted(total, 'task')}" if total else "planning"
+                say(f"{label}: {state}", error=True)
 
     watcher = threading.Thread(target=watch, daemon=True)
     with bar if messages.is_terminal else nullcontext():

@@ -13,6 +13,7 @@ from dv_spark.cli.output import json_option, print_json, say
 from dv_spark.cli.spark import SparkOptions, spark_options, spark_session, task_progress
 from dv_spark.cli.table_options import SnapshotOptions, snapshot_options
 from dv_spark.cli.verbosity import verbose_option
+from dv_spark.errors import counted
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -38,8 +39,8 @@ def verify(session: SparkOptions, as_json: bool, **snapshot: Unpack[SnapshotOpti
         for problem in report.problems:
             say(f"{problem.kind}: {problem.message}")
         version = "" if counts["version"] is None else f" at version {counts['version']}"
-        say(
-            f"Checked {counts['vectors']:,} vectors and {counts['files']:,} data files{version}: "
-            f"{len(report.problems) or 'no'} problem(s)."
-        )
+        vectors = counted(counts["vectors"] or 0, "vector")
+        files = counted(counts["files"] or 0, "data file")
+        found = counted(len(report.problems), "problem") if report.problems else "no problems"
+        say(f"Checked {vectors} and {files}{version}, and found {found}.")
     raise click.exceptions.Exit((ExitStatus.DONE if report.ok else ExitStatus.FAILED).value)

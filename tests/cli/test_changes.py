@@ -57,7 +57,7 @@ def test_deletes_between_two_times_in_the_sessions_zone(cli, configured, table):
 
 
 def test_printing_says_what_is_left_out(cli, table):
-    assert "Only the first 1 rows" in cli("changes", table, "--until=0", "--limit=1").stdout
+    assert "Only the first row is" in cli("changes", table, "--until=0", "--limit=1").stdout
     assert cli("changes", table, "--since", 2).stdout == "No changes.\n"
 
 
@@ -74,6 +74,45 @@ def test_a_query_keeps_commit_order_unless_it_has_its_own(shown, table):
     query = (table, "--where", "`a.id` = 2", "--sql")
     assert shown(*query, "SELECT v FROM t")["rows"] == [["old"], ["old"], ["new"]]
     assert shown(*query, "SELECT v FROM t ORDER BY v")["rows"] == [["new"], ["old"], ["old"]]
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ("timestamp'9999-12-31 23:59:59.999999Z'", "9999-12-31T23:59:59.999999Z"),
+        (
+            "array(timestamp'0001-01-01 00:00:00Z', NULL), date'+12000-01-01'",
+            ["0001-01-01T00:00:00.000Z", None],
+        ),
+        (
+            "map(array(1), struct(timestamp'2026-10-25 02:30:00+01:00' AS `a.b`))",
+            {"[1]": {"a.b": "2026-10-25T01:30:00.000Z"}},
+        ),
+    ],
+    ids=["latest", "earliest", "nested"],
+)
+def test_times_are_in_utc_wherever_they_are(shown, configured, table, value, expected):
+    with configured({"spark.sql.session.timeZone": "Europe/Paris"}):
+        found = shown(table, "--until=0", "--limit=1", "--sql", f"SELECT {value} FROM t")
+    assert found["rows"][0][0] == expected
+
+
+@pytest.mark.oracle
+@pytest.mark.long
+def test_a_variant_as_a_key_and_in_a_map(oracle, cli, tmp_path):
+    name, values = f"delta.`{tmp_path}`", "parse_json('[1]') v, map('k', parse_json('[2]')) m, 0 n"
+    oracle.sql(f"CREATE TABLE {name} USING delta AS SELECT {values}")
+    oracle.sql(f"UPDATE {name} SET n = 1")
+    _, *lines = cli("changes", tmp_path, "--since=0", "--keys=v,m").stdout.splitlines()
+    assert [line.split()[:5] for line in lines] == [
+        ["[1]", "{'k':", "'[2]'}", "0", "update_preimage"],
+        ["[1]", "{'k':", "'[2]'}", "1", "update_postimage"],
+    ]
+
+
+def test_sparks_errors_show_no_password(cli, table, tmp_path):
+    result = cli("changes", table, "--until=0", "--output", f"file://me:hush@127.0.0.1{tmp_path}/o")
+    assert result.exit_code == 1 and "***@" in result.stderr and "hush" not in result.stderr
 
 
 def test_export(cli, shown, table, tmp_path):

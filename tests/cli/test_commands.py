@@ -90,7 +90,7 @@ def test_failures_are_plain_and_have_their_exit_status(cli, table, tmp_path):
 def test_long_work_shows_progress(cli, table, monkeypatch):
     monkeypatch.setattr("dv_spark.cli.spark._SECONDS_BETWEEN_LINES", 0.05)
     slow = "SELECT reflect('java.lang.Thread', 'sleep', 200L + id) FROM t"
-    assert "Scanning: 0 of 1 tasks" in cli("scan", table, "--sql", slow).stderr
+    assert "Scanning: 0 of 1 task\n" in cli("scan", table, "--sql", slow).stderr
 
 
 def submit(job, folder, *arguments, check=True):

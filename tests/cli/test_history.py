@@ -2,6 +2,7 @@ import json
 import os
 import sys
 
+import click
 import pytest
 from click.testing import CliRunner
 
@@ -35,7 +36,15 @@ def test_as_text(table):
     assert oldest.split() == ["0", "1970-01-01T00:00:00.500Z", "WRITE", "2,000", "0", "0", "0"]
     assert middle.split()[2:] == [r"[b]\x1b[2J", "0", "2", "1", "0"]
     assert newest.split()[2:4] == ["?", "?"] and "does not tell" in legend
-    assert "newest 1 of 3 commits" in history(table, "--limit", 1).stdout
+    assert "newest of 3 commits is shown" in history(table, "--limit", 1).stdout
+
+
+@pytest.mark.parametrize("width", [20, 45, 60, 80])
+def test_a_narrow_terminal_loses_no_column(table, monkeypatch, width):
+    whole = sorted("".join(history(table).stdout.split()))
+    monkeypatch.setattr("rich.console.Console.is_terminal", True)
+    monkeypatch.setenv("COLUMNS", str(width))
+    assert sorted("".join(click.unstyle(history(table).stdout).split())) == whole
 
 
 def test_on_a_store_without_spark(table, s3, proxy):

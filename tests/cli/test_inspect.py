@@ -38,6 +38,6 @@ def test_as_text_with_delete_files(tmp_path):
     first, second = table.data(rows(id_1=[0, 1, 2, 3])), table.data(rows(id_1=[4]))
     table.commit(first, second, *table.vectors((first, {1})), table.positions((second, 0)))
     text = CliRunner().invoke(main, ["inspect", str(table)]).stdout
-    assert "delete 1 of 5 rows (20.0%)" in text and "Delete files apply to 1 files" in text
+    assert "1 vector deletes 1 of 5 rows (20.0%)" in text and "apply to 1 file." in text
     assert ["25.0%", "data/00001.parquet"] in [line.split()[-2:] for line in text.splitlines()]
     assert text.split()[-3:] == ["dv-spark", "purge", str(table)]
