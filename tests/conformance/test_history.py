@@ -52,6 +52,17 @@ def test_delta(oracle, tmp_path, vectors):
     )
 
 
+@pytest.mark.parametrize("vectors", ["true", "false"])
+def test_delta_replace_where(oracle, tmp_path, vectors):
+    properties = f"'delta.enableDeletionVectors' = '{vectors}'"
+    oracle.sql(
+        f"CREATE TABLE delta.`{tmp_path}` USING delta TBLPROPERTIES ({properties}) AS {ROWS}"
+    )
+    writer = oracle.sql("SELECT id, 1L AS v FROM range(100, 107)").write.format("delta")
+    writer.mode("overwrite").option("replaceWhere", "id >= 90").save(str(tmp_path))
+    assert rows_of(counts(tmp_path))[-1] == (7, 110)
+
+
 def test_delta_restore(oracle, tmp_path):
     table = f"delta.`{tmp_path}`"
     properties = "'delta.enableDeletionVectors' = 'true'"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -76,9 +77,8 @@ class _Ledger:
             if commit.operation in _JUMPS:
                 are_nested = commit.operation == "RESTORE" and self._goes_straight_back(info)
                 self._only_grown_since = commit.version
-            tally = _by_files(old, new, are_nested)
-            swaps_files = bool(_whole_files(old, new) and _whole_files(new, old))
-            return _by_metrics(tally, commit.operation, info, swaps_files)
+            tally, copied = _by_files(old, new, are_nested), _copied(old, new, info)
+            return _by_metrics(tally, copied, info)
 
     def _goes_straight_back(self, info: CommitInfo) -> bool:
         target = stated_count((info.get("operationParameters") or {}).get("version"))
@@ -143,19 +143,29 @@ def _by_files(old: Mapping[str, _File], new: Mapping[str, _File], are_nested: bo
     return Tally(total(*added), total(*deleted), written - unchanged, retired - unchanged)
 
 
-def _by_metrics(tally: Tally, operation: str, info: CommitInfo, swaps_files: bool) -> Tally:
-    """Metrics tell which rows were only copied, and stand in for statistics that are absent."""
-    # delta-rs writes num_copied_rows for numCopiedRows.
+def _stated(info: CommitInfo, *names: str) -> int | None:
+    """The sum of some metrics. delta-rs writes num_copied_rows for numCopiedRows."""
     given = (info.get("operationMetrics") or {}).items()
     metrics = {name.replace("_", "").lower(): stated_count(value) for name, value in given}
+    return total(*(metrics.get(name.lower()) for name in names))
 
-    def stated(*names: str) -> int | None:
-        return total(*(metrics.get(name.lower()) for name in names))
 
-    copied = _first(stated("numCopiedRows"), stated("numTargetRowsCopied"))
-    predicate = (info.get("operationParameters") or {}).get("predicate")
-    if not swaps_files or (operation in _OVERWRITES and not predicate):
-        copied = 0
+def _copied(old: Mapping[str, _File], new: Mapping[str, _File], info: CommitInfo) -> int | None:
+    """The rows that only moved from the removed files to the new ones."""
+    if not (_whole_files(old, new) and _whole_files(new, old)):
+        return 0
+    copied = _first(_stated(info, "numCopiedRows"), _stated(info, "numTargetRowsCopied"))
+    if info.get("operation") not in _OVERWRITES:
+        return copied
+    if not (info.get("operationParameters") or {}).get("predicate"):
+        return 0
+    # Here delta-spark also counts the rows that stay in a file with a new vector.
+    return minus(copied, total(*(new[path].live_rows for path in old.keys() & new.keys())))
+
+
+def _by_metrics(tally: Tally, copied: int | None, info: CommitInfo) -> Tally:
+    """Metrics stand in where statistics are absent, or the copies are not known."""
+    operation, stated = info.get("operation"), partial(_stated, info)
     added = deleted = None
     if operation == "DELETE":
         added, deleted = 0, stated("numDeletedRows")
