@@ -90,11 +90,13 @@ def changes(
 
     \b
     The rows that were deleted since an evening:
-      dv-spark changes /data/orders --since "2026-01-05 22:00" --type delete
+      dv-spark changes /data/orders --since "2026-01-05 22:00" --keys id --type delete
     """
     _refuse_idle_options(output)
     if not keys and set(types) & set(_IMAGES):
         raise click.UsageError("Updates need --keys. Without, each is a delete and an insert.")
+    if not keys and set(types) == {"delete"}:
+        say("Without --keys, the old values of updated rows count as deletes too.", error=True)
     with reported(as_json), spark_session("dv-spark changes", session) as spark:
         began = time.perf_counter()
         with task_progress(spark, "Reading changes"):

@@ -54,6 +54,7 @@ def test_deletes_between_two_times_in_the_sessions_zone(cli, configured, table):
         ["3", "old", "delete", "1"]
     ]
     assert "1970-01-03 08:00:00+09:00, in Spark's time zone, Asia/Tokyo" in result.stderr
+    assert "Without --keys, the old values of updated rows count as deletes" in result.stderr
 
 
 def test_printing_says_what_is_left_out(cli, table):
