@@ -7,9 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dv_spark.errors import ConfigError, MissingFileError
 from dv_spark.formats.delta.changes.schemas import Epoch
-from dv_spark.formats.delta.metadata.actions import LogFile, read_log_files, reading
+from dv_spark.formats.delta.metadata.actions import LogFile, reading
+from dv_spark.formats.delta.metadata.history import read_commits
 from dv_spark.formats.delta.metadata.log import Log
-from dv_spark.formats.delta.metadata.protocol import check_protocol, column_mapping_mode
+from dv_spark.formats.delta.metadata.protocol import (
+    check_protocol,
+    column_mapping_mode,
+    properties_of,
+)
 from dv_spark.formats.delta.metadata.schema import table_columns
 from dv_spark.formats.delta.metadata.shapes import (
     CHANGE_DATA,
@@ -19,6 +24,7 @@ from dv_spark.formats.delta.metadata.shapes import (
     MetadataAction,
     ProtocolAction,
 )
+from dv_spark.model.snapshot import Commit
 
 if TYPE_CHECKING:
     from dv_spark.formats.delta.snapshot import DeltaSnapshot
@@ -29,7 +35,7 @@ _HELD_BYTES = 128 << 20
 
 
 class LoggedCommit(NamedTuple):
-    version: int
+    commit: Commit
     path: str
     size: int
     held: LogFile | None
@@ -53,29 +59,29 @@ def epoch_of(snapshot: "DeltaSnapshot") -> Epoch:
     return _epoch(snapshot.location, snapshot.version, replay.protocol, replay.metadata)
 
 
-def commits_after(log: Log, start: "DeltaSnapshot | None", until: int) -> Iterator[LoggedCommit]:
+def commits_after(
+    log: Log, start: "DeltaSnapshot | None", end: "DeltaSnapshot"
+) -> Iterator[LoggedCommit]:
     protocol = start.replay.protocol if start else ProtocolAction()
     metadata = start.replay.metadata if start else MetadataAction()
     epoch, room = epoch_of(start) if start else None, _HELD_BYTES
-    versions = range((start.version if start else BEGINNING) + 1, until + 1)
-    sizes = {log.path(file): file.size for file in map(log.commits.__getitem__, versions)}
-    for version, file in zip(versions, read_log_files(log.store, sizes), strict=True):
+    versions = range((start.version if start else BEGINNING) + 1, end.version + 1)
+    for commit, file in read_commits(log, list(versions), end.properties):
         with reading(file.path):
             protocols, definitions = file.actions(PROTOCOL), file.actions(METADATA)
             if protocols or definitions or epoch is None:
                 protocol, metadata = [protocol, *protocols][-1], [metadata, *definitions][-1]
                 check_protocol(log.root, protocol)
-                stated = _epoch(log.root, version, protocol, metadata)
+                stated = _epoch(log.root, commit.version, protocol, metadata)
                 epoch = epoch if epoch and epoch[1:] == stated[1:] else stated
         room -= file.held_bytes
         held = file if room >= 0 else None
         yield LoggedCommit(
-            version, file.path, file.size, held, epoch, file.changes_data, file.actions(CHANGE_DATA)
+            commit, file.path, file.size, held, epoch, file.changes_data, file.actions(CHANGE_DATA)
         )
 
 
 def _epoch(root: str, version: int, protocol: ProtocolAction, metadata: MetadataAction) -> Epoch:
-    pairs = dict(metadata.get("configuration") or {}).items()
-    properties = {key: text for key, text in pairs if text is not None}
+    properties = properties_of(metadata)
     mapping = column_mapping_mode(root, protocol, properties)
     return Epoch(version, mapping, table_columns(root, protocol, metadata, properties))

@@ -8,7 +8,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, groupby, islice, takewhile
+from itertools import chain, groupby, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -32,7 +32,6 @@ from dv_spark.formats.delta.scan.picking import Partitioning, files_of
 from dv_spark.model.changes import NO_FILE, ChangedBy, ChangedFiles, Obstacle, Step, no_ancestor
 from dv_spark.model.files import FileSet
 from dv_spark.model.predicates import Mask, to_mask
-from dv_spark.model.snapshot import Commit
 
 if TYPE_CHECKING:
     from dv_spark.formats.delta.snapshot import DeltaSnapshot
@@ -53,14 +52,14 @@ def changed_files(end: "DeltaSnapshot", since: int | str | None) -> ChangedFiles
         whole, advice = changed_files(end, None), f"Give a version from there up to {end.version}."
         refusal = Obstacle(BEGINNING, ConfigError, no_ancestor(since, end.version), advice)
         return replace(whole, obstacle=refusal.followed_by(whole.obstacle))
-    log = Log(end.store, end.location, wanted)
+    log = Log(end.store, end.location)
     version, obstacle = earliest_start(log, wanted, end.version), None
     if version != wanted:
         reason = f"its log before version {version} has expired or is missing"
         obstacle = Obstacle(version, MissingFileError, reason)
     while True:
         start = None if version == BEGINNING else end.at_version(version)
-        commits = list(commits_after(log, start, end.version))
+        commits = list(commits_after(log, start, end))
         epochs = [epoch_of(start)] if start else []
         epochs = [epoch for epoch, _ in groupby([*epochs, *(each.epoch for each in commits)])]
         if not (found := last_break(epochs)):
@@ -73,8 +72,7 @@ def changed_files(end: "DeltaSnapshot", since: int | str | None) -> ChangedFiles
         replay.take_in(list(members), epoch.partition_keys, partitioning)
     if start and commits:
         replay.begin_at(start.live_files(), partitioning_of(epochs[0], columns, end.time_zone))
-    dated = takewhile(lambda commit: commit.version > version, end.commits())
-    changes = list(replay.changes(commits, list(dated)[::-1]))
+    changes = list(replay.changes(commits))
     return ChangedFiles(columns, FileSet.joined(replay.sets), changes, obstacle)
 
 
@@ -93,12 +91,12 @@ class _Replay:
         how = Reading(self._store, self._root, keys)
         held = {commit.path: commit.held for commit in commits if commit.held}
         files = read_log_files(self._store, {commit.path: commit.size for commit in commits}, held)
-        for commit, own in zip(commits, self._parsed(how, files, partitioning), strict=True):
-            self._actions[commit.version] = own
+        for logged, own in zip(commits, self._parsed(how, files, partitioning), strict=True):
+            self._actions[logged.commit.version] = own
         if recorded := [commit for commit in commits if commit.change_data]:
             parsed = self._parsed(how, map(_as_adds, recorded), partitioning)
-            for commit, own in zip(recorded, parsed, strict=True):
-                self._change_data[commit.version] = [action.row for action in own]
+            for logged, own in zip(recorded, parsed, strict=True):
+                self._change_data[logged.commit.version] = [action.row for action in own]
 
     def begin_at(self, live: LiveFiles, partitioning: Partitioning) -> None:
         touched = {action.file for action in chain.from_iterable(self._actions.values())}
@@ -107,12 +105,9 @@ class _Replay:
         for action in self._numbered(live, wanted, partitioning):
             self._live[action.file][action.vector] = action.row
 
-    def changes(
-        self, commits: Sequence[LoggedCommit], dated: Sequence[Commit]
-    ) -> Iterator[ChangedBy]:
-        if len(dated) != len(commits):
-            raise MissingFileError(f"The log of {self._root!r} was cleaned up just now. Retry.")
-        for logged, commit in zip(commits, dated, strict=True):
+    def changes(self, commits: Sequence[LoggedCommit]) -> Iterator[ChangedBy]:
+        for logged in commits:
+            commit = logged.commit
             steps = self._applied(commit.version)
             what = commit.version, commit.timestamp_ms, commit.operation == "DELETE"
             if logged.change_data or logged.changes_data:

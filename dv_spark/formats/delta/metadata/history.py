@@ -24,8 +24,8 @@ def kept_versions(log: Log, version: int) -> list[int]:
 def read_commits(
     log: Log, versions: list[int], properties: Mapping[str, str]
 ) -> Iterator[tuple[Commit, LogFile]]:
-    """Those of `kept_versions`, in either order."""
-    file_times = _file_times(log, sorted(versions))
+    """Any of `kept_versions`, in any order. A commit's time may depend on all those before it."""
+    file_times = _file_times(log, kept_versions(log, max(versions, default=-1))[::-1])
     dated_from = _first_with_in_commit_time(properties)
     sizes = {log.path(file): file.size for file in map(log.commits.__getitem__, versions)}
     for number, file in zip(versions, read_log_files(log.store, sizes), strict=True):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import Enum
 
 from dv_spark.errors import UnsupportedTableError
-from dv_spark.formats.delta.metadata.shapes import ProtocolAction
+from dv_spark.formats.delta.metadata.shapes import MetadataAction, ProtocolAction
 
 READER_FEATURES = {
     "columnMapping",
@@ -28,6 +28,11 @@ class ColumnMapping(Enum):
     NONE = "none"
     NAME = "name"
     ID = "id"
+
+
+def properties_of(metadata: MetadataAction) -> dict[str, str]:
+    pairs = dict(metadata.get("configuration") or {}).items()
+    return {key: text for key, text in pairs if text is not None}
 
 
 def is_set(properties: Mapping[str, str], key: str) -> bool:

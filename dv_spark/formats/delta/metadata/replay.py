@@ -23,7 +23,7 @@ from dv_spark.formats.delta.metadata.checkpoints import Checkpoint
 from dv_spark.formats.delta.metadata.compacted_logs import retention_ms, with_all_removes
 from dv_spark.formats.delta.metadata.live_files import LiveFiles
 from dv_spark.formats.delta.metadata.log import Log, Segment, compacted_versions
-from dv_spark.formats.delta.metadata.protocol import check_protocol, is_set
+from dv_spark.formats.delta.metadata.protocol import check_protocol, is_set, properties_of
 from dv_spark.formats.delta.metadata.schema import table_columns
 from dv_spark.formats.delta.metadata.shapes import (
     METADATA,
@@ -114,8 +114,7 @@ class Replay:
         self.metadata_file: str = self._metadata[0]
         self.metadata: MetadataAction = self._metadata[1]
         with reading(self.metadata_file):
-            pairs = dict(self.metadata.get("configuration") or {}).items()
-        self.properties: dict[str, str] = {key: text for key, text in pairs if text is not None}
+            self.properties = properties_of(self.metadata)
         # A compacted log shows only the last of its changes, and any other may have been to zero.
         hiding = {log.path(file) for file in commits if compacted_versions(file).start}
         retentions = []

@@ -7,7 +7,12 @@ from typing import cast
 
 from dv_spark.errors import ConfigError
 from dv_spark.formats.delta.metadata.durations import parse_duration_ms
-from dv_spark.formats.delta.metadata.protocol import ColumnMapping, column_mapping_mode, is_set
+from dv_spark.formats.delta.metadata.protocol import (
+    ColumnMapping,
+    column_mapping_mode,
+    is_set,
+    properties_of,
+)
 from dv_spark.formats.delta.metadata.schema import table_columns
 from dv_spark.formats.delta.metadata.shapes import Line, MetadataAction, ProtocolAction
 from dv_spark.formats.delta.write.writer_protocol import writer_features
@@ -38,8 +43,7 @@ class Definition:
 
     @cached_property
     def properties(self) -> dict[str, str]:
-        pairs = dict(self.metadata.get("configuration") or {}).items()
-        return {key: text for key, text in pairs if text is not None}
+        return properties_of(self.metadata)
 
     @cached_property
     def features(self) -> frozenset[str]:
