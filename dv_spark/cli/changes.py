@@ -23,6 +23,7 @@ from dv_spark.cli.spark import SparkOptions, spark_options, spark_session, task_
 from dv_spark.cli.table_options import table_options
 from dv_spark.cli.verbosity import verbose_option
 from dv_spark.errors import suggestion
+from dv_spark.model.schema import backquoted
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, Row, SparkSession
@@ -155,17 +156,13 @@ def _in_order(rows: DataFrame, keys: Sequence[str]) -> DataFrame:
     """The two images of an update become neighbours."""
     from dv_spark.cli.cells import sortable
 
-    by_key = (sortable(rows, _quoted(key)) for key in keys)
+    by_key = (sortable(rows, backquoted(key)) for key in keys)
     return rows.orderBy(_ORDINAL, *by_key, ~rows[_TYPE].isin(*_OLD_ROWS))
 
 
 def _with_columns(rows: DataFrame, columns: Sequence[str]) -> DataFrame:
-    own = [_quoted(name) for name in columns if name.lower() not in _ADDED]
+    own = [backquoted(name) for name in columns if name.lower() not in _ADDED]
     return rows.select(*own, *_ADDED) if columns else rows
-
-
-def _quoted(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
 
 
 def _first_rows(rows: DataFrame, count: int) -> list[Row]:

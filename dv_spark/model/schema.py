@@ -156,6 +156,11 @@ def narrow(columns: Sequence[Column], struct: dict[str, Any]) -> tuple[Column, .
     return tuple(find(columns, f["name"]).narrowed_to(f["type"]) for f in struct["fields"])
 
 
+def backquoted(name: str) -> str:
+    """For Spark, which would take a dot in it for a step into a struct."""
+    return "`" + name.replace("`", "``") + "`"
+
+
 def find(columns: Sequence[Column], name: str) -> Column:
     """An exact match, or else the only one that differs in case, as in Spark."""
     matches = [column for column in columns if column.name == name] or [

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dv_spark.errors import ConfigError, MissingFileError, UnsupportedTableError
-from dv_spark.formats.iceberg.metadata.manifest_list import read_manifest_list
+from dv_spark.formats.iceberg.metadata.manifest_list import not_listed_in, read_manifest_list
 from dv_spark.formats.iceberg.metadata.manifests import Manifest, entries_of
 from dv_spark.formats.iceberg.metadata.shapes import ManifestFile, SnapshotRecord
 from dv_spark.formats.iceberg.metadata.table import SnapshotOperation
@@ -123,7 +123,9 @@ def _compared(
     end: "IcebergSnapshot", old: Listed, new: Listed, first_row: int
 ) -> tuple[FileSet, FileSet, list[Step]]:
     """The touched data files before and after. Steps number both in turn, from `first_row`."""
-    went, came = (list(end.read_in_batches(_without(*two))) for two in ((old, new), (new, old)))
+    went, came = (
+        list(end.read_in_batches(not_listed_in(*two))) for two in ((old, new), (new, old))
+    )
     removed, added = _lacking(went, came), _lacking(came, went)
     kept: list[Manifest] = []
     if deletes := _deletes([*removed, *added]):
@@ -164,11 +166,6 @@ def _with_deletes(end: "IcebergSnapshot", data: Sequence[Manifest], listed: List
         for batch in end.read_in_batches(recent):
             index.add(batch.filter(~batch.is_data))
     return FileSet(end.file_table(data, index))
-
-
-def _without(listed: Listed, others: Listed) -> Listed:
-    paths = {row["manifest_path"] for row in others}
-    return [row for row in listed if row["manifest_path"] not in paths]
 
 
 def _lacking(manifests: Sequence[Manifest], others: Sequence[Manifest]) -> list[Manifest]:

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from dv_spark.errors import MissingFileError
 from dv_spark.formats.iceberg.metadata.locating import Locator
-from dv_spark.formats.iceberg.metadata.manifest_list import read_manifest_list
+from dv_spark.formats.iceberg.metadata.manifest_list import not_listed_in, read_manifest_list
 from dv_spark.formats.iceberg.metadata.manifests import Manifest, entries_of, live_count
 from dv_spark.formats.iceberg.metadata.shapes import (
     Content,
@@ -102,7 +102,7 @@ class Tallies:
     def _by_manifests(self, before: Listed, after: Listed, is_ours: bool) -> tuple[Tally, bool]:
         """With whether the commit removes a data file."""
         old, new = (
-            {(e.path, e.offset): e for e in self._entries(self._table(_lacking(own, other)))}
+            {(e.path, e.offset): e for e in self._entries(self._table(not_listed_in(own, other)))}
             for own, other in ((before, after), (after, before))
         )
         added, removed = (
@@ -223,11 +223,6 @@ def _positions(entries: Iterable[_Entry]) -> _ByDataFile:
 
 def _count(entries: Iterable[_Entry]) -> int:
     return sum(entry.rows for entry in entries)
-
-
-def _lacking(own: Listed, other: Listed) -> Listed:
-    shared = {row["manifest_path"] for row in other}
-    return [row for row in own if row["manifest_path"] not in shared]
 
 
 def _stated(summary: Mapping[str, str], name: str) -> int | None:

@@ -3,9 +3,8 @@
 import json
 
 import dv_spark
-from tests.support.histories.columns import rows_sql
 from tests.support.histories.expected import Commit, changes_of, collected
-from tests.support.histories.history import FIRST_NUMBERS, History, step
+from tests.support.histories.history import History, step
 
 
 def _facts(log_file):
@@ -31,13 +30,7 @@ class DeltaHistory(History):
         self._mapped = "columnMapping.mode" in properties
         self._oldest_restorable = 0
         properties = {"enableDeletionVectors": "true", "enableTypeWidening": "true", **properties}
-        listed = ", ".join(f"'delta.{key}' = '{value}'" for key, value in properties.items())
-        partitioning = f"PARTITIONED BY ({partition_by})" if partition_by else ""
-        self._run(
-            f"CREATE TABLE {self.name} USING delta {partitioning} TBLPROPERTIES ({listed}) "
-            f"AS {rows_sql(self.columns, FIRST_NUMBERS)}",
-            "insert",
-        )
+        self._create("delta", partition_by, {f"delta.{k}": v for k, v in properties.items()})
 
     def log_file(self, version):
         return self.table / "_delta_log" / f"{version:020}.json"

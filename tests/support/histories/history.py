@@ -93,6 +93,15 @@ class History:
         self.spark.sql(statement)
         self._committed(*kinds, facts=facts)
 
+    def _create(self, provider, partition_by, properties):
+        listed = ", ".join(f"'{key}' = '{value}'" for key, value in properties.items())
+        partitioning = f"PARTITIONED BY ({partition_by})" if partition_by else ""
+        self._run(
+            f"CREATE TABLE {self.name} USING {provider} {partitioning} TBLPROPERTIES ({listed}) "
+            f"AS {rows_sql(self.columns, FIRST_NUMBERS)}",
+            "insert",
+        )
+
     def _alter(self, clause, columns=None):
         self.spark.sql(f"ALTER TABLE {self.name} {clause}")
         self.columns = columns or self.columns

@@ -8,9 +8,8 @@ import pyarrow.parquet as pq
 
 import dv_spark
 from tests.conformance.test_iceberg_spark import add_catalog, java_table
-from tests.support.histories.columns import rows_sql
 from tests.support.histories.expected import Commit, collected
-from tests.support.histories.history import FIRST_NUMBERS, History, step
+from tests.support.histories.history import History, step
 from tests.support.writing import sql_catalog
 
 _FACTS = {
@@ -48,13 +47,7 @@ class IcebergHistory(History):
             "write.parquet.row-group-check-min-record-count": 30,
             **more,
         }
-        listed = ", ".join(f"'{key}' = '{value}'" for key, value in properties.items())
-        partitioning = f"PARTITIONED BY ({partition_by})" if partition_by else ""
-        self._run(
-            f"CREATE TABLE {name} USING iceberg {partitioning} TBLPROPERTIES ({listed}) "
-            f"AS {rows_sql(self.columns, FIRST_NUMBERS)}",
-            "insert",
-        )
+        self._create("iceberg", partition_by, properties)
 
     def _java(self):
         table = java_table(self.spark, self.name)

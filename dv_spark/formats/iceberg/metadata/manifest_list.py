@@ -70,6 +70,11 @@ def read_manifest_list(
     return ManifestList(rows, file)
 
 
+def not_listed_in(own: Sequence[ManifestFile], other: Sequence[ManifestFile]) -> list[ManifestFile]:
+    shared = {row["manifest_path"] for row in other}
+    return [row for row in own if row["manifest_path"] not in shared]
+
+
 def _fetch(store: Store, locator: Locator, snapshot: SnapshotRecord) -> tuple[str, bytes]:
     path = locator.actual(snapshot["manifest-list"])
     if snapshot.get("key-id"):

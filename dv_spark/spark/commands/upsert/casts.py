@@ -8,7 +8,7 @@ from pyspark.sql import types as T
 
 from dv_spark.errors import ConfigError
 from dv_spark.model.column_kinds import Kind
-from dv_spark.model.schema import Column, find, spark_struct
+from dv_spark.model.schema import Column, backquoted, find, spark_struct
 
 _FLOATS = T.FloatType | T.DoubleType
 _TIMES = T.DateType | T.TimestampType | T.TimestampNTZType
@@ -34,12 +34,8 @@ def spark_type(column: Column) -> T.DataType:
 
 def fitted(field: T.StructField, column: Column, keeps_new_fields: bool = False) -> SparkColumn:
     """With `keeps_new_fields`, nested fields that the column lacks follow its own, unchanged."""
-    value = F.expr(_converted(_name(field.name), field.dataType, column, keeps_new_fields))
+    value = F.expr(_converted(backquoted(field.name), field.dataType, column, keeps_new_fields))
     return value if keeps_new_fields else value.cast(spark_type(column))
-
-
-def _name(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
 
 
 def _converted(value: str, kind: T.DataType, column: Column, keeps: bool, depth: int = 0) -> str:
@@ -56,12 +52,14 @@ def _converted(value: str, kind: T.DataType, column: Column, keeps: bool, depth:
 
     if column.kind is Kind.STRUCT and isinstance(kind, T.StructType):
         known = {child.name.lower() for child in column.children}
-        new = [_name(f.name) for f in kind if keeps and f.name.lower() not in known]
-        fields = {find(column.children, f.name).name: f for f in kind if _name(f.name) not in new}
+        new = [backquoted(f.name) for f in kind if keeps and f.name.lower() not in known]
+        fields = {
+            find(column.children, f.name).name: f for f in kind if backquoted(f.name) not in new
+        }
         if len(fields) == len(column.children) == len(kind) - len(new):
             parts = [
-                inner(f"{value}.{_name(fields[c.name].name)}", fields[c.name].dataType, c)
-                + f" AS {_name(c.name)}"
+                inner(f"{value}.{backquoted(fields[c.name].name)}", fields[c.name].dataType, c)
+                + f" AS {backquoted(c.name)}"
                 for c in column.children
             ]
             parts += [f"{value}.{name} AS {name}" for name in new]

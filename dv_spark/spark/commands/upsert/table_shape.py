@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from dv_spark.errors import ConfigError, suggestion
-from dv_spark.model.schema import Column, find
+from dv_spark.model.schema import Column, backquoted, find
 from dv_spark.model.schema_changes import AddedField, changes_to_hold
 from dv_spark.model.transaction import RowRules
 from dv_spark.spark.commands.upsert.arguments import Upsert
@@ -22,7 +22,7 @@ IS_DELETE, RANK = "dv_spark_is_delete", "dv_spark_rank"
 
 
 def quoted(name: str) -> SparkColumn:
-    return F.col("`" + name.replace("`", "``") + "`")
+    return F.col(backquoted(name))
 
 
 def value_names(columns: Sequence[Column]) -> list[str]:
