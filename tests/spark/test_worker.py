@@ -23,7 +23,7 @@ def test_a_task_imports_little_and_leaves_the_collector_as_it_was(tmp_path, sums
         total = Aggregate(Function.SUM, Field(Reference(query.spec.columns)))
         query = query.with_aggregation(Aggregation((), (total,), is_pushed_by_spark=True))
     task = Task(partial(wire.task_frames, query.spec))
-    (tmp_path / "task").write_bytes(pickle.dumps((task, query.tasks(1))))
+    (tmp_path / "task").write_bytes(pickle.dumps((task, [b"{}", *query.tasks(1)])))
     script = """
         import gc, json, pickle, sys
         gc.set_threshold(123, 4, 5)

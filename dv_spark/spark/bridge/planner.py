@@ -39,7 +39,12 @@ from dv_spark.spark.bridge.messages import (
 )
 from dv_spark.spark.bridge.pushed_queries import PushedQueries
 from dv_spark.spark.bridge.statistics import statistics
-from dv_spark.spark.compat.jvm import JavaObject, active_context, as_raw_java_rdd
+from dv_spark.spark.compat.jvm import (
+    JavaObject,
+    active_context,
+    as_raw_java_rdd,
+    with_a_raw_first_item,
+)
 from dv_spark.spark.worker import Task
 from dv_spark.storage import paths
 
@@ -170,7 +175,7 @@ class TablePlanner(Callback):
                 return {"batch": base64.b64encode(frame).decode()}
         if query.files:
             read = Task(partial(wire.task_frames, query.spec))
-            frames = task_rdd(active_context(), query).mapPartitions(read)
+            frames = with_a_raw_first_item(task_rdd(active_context(), query)).mapPartitions(read)
             objects.add(as_raw_java_rdd(frames))
         skipped = max(0, self._view.snapshot.file_count - len(query.files))
         return {"metrics": {"files_skipped": skipped}}

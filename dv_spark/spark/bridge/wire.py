@@ -5,13 +5,12 @@ batch that follows a `dictionary` note is no rows, but the new dictionary of tha
 """
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
 from typing import TypeAlias, TypedDict
 
 import pyarrow as pa
-from pyspark import TaskContext
 
 from dv_spark.errors import DvError
 from dv_spark.execution.aggregate.partials import partial_rows
@@ -50,12 +49,13 @@ def describe_error(error: DvError) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def task_frames(spec: ScanSpec, tasks: Iterable[bytes]) -> Iterator[Frame]:
+def task_frames(spec: ScanSpec, inputs: Iterable[bytes]) -> Iterator[Frame]:
     """A known error ends the stream as data, so that the worker and its cache live on."""
-    spec, metrics = _with_the_jvms_zones(spec), Metrics()
+    zones, *tasks = inputs  # DvReaderFactory.java puts its note first.
+    spec, metrics = _with_the_jvms_zones(spec, json.loads(zones)), Metrics()
     if spec.aggregation is None:
         spec = replace(spec, lean=True)
-    files = unpack_tasks(list(tasks))
+    files = unpack_tasks(tasks)
     try:
         with collecting_seldom(), closing(scan(spec, files, metrics)) as scanned:
             if spec.aggregation is None:
@@ -71,14 +71,10 @@ def task_frames(spec: ScanSpec, tasks: Iterable[bytes]) -> Iterator[Frame]:
     yield _note({"metrics": counts})
 
 
-def _with_the_jvms_zones(spec: ScanSpec) -> ScanSpec:
-    """DvReaderFactory.java has left them among the task's properties."""
-    task = TaskContext.get()
-    tables = task and task.getLocalProperty("dvspark.rebaseTables")
-    zone = task and task.getLocalProperty("dvspark.defaultZone")
-    if not (spec.calendar_rules and tables and zone):
+def _with_the_jvms_zones(spec: ScanSpec, zones: Mapping[str, str]) -> ScanSpec:
+    if not (spec.calendar_rules and zones):
         return spec
-    rules = replace(spec.calendar_rules, zones=LegacyZones(tables, zone))
+    rules = replace(spec.calendar_rules, zones=LegacyZones(**zones))
     return replace(spec, calendar_rules=rules)
 
 

@@ -11,7 +11,7 @@ from py4j.protocol import Py4JError
 from pyspark import RDD, SparkConf, SparkContext
 from pyspark.sql import DataFrame, SparkSession
 
-from dv_spark.spark.compat.worker_socket import RawFrames
+from dv_spark.spark.compat.worker_socket import RawFirstItem, RawFrames
 
 # An object, class or package of the JVM. py4j finds its members only when they are used.
 JavaObject: TypeAlias = Any
@@ -110,6 +110,12 @@ def made_active(spark: SparkSession) -> Iterator[None]:
             sessions.setActiveSession(before.get())
         else:
             sessions.clearActiveSession()
+
+
+def with_a_raw_first_item(tasks: RDD[bytes]) -> RDD[bytes]:
+    """For partitions to which the JVM will add one item, ahead of those that Python gave it."""
+    tasks._jrdd_deserializer = RawFirstItem(tasks._jrdd_deserializer)
+    return tasks
 
 
 def as_raw_java_rdd(frames: RDD[Any]) -> JavaObject:

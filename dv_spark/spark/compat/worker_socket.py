@@ -3,11 +3,22 @@
 import os
 import socket
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import IO, Any
 
-from pyspark.serializers import Serializer
+from pyspark.serializers import NoOpSerializer, Serializer
+
+
+class RawFirstItem(Serializer):
+    """The first item comes from the JVM as it is. The rest are in the context's serializer."""
+
+    def __init__(self, rest: Serializer) -> None:
+        self._rest = rest
+
+    def load_stream(self, stream: IO[bytes]) -> Iterator[Any]:
+        yield next(NoOpSerializer().load_stream(stream))
+        yield from self._rest.load_stream(stream)
 
 
 class RawFrames(Serializer):

@@ -1,9 +1,12 @@
 package dvspark;
 
+import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.net.URL;
-import java.util.Properties;
+import java.nio.charset.StandardCharsets;
 import java.util.TimeZone;
+import org.apache.spark.Partition;
 import org.apache.spark.TaskContext;
+import org.apache.spark.rdd.ParallelCollectionPartition;
 import org.apache.spark.rdd.RDD;
 import org.apache.spark.sql.connector.read.InputPartition;
 import org.apache.spark.sql.connector.read.PartitionReader;
@@ -32,17 +35,31 @@ public final class DvReaderFactory implements PartitionReaderFactory {
     if (partition.task == null) {
       return new DvReader(scala.Option.apply(partition.batch).iterator(), schema);
     }
-    describeLegacyZones(TaskContext.get().getLocalProperties());
     RDD function = partition.workers == null ? workers : partition.workers;
-    return new DvReader(function.iterator(partition.task, TaskContext.get()), schema);
+    Partition task = ledBy(legacyZones(), (ParallelCollectionPartition) partition.task);
+    return new DvReader(function.iterator(task, TaskContext.get()), schema);
   }
 
-  /** Python then rebases old timestamps as this very JVM would. wire.py reads the two keys. */
-  private static void describeLegacyZones(Properties task) {
+  /** Python then rebases old timestamps as this very JVM would. */
+  private static byte[] legacyZones() {
+    ObjectNode zones = Planner.JSON.createObjectNode();
     if (REBASE_TABLES != null && REBASE_TABLES.toString().startsWith("jar:file:")) {
-      task.setProperty("dvspark.rebaseTables", REBASE_TABLES.toString());
-      task.setProperty("dvspark.defaultZone", TimeZone.getDefault().getID());
+      zones.put("tables_url", REBASE_TABLES.toString());
+      zones.put("zone", TimeZone.getDefault().getID());
     }
+    return zones.toString().getBytes(StandardCharsets.UTF_8);
+  }
+
+  /**
+   * A task's local properties cannot carry the note. In local mode all tasks share them, and a key
+   * that is added while Spark sends them to another worker leaves that worker waiting for ever.
+   */
+  private static Partition ledBy(byte[] note, ParallelCollectionPartition task) {
+    return new ParallelCollectionPartition(
+        task.rddId(),
+        task.slice(),
+        new scala.collection.immutable.$colon$colon(note, task.iterator().toList()),
+        scala.reflect.ClassTag$.MODULE$.apply(byte[].class));
   }
 
   public PartitionReader createReader(InputPartition partition) {
