@@ -130,7 +130,7 @@ class Job:
     def _neutral(self, text):
         return text.replace(self.database, "db")
 
-    def end(self):
+    def clear_session(self):
         self.spark.catalog.clearCache()
         for view in self.spark.sql("SHOW VIEWS").where("isTemporary").collect():
             self.spark.catalog.dropTempView(view.viewName)
@@ -139,9 +139,10 @@ class Job:
 def compare(statements, plain, flagged, configured):
     """The two jobs may be one, if the statements change nothing."""
     statements = [each for each in statements if each.needs and each.only in (None, plain.kind)]
+    plain.clear_session()  # Another test's view named `t` would hide the job's table.
     with configured({"spark.dv.enabled": "false"}):
         expected = [plain.outcome(statement) for statement in statements]
-    plain.end()
+    plain.clear_session()
     differences = []
     with configured({"spark.dv.enabled": "true", "spark.dv.minScanBytes": "0"}):
         for statement, theirs in zip(statements, expected, strict=True):
@@ -152,7 +153,7 @@ def compare(statements, plain, flagged, configured):
                 differences.append(f"{statement}: {ours} instead of {theirs}")
             if is_served != statement.is_served or (is_served and is_shared != statement.is_shared):
                 differences.append(f"{statement}: scanned by {seen.scans}")
-    flagged.end()
+    flagged.clear_session()
     assert not differences, "\n".join(differences)
     if plain is not flagged:
         assert flagged.histories() == plain.histories() != {}
