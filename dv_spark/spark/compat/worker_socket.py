@@ -1,4 +1,4 @@
-"""Writes a task's frames to the socket between a Python worker and its JVM."""
+"""Reads and writes raw items on the socket between a Python worker and its JVM."""
 
 import os
 import socket
